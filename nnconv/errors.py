@@ -1,0 +1,63 @@
+"""The one family of exceptions. Each message is complete and meant for the user."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class NnconvError(Exception):
+    """Base of everything that nnconv raises on purpose."""
+
+    path: str | None = None
+    """The model file concerned, filled in by the API as the error leaves it."""
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return f"{self.path}: {message}" if self.path else message
+
+
+class ModelError(NnconvError):
+    """The source cannot be read, or contradicts itself."""
+
+
+class OptionError(NnconvError):
+    """An option names something that does not exist or does not fit the model."""
+
+
+class PassError(NnconvError):
+    """A pass, rule or plug-in raised, or left an invalid graph."""
+
+
+class OutputError(NnconvError):
+    """The target cannot be written."""
+
+
+class Problem(NamedTuple):
+    """Why one source layer cannot be converted."""
+
+    layer: str
+    kind: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"layer {self.layer!r} ({self.kind}): {self.reason}"
+
+
+class UnsupportedError(NnconvError):
+    """The model cannot be converted exactly.
+
+    A rule raises it with just the reason; the pipeline raises one that lists every layer.
+    """
+
+    def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(message)
+        self.problems = tuple(problems)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no known name is close."""
+    import difflib
+
+    close = difflib.get_close_matches(name, list(known))
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

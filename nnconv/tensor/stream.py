@@ -1,0 +1,209 @@
+"""Writes tensors into a file band by band on a few threads, in a fixed amount of memory."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nnconv.tensor.lazy import Strided, Tensor
+from nnconv.tensor.system import reserve, usable_cores
+
+if TYPE_CHECKING:
+    from io import FileIO
+
+    from numpy.typing import NDArray
+
+_MAX_THREADS = 4
+_BAND_BYTES = 2**20  # stays in cache between the kernel and the write
+_TILE_BYTES = 2**25  # shared by all threads; larger tiles mean fewer, longer writes
+_TILE_ROWS = 1024
+_MAPPED_BYTES = 2**23  # source pages that one thread touches before it releases them
+_FAULT_BYTES = 2**16  # the system maps this much around a touched address
+
+Box = tuple[slice, ...]
+Job = Callable[["NDArray[np.uint8]"], None]
+
+
+class Stored(NamedTuple):
+    """A tensor and its element type in the file: its own, or float16 for a float32 tensor."""
+
+    tensor: Tensor
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.size * self.dtype.itemsize
+
+
+Chunk = bytes | Stored
+
+
+def write_chunks(path: Path, chunks: Sequence[Chunk]) -> set[Tensor]:
+    """Write the chunks end to end, and return the tensors that overflowed float16.
+
+    Overflow is rare, so callers write first and start again with those tensors in float32, rather
+    than read every weight twice.
+    """
+    size = sum(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes for chunk in chunks)
+    threads = min(usable_cores(), _MAX_THREADS, 1 + size // (4 * _BAND_BYTES))
+    with path.open("wb", buffering=0) as file:
+        reserve(file.fileno(), size)
+        writer = _Writer(file, _TILE_BYTES // max(threads, 2))
+        _run(writer.jobs(chunks), threads, writer.tile_bytes)
+    return writer.overflowed
+
+
+def _run(jobs: Iterator[Job], threads: int, buffer_bytes: int) -> None:
+    lock = threading.Lock()
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        buffer = np.empty(buffer_bytes, np.uint8)
+        try:
+            while not failures:
+                with lock:
+                    job = next(jobs, None)
+                if job is None:
+                    return
+                job(buffer)
+        except BaseException as error:  # Ctrl-C included: the other threads must stop too
+            failures.append(error)
+
+    helpers = [threading.Thread(target=work) for _ in range(threads - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[0]
+
+
+def _boxes(shape: Sequence[int], limit: int) -> Iterator[tuple[int, Box]]:
+    """Cut a shape into row-major runs of at most `limit` elements: (first element, box)."""
+    inner = prod(shape[1:])
+    if not shape:
+        yield 0, ()
+    elif inner <= limit:
+        step = limit // inner
+        step -= step % 16 if step > 16 else 0  # whole vector blocks
+        for start in range(0, shape[0], step):
+            yield start * inner, (slice(start, start + step), *[slice(None)] * (len(shape) - 1))
+    else:
+        for index in range(shape[0]):
+            for first, box in _boxes(shape[1:], limit):
+                yield index * inner + first, (slice(index, index + 1), *box)
+
+
+class _Writer:
+    def __init__(self, file: FileIO, tile_bytes: int) -> None:
+        self.file = file
+        self.tile_bytes = tile_bytes
+        self.lock = threading.Lock()
+        self.overflowed: set[Tensor] = set()
+
+    def jobs(self, chunks: Sequence[Chunk]) -> Iterator[Job]:
+        """Small chunks share a band; large ones are cut into tiles."""
+        band: list[Chunk] = []
+        start = offset = 0
+        for chunk in chunks:
+            size = len(chunk) if isinstance(chunk, bytes) else chunk.nbytes
+            if offset + size - start > _BAND_BYTES:
+                yield partial(self._write_band, band, start)
+                band, start = [], offset
+            if size <= _BAND_BYTES:
+                band.append(chunk)
+            else:
+                large = chunk
+                if isinstance(large, bytes):
+                    large = Stored(Strided(np.frombuffer(large, np.uint8)), np.dtype(np.uint8))
+                for piece in large.tensor.pieces():
+                    yield from self._tiles(large, piece, start)
+                    start += piece.size * large.dtype.itemsize
+            offset += size
+        yield partial(self._write_band, band, start)
+
+    def _write_band(self, band: list[Chunk], offset: int, buffer: NDArray[np.uint8]) -> None:
+        end = 0
+        files = set()
+        for chunk in band:
+            if isinstance(chunk, bytes):
+                buffer.data[end : end + len(chunk)] = chunk
+                end += len(chunk)
+                continue
+            for piece in chunk.tensor.pieces():
+                out = np.ndarray(piece.array.shape, chunk.dtype, buffer, end)
+                if piece.copy_to(out):
+                    self.overflowed.add(chunk.tensor)
+                end += out.nbytes
+                files.add(piece.file)
+        for file in files:
+            if file is not None:
+                file.release()
+        self._write([(offset, buffer[:end])])
+
+    def _tiles(self, chunk: Stored, piece: Strided, offset: int) -> Iterator[Job]:
+        """Tiles that are long runs both in the source and in the file."""
+        array, itemsize = piece.array, chunk.dtype.itemsize
+        if array.size == 0:
+            return
+        steps = [
+            abs(step) if size > 1 else np.inf for size, step in zip(array.shape, array.strides)
+        ]
+        cut = steps.index(min(steps)) + 1 if steps else 0
+        row_length = prod(array.shape[cut:])
+        if row_length == 1:
+            rows, columns = _BAND_BYTES // itemsize, 1
+        else:
+            rows = min(prod(array.shape[:cut]), _TILE_ROWS)
+            columns = self.tile_bytes // itemsize // rows
+        for first_row, row_box in _boxes(array.shape[:cut], rows):
+            for first_column, column_box in _boxes(array.shape[cut:], columns):
+                start = offset + (first_row * row_length + first_column) * itemsize
+                box = row_box + column_box
+                yield partial(self._write_tile, chunk, piece, box, cut, start)
+
+    def _write_tile(
+        self,
+        chunk: Stored,
+        piece: Strided,
+        box: Box,
+        cut: int,
+        offset: int,
+        buffer: NDArray[np.uint8],
+    ) -> None:
+        tile = piece.part((..., *box))
+        source = tile.array
+        if tile.is_as_stored and source.dtype == chunk.dtype and source.flags.c_contiguous:
+            out = source
+        else:
+            out = np.ndarray(source.shape, chunk.dtype, buffer)
+            run_pitch = min(map(abs, source.strides[cut:]), default=1)
+            runs = _MAPPED_BYTES // min(max(run_pitch, 1), _FAULT_BYTES)
+            for _, columns in _boxes(source.shape[cut:], runs):
+                inner: Any = (..., *columns)
+                if tile.part(inner).copy_to(out[inner]):
+                    self.overflowed.add(chunk.tensor)
+                if tile.file is not None:
+                    tile.file.release(source[inner])
+
+        pitch = prod(piece.array.shape[cut:]) * chunk.dtype.itemsize
+        whole_rows = source.shape[cut:] == piece.array.shape[cut:]
+        rows = out.reshape(1 if whole_rows else prod(source.shape[:cut]), -1).view(np.uint8)
+        self._write([(offset + i * pitch, row) for i, row in enumerate(rows)])
+        if out is source and tile.file is not None:
+            tile.file.release(source)
+
+    def _write(self, runs: list[tuple[int, NDArray[np.uint8]]]) -> None:
+        with self.lock:
+            for offset, run in runs:
+                self.file.seek(offset)
+                rest = run.data
+                while rest:
+                    rest = rest[self.file.write(rest) :]
