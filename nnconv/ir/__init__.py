@@ -1,0 +1,31 @@
+"""The typed SSA graph that every format, pass and tool shares."""
+
+from nnconv.ir.graph import CONSTANT, INPUT, OUTPUT, Graph, Label, Node, Origin, Value
+from nnconv.ir.model import ModelInfo, Port, Target
+from nnconv.ir.op import Op, Trait
+from nnconv.ir.sizes import Shape, Size
+from nnconv.ir.types import BOOL, FLOAT32, INT32, INT64, UNKNOWN, Type
+
+__all__ = [
+    "BOOL",
+    "CONSTANT",
+    "FLOAT32",
+    "INPUT",
+    "INT32",
+    "INT64",
+    "OUTPUT",
+    "UNKNOWN",
+    "Graph",
+    "Label",
+    "ModelInfo",
+    "Node",
+    "Op",
+    "Origin",
+    "Port",
+    "Shape",
+    "Size",
+    "Target",
+    "Trait",
+    "Type",
+    "Value",
+]

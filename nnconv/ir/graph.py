@@ -1,0 +1,345 @@
+"""Values, nodes and the graph. Only `Graph` methods change operands or the use index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnconv.errors import ModelError, NnconvError, PassError
+from nnconv.ir.model import ModelInfo, Port, Target
+from nnconv.ir.op import Op
+from nnconv.ir.types import DType, Type
+from nnconv.limits import MAX_NODES
+
+if TYPE_CHECKING:
+    import networkx
+
+    from nnconv.ir.sizes import Shape
+    from nnconv.tensor import Tensor
+
+INPUT = Op("Input")
+CONSTANT = Op("Constant")
+OUTPUT = Op("Output")
+"""The one sink. Its operands are the model's outputs, so they count as uses like any other."""
+
+
+_USES = attrgetter("uses")
+
+
+class Origin(NamedTuple):
+    """A layer of the source model."""
+
+    position: int
+    name: str
+    kind: str
+
+
+class Label(NamedTuple):
+    """The source tensor that a value holds; `axes[i]` is the source axis on its axis i."""
+
+    name: str
+    axes: tuple[int, ...] | None = None
+
+    def transposed(self, perm: Sequence[int]) -> Label:
+        axes = self.axes
+        return Label(self.name, tuple(perm if axes is None else [axes[axis] for axis in perm]))
+
+
+class Value:
+    """One output of one node."""
+
+    __slots__ = ("index", "label", "producer", "type", "uses")
+
+    def __init__(self, producer: Node, index: int, type: Type) -> None:
+        self.producer = producer
+        self.index = index
+        self.type = type
+        self.label: Label | None = None
+        self.uses: dict[tuple[Node, int], None] = {}
+        """(user, operand position) pairs, in the order they were made."""
+
+    @property
+    def op(self) -> Op:
+        return self.producer.op
+
+    @property
+    def shape(self) -> Shape:
+        """The shape. It is known for every operand and result of a core op."""
+        shape = self.type.shape
+        if shape is None:
+            raise ModelError("the rank of a tensor that it uses is unknown")
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        dtype = self.type.dtype
+        if dtype is None:
+            raise ModelError("the element type of a tensor that it uses is unknown")
+        return dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def has_one_use(self) -> bool:
+        return len(self.uses) == 1
+
+    @property
+    def users(self) -> list[Node]:
+        return list({user: None for user, _ in self.uses})
+
+    @property
+    def const(self) -> Tensor | None:
+        return self.producer.attrs["value"] if self.producer.op is CONSTANT else None
+
+    @property
+    def scalar(self) -> float | None:
+        """The number, if this is a constant with one element."""
+        const = self.const
+        return const.numpy().item() if const is not None and const.size == 1 else None
+
+    def __repr__(self) -> str:
+        return f"<{self.label.name if self.label else self.op}: {self.type}>"
+
+
+class Node:
+    __slots__ = ("attrs", "detail", "inputs", "op", "origins", "outputs", "position", "refusal")
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: tuple[Value, ...],
+        attrs: dict[str, Any],
+        types: Iterable[Type],
+        origins: tuple[Origin, ...],
+        detail: Any,
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.attrs = attrs
+        """Shared between copies of a graph: change it through `Graph.update`."""
+        self.outputs = tuple([Value(self, index, type) for index, type in enumerate(types)])
+        self.origins = origins
+        """The source layers that it computes; the first gives it its name."""
+        self.position = origins[0].position if origins else 0
+        self.detail = detail
+        """Whatever a format keeps about one of its own nodes."""
+        self.refusal: NnconvError | None = None
+        """Why it could not be lifted or made legal. It is reported only if the node survives."""
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def name(self) -> str:
+        return self.origins[0].name if self.origins else self.op.name
+
+    @property
+    def is_used(self) -> bool:
+        return any(map(_USES, self.outputs))
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name!r}>"
+
+
+class Graph:
+    """A model in SSA form. Iterating gives its nodes in no particular order; see `sorted`."""
+
+    def __init__(self, info: ModelInfo | None = None, target: Target | None = None) -> None:
+        self.info = info or ModelInfo()
+        self.target = target
+        """What the graph is being compiled for; None until it is lifted."""
+        self.inputs: list[Value] = []
+        self.sink = Node(OUTPUT, (), {"ports": ()}, (), (), None)
+        self.rewrites_left: int | None = None
+        """How many more optional rewrites may happen; None for no limit."""
+        self.last_rewrite = ""
+        self._nodes: dict[Node, None] = {self.sink: None}
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(list(self._nodes))
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._nodes
+
+    @property
+    def nx(self) -> networkx.MultiDiGraph[Node]:
+        """The live graph as a read-only networkx graph, with operand positions as edge keys."""
+        from nnconv.ir.nx_view import view_of
+
+        return view_of(self._nodes)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.sink.inputs
+
+    @property
+    def input_ports(self) -> list[Port]:
+        return [value.producer.attrs["port"] for value in self.inputs]
+
+    @property
+    def output_ports(self) -> list[Port]:
+        return list(self.sink.attrs["ports"])
+
+    def add(
+        self,
+        op: Op,
+        inputs: Iterable[Value],
+        attrs: dict[str, Any],
+        types: Iterable[Type],
+        origins: tuple[Origin, ...] = (),
+        detail: Any = None,
+    ) -> Node:
+        if len(self._nodes) >= MAX_NODES:
+            raise ModelError(f"the model needs more than the limit of {MAX_NODES:,} nodes")
+        node = Node(op, tuple(inputs), attrs, types, origins, detail)
+        self._nodes[node] = None
+        for position, value in enumerate(node.inputs):
+            value.uses[node, position] = None
+        return node
+
+    def add_input(self, port: Port, type: Type, origins: tuple[Origin, ...] = ()) -> Value:
+        value = self.add(INPUT, (), {"port": port}, [type], origins).output
+        value.label = Label(port.source_name)
+        self.inputs.append(value)
+        return value
+
+    def add_constant(self, tensor: Tensor) -> Value:
+        return self.add(CONSTANT, (), {"value": tensor}, [Type(tensor.dtype, tensor.shape)]).output
+
+    def set_outputs(self, values: Iterable[Value], ports: Iterable[Port]) -> None:
+        self.update(self.sink, values, {"ports": tuple(ports)})
+
+    def rename_ports(self, names: Sequence[str]) -> None:
+        """Give the inputs, then the outputs, new names."""
+        ports = self.input_ports + self.output_ports
+        ports = [port._replace(name=name) for port, name in zip(ports, names, strict=True)]
+        for value, port in zip(self.inputs, ports):
+            self.update(value.producer, attrs={"port": port})
+        self.update(self.sink, attrs={"ports": tuple(ports[len(self.inputs) :])})
+
+    def update(
+        self, node: Node, inputs: Iterable[Value] | None = None, attrs: dict[str, Any] | None = None
+    ) -> None:
+        """Give a node other operands or attributes. The caller answers for its output types."""
+        if attrs:
+            node.attrs = node.attrs | attrs
+        if inputs is not None:
+            new = tuple(inputs)
+            for position, value in enumerate(node.inputs):
+                del value.uses[node, position]
+            node.inputs = new
+            for position, value in enumerate(new):
+                value.uses[node, position] = None
+
+    def redirect(self, moves: Iterable[tuple[tuple[Node, int], Value]]) -> None:
+        """Point each (user, operand position) at another value."""
+        changed: dict[Node, list[Value]] = {}
+        for use, new in moves:
+            user, position = use
+            operands = changed.get(user) or changed.setdefault(user, list(user.inputs))
+            del operands[position].uses[use]
+            operands[position] = new
+            new.uses[use] = None
+        for user, operands in changed.items():
+            user.inputs = tuple(operands)
+
+    def replace_uses(self, old: Value, new: Value, but: Node | None = None) -> None:
+        """Make every user of `old`, except `but`, read `new`."""
+        self.redirect([(use, new) for use in old.uses if use[0] is not but])
+
+    def erase_if_dead(self, node: Node) -> list[Node]:
+        """Erase a node that nothing uses and the producers that die with it; return them all."""
+        erased = []
+        pending = [node]
+        while pending:
+            node = pending.pop()
+            if node.is_used or node.op is INPUT or node.op is OUTPUT or node not in self._nodes:
+                continue
+            del self._nodes[node]
+            erased.append(node)
+            for position, value in enumerate(node.inputs):
+                del value.uses[node, position]
+                if not value.uses:
+                    pending.append(value.producer)
+        return erased
+
+    def erase_dead(self) -> None:
+        for node in self:
+            if not node.is_used:
+                self.erase_if_dead(node)
+
+    def keep_inputs(self, inputs: Sequence[Value]) -> None:
+        """Order the model's inputs and drop the others, which must be unused."""
+        for value in set(self.inputs) - set(inputs):
+            if value.uses:
+                raise PassError(f"input {value.producer.name!r} is still in use")
+            del self._nodes[value.producer]
+        self.inputs = list(inputs)
+
+    def sorted(self) -> list[Node]:
+        """Producers before users, otherwise in source order; a constant just before its user."""
+        order = [value.producer for value in self.inputs]
+        done = {*order, self.sink}
+        roots = [node for node in self._nodes if node.op is not CONSTANT or not node.is_used]
+        roots.sort(key=attrgetter("position"))
+        for root in roots:
+            if root in done:
+                continue
+            path = {root: iter(root.inputs)}
+            node = root
+            while True:
+                for value in path[node]:
+                    producer = value.producer
+                    if producer in done:
+                        continue
+                    if not producer.inputs:
+                        done.add(producer)
+                        order.append(producer)
+                        continue
+                    if producer in path:
+                        raise ModelError(f"layer {producer.name!r} depends on its own output")
+                    node = producer
+                    path[node] = iter(node.inputs)
+                    break
+                else:
+                    path.popitem()
+                    done.add(node)
+                    order.append(node)
+                    if not path:
+                        break
+                    node = next(reversed(path))
+        return [*order, self.sink]
+
+    def sort(self) -> None:
+        """Make iteration follow `sorted` until the next change."""
+        order = self.sorted()
+        self._nodes.clear()
+        self._nodes.update(dict.fromkeys(order))
+
+    def copy(self) -> Graph:
+        """An independent graph that shares weights and attributes with this one."""
+        twin = Graph(self.info.copy(), self.target)
+        values: dict[Value, Value] = {}
+        for node in self.sorted()[:-1]:
+            inputs = [values[value] for value in node.inputs]
+            types = [value.type for value in node.outputs]
+            new = twin.add(node.op, inputs, node.attrs, types, node.origins, node.detail)
+            new.refusal = node.refusal
+            for value, copied in zip(node.outputs, new.outputs):
+                copied.label = value.label
+                values[value] = copied
+        twin.inputs = [values[value] for value in self.inputs]
+        twin.set_outputs([values[value] for value in self.outputs], self.output_ports)
+        return twin
+
+    def __str__(self) -> str:
+        from nnconv.ir.dump import dump
+
+        return dump(self)

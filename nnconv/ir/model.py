@@ -1,0 +1,70 @@
+"""What is known about a model besides its nodes, and about the runtime it is compiled for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from nnconv.ir.graph import Node
+    from nnconv.ir.op import Op
+    from nnconv.ir.sizes import Shape
+
+
+class Port(NamedTuple):
+    """A model input or output, and how it relates to the source's."""
+
+    name: str
+    source_name: str
+    source_shape: Shape | None = None
+    axes: tuple[int | None, ...] | None = None
+    """The source axis that each axis holds; None until the graph is lifted."""
+    has_batch: bool = False
+    """Whether source axis 0 counts samples."""
+    aliases: Mapping[str, str] = {}
+    """The names that other converters give it, by `--blob-names` scheme."""
+
+
+class Target(NamedTuple):
+    """What the passes need to know about an output format."""
+
+    name: str
+    ops: Collection[Op]
+    """Core ops that it lowers. `legalize` expands the others."""
+    rules: Sequence[Any]
+    """Rewrite rules for the cases of those ops that it cannot run exactly."""
+    can_fuse: Callable[[Node, Node], bool]
+    """Whether a weighted layer can apply the activation that follows it."""
+    default_passes: str
+    default_io_layout: str = "native"
+    channels_last: bool = False
+    single_sample: bool = False
+    """Whether a free batch size becomes 1."""
+    single_use: bool = False
+    """Whether a value with several users needs a Fanout."""
+
+
+class ModelInfo:
+    """Travels with a graph through every stage."""
+
+    def __init__(self, path: str = "", source_format: str = "") -> None:
+        self.path = path
+        self.source_format = source_format
+        self.metadata: dict[str, Any] = {}
+        self.detail: Any = None
+        """Whatever the source format keeps about the whole model."""
+        self.source_layers = 0
+        self.notes: list[str] = []
+        self.timings: list[tuple[str, float]] = []
+
+    def note(self, text: str) -> None:
+        """Tell the user something about a conversion that succeeded."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def copy(self) -> ModelInfo:
+        twin = ModelInfo()
+        vars(twin).update(vars(self))
+        twin.metadata, twin.notes = dict(self.metadata), list(self.notes)
+        twin.timings = list(self.timings)
+        return twin

@@ -1,0 +1,301 @@
+"""Sizes: integers, or expressions over the free sizes of a model's inputs.
+
+An expression is a polynomial in one canonical form, so `==` means "equal for every input" and `!=`
+only "not known to be equal". Free sizes are at least 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import count
+from math import gcd, inf, prod
+from typing import NamedTuple, TypeAlias, TypeGuard
+
+from nnconv.errors import UnsupportedError
+
+_MAX_TERMS = 256
+
+
+class Atom:
+    """A factor that is not a polynomial: a "free" or "unknown" size, "//", "min" or "max"."""
+
+    __slots__ = ("_hash", "args", "kind", "low", "name")
+
+    def __init__(self, kind: str, args: tuple[Size, ...] = (), name: str = "") -> None:
+        self.kind = kind
+        self.args = args
+        self.name = name
+        self._hash = hash((kind, args, name))
+        lows = [lower_bound(arg) for arg in args]
+        self.low: float
+        if kind == "//":
+            self.low = -inf if lows[0] < 0 else lows[0] // args[1] if is_fixed(args[1]) else 0
+        else:
+            self.low = {"min": min, "max": max}[kind](lows) if args else kind == "free"
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Atom)
+            and self._hash == other._hash
+            and (self.kind, self.name, self.args) == (other.kind, other.name, other.args)
+        )
+
+    def __str__(self) -> str:
+        if self.kind == "//":
+            top, bottom = (f"({a})" if " " in str(a) or "*" in str(a) else a for a in self.args)
+            return f"({top}//{bottom})"
+        return self.name or f"{self.kind}({', '.join(map(str, self.args))})"
+
+
+class Term(NamedTuple):
+    factors: tuple[Atom, ...]
+    coefficient: int
+
+
+class Expr:
+    """A sum of terms that is not a plain integer. Use it like one."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: frozenset[Term]) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if the expression is nothing more."""
+        (factors, coefficient), *others = self.terms
+        return factors[0] if not others and len(factors) == 1 and coefficient == 1 else None
+
+    def ordered_terms(self) -> list[Term]:
+        """Terms and factors in an order that is the same in every process, constant last."""
+        terms = [Term(tuple(sorted(factors, key=str)), k) for factors, k in self.terms]
+        return sorted(terms, key=lambda term: (-len(term.factors), [*map(str, term.factors)]))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.terms == other.terms
+
+    def __add__(self, other: Size) -> Size:
+        return _sum([*self.terms, *_terms(other)])
+
+    def __mul__(self, other: Size) -> Size:
+        return _sum(
+            Term(tuple(sorted(a + b, key=hash)), j * k)
+            for a, j in self.terms
+            for b, k in _terms(other)
+        )
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        spelt = (
+            "*".join([str(k)] * (k != 1 or not factors) + [str(atom) for atom in factors])
+            for factors, k in self.ordered_terms()
+        )
+        return " + ".join(spelt).replace("+ -", "- ")
+
+
+Size: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Size, ...]
+
+_unknown_numbers = count()
+
+
+def free(name: str) -> Expr:
+    """The free size of this name."""
+    return of_atom(Atom("free", name=name))
+
+
+def unknown() -> Expr:
+    """A size that depends on data, and is equal to nothing but itself."""
+    return of_atom(Atom("unknown", name=f"?{next(_unknown_numbers)}"))
+
+
+def of_atom(atom: Atom) -> Expr:
+    return Expr(frozenset([Term((atom,), 1)]))
+
+
+def is_fixed(size: Size) -> TypeGuard[int]:
+    return not isinstance(size, Expr)
+
+
+def is_static(shape: Iterable[Size]) -> TypeGuard[tuple[int, ...]]:
+    return Expr not in map(type, shape)
+
+
+def fixed(size: Size, what: str) -> int:
+    """The size as a number, or a refusal that says which input sizes to fix."""
+    if isinstance(size, Expr):
+        raise FreeSizeError(f"{what} must be fixed, but is {size}", size)
+    return size
+
+
+def static(shape: Iterable[Size], what: str) -> tuple[int, ...]:
+    return tuple([fixed(size, what) for size in shape])
+
+
+class FreeSizeError(UnsupportedError):
+    """Refused only because a size is free. The pipeline adds the option that would fix it."""
+
+    def __init__(self, message: str, size: Expr) -> None:
+        super().__init__(message)
+        self.size = size
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return prod(sizes)
+
+
+def ceil_divide(size: Size, divisor: int) -> Size:
+    return (size + (divisor - 1)) // divisor
+
+
+def leaves(size: Size) -> Iterator[Atom]:
+    """The free and unknown sizes that a size depends on."""
+    for factors, _ in _terms(size):
+        for atom in factors:
+            if not atom.args:
+                yield atom
+            for arg in atom.args:
+                yield from leaves(arg)
+
+
+def evaluate(size: Size, values: Mapping[str, Size]) -> Size:
+    """Substitute free sizes by name."""
+
+    def value_of(atom: Atom) -> Size:
+        if not atom.args:
+            return values.get(atom.name, of_atom(atom))
+        return _COMBINE[atom.kind](*[evaluate(arg, values) for arg in atom.args])
+
+    return sum(product(map(value_of, factors)) * k for factors, k in _terms(size))
+
+
+def lower_bound(size: Size) -> float:
+    """A number that the size is never below."""
+    low = 0.0
+    for factors, k in _terms(size):
+        if factors and (k < 0 or any(atom.low < 0 for atom in factors)):
+            return -inf
+        low += k * prod(atom.low for atom in factors)
+    return low
+
+
+def at_most(a: Size, b: Size) -> bool:
+    """Whether a <= b for every input."""
+    if lower_bound(b - a) >= 0:
+        return True
+    return any(at_most(arg, b) for arg in _arguments(a, "min") if arg != a) or any(
+        at_most(a, arg) for arg in _arguments(b, "max") if arg != b
+    )
+
+
+def minimum(*sizes: Size) -> Size:
+    return _extreme("min", sizes, at_most)
+
+
+def maximum(*sizes: Size) -> Size:
+    return _extreme("max", sizes, lambda a, b: at_most(b, a))
+
+
+def _extreme(kind: str, sizes: Iterable[Size], beats: Callable[[Size, Size], bool]) -> Size:
+    kept: list[Size] = []
+    for size in (arg for given in sizes for arg in _arguments(given, kind)):
+        if not any(beats(other, size) for other in kept):
+            kept = [other for other in kept if not beats(size, other)] + [size]
+    return kept[0] if len(kept) == 1 else of_atom(Atom(kind, tuple(sorted(kept, key=str))))
+
+
+def _arguments(size: Size, kind: str) -> tuple[Size, ...]:
+    atom = size.atom if isinstance(size, Expr) else None
+    return atom.args if atom and atom.kind == kind else (size,)
+
+
+def _terms(size: Size) -> Iterable[Term]:
+    return size.terms if isinstance(size, Expr) else [Term((), int(size))]
+
+
+def _sum(terms: Iterable[Term]) -> Size:
+    total: dict[tuple[Atom, ...], int] = {}
+    for factors, k in terms:
+        total[factors] = total.get(factors, 0) + k
+    kept = frozenset(Term(factors, k) for factors, k in total.items() if k)
+    if len(kept) > _MAX_TERMS:
+        return unknown()
+    return Expr(kept) if any(term.factors for term in kept) else total.get((), 0)
+
+
+def _floor_divide(top: Size, bottom: Size) -> Size:
+    if isinstance(bottom, Expr):
+        exact = _divide_exactly(top, bottom)
+        return of_atom(Atom("//", (top, bottom))) if exact is None else exact
+    if not isinstance(top, Expr):
+        return top // bottom
+    if bottom < 0:
+        return _floor_divide(-top, -bottom)
+    whole = _sum(Term(factors, k // bottom) for factors, k in top.terms)
+    rest = _sum(Term(factors, k % bottom) for factors, k in top.terms)
+    if not isinstance(rest, Expr):
+        return whole
+    common = gcd(bottom, *[k for factors, k in rest.terms if factors])
+    if common > 1:
+        return whole + rest // common // (bottom // common)
+    for factors, k in rest.ordered_terms():
+        if k == 1 and len(factors) == 1 and factors[0].kind == "//":
+            inner, divisor = factors[0].args
+            if is_fixed(divisor):  # (a // m + b) // n == (a + b * m) // (m * n)
+                others = rest - of_atom(factors[0])
+                return whole + (inner + others * divisor) // (divisor * bottom)
+    return whole + of_atom(Atom("//", (rest, bottom)))
+
+
+def _divide_exactly(top: Size, bottom: Expr) -> Size | None:
+    """Polynomial long division, or None if something is left over."""
+
+    def leading(size: Size) -> Term:
+        return max(_terms(size), key=lambda t: (len(t.factors), [*map(hash, t.factors)][::-1]))
+
+    divisor = leading(bottom)
+    quotient: Size = 0
+    for _ in range(_MAX_TERMS):
+        if top == 0:
+            return quotient
+        factors, k = leading(top)
+        left = list(factors)
+        for atom in divisor.factors:
+            if atom not in left:
+                return None
+            left.remove(atom)
+        if k % divisor.coefficient:
+            return None
+        step = _sum([Term(tuple(left), k // divisor.coefficient)])
+        quotient, top = quotient + step, top - step * bottom
+    return None
+
+
+_COMBINE: dict[str, Callable[..., Size]] = {"//": _floor_divide, "min": minimum, "max": maximum}

@@ -1,0 +1,19 @@
+"""The core ops. They have ONNX's meaning, channels first, in one spelling each.
+
+Static operands are attributes, axes are non-negative, and defaults are filled in.
+"""
+
+# ruff: noqa: F401, F403
+from nnconv.ir import CONSTANT as Constant
+from nnconv.ir import INPUT as Input
+from nnconv.ir import OUTPUT as Output
+from nnconv.ops.activations import *
+from nnconv.ops.builder import Builder, inverse, moved, normal_axis
+from nnconv.ops.define import CORE_OPS
+from nnconv.ops.elementwise import *
+from nnconv.ops.linear import *
+from nnconv.ops.movement import *
+from nnconv.ops.normalization import *
+from nnconv.ops.reductions import *
+from nnconv.ops.resize import *
+from nnconv.ops.windows import *

@@ -1,0 +1,103 @@
+"""Activation functions. Each has its formula in simpler ops, for targets that lack it."""
+
+from __future__ import annotations
+
+from math import inf, pi, sqrt
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnconv.ir import Trait, Type, Value
+from nnconv.ops.define import op, require
+from nnconv.ops.elementwise import binary, unary
+
+if TYPE_CHECKING:
+    from nnconv.ops.builder import Builder
+
+
+def _leaky(build: Builder, x: Value, alpha: Value | float) -> Value:
+    return build.Add(build.Relu(x), build.Mul(build.Min(x, 0), alpha))
+
+
+def _clip(build: Builder, x: Value, low: float, high: float) -> Value:
+    x = x if low == -inf else build.Max(x, low)
+    return build.Identity(x) if high == inf else build.Min(x, high)
+
+
+def _elu(build: Builder, x: Value, alpha: float) -> Value:
+    return build.Add(build.Relu(x), build.Mul(build.Sub(build.Exp(build.Min(x, 0)), 1), alpha))
+
+
+def _gelu(build: Builder, x: Value, approximate: bool) -> Value:
+    if approximate:
+        cubic = build.Mul(x, build.Add(build.Mul(build.Square(x), 0.044715), 1))
+        gate = build.Tanh(build.Mul(cubic, sqrt(2 / pi)))
+    else:
+        gate = build.Erf(build.Mul(x, sqrt(0.5)))
+    return build.Mul(build.Mul(x, 0.5), build.Add(gate, 1))
+
+
+def _softplus(build: Builder, x: Value) -> Value:
+    return build.Add(build.Relu(x), build.Log(build.Add(build.Exp(build.Neg(build.Abs(x))), 1)))
+
+
+def _hard_sigmoid(build: Builder, x: Value, alpha: float, beta: float) -> Value:
+    return build.Clip(build.Add(build.Mul(x, alpha), beta), low=0.0, high=1.0)
+
+
+def _log_softmax(build: Builder, x: Value, axis: int) -> Value:
+    shifted = build.Sub(x, build.reduce("max", x, [axis]))
+    return build.Sub(shifted, build.Log(build.reduce("sum", build.Exp(shifted), [axis])))
+
+
+def _softmax(build: Builder, x: Value, axis: int) -> Value:
+    powers = build.Exp(build.Sub(x, build.reduce("max", x, [axis])))
+    return build.Div(powers, build.reduce("sum", powers, [axis]))
+
+
+Relu = unary("Relu", lambda x: np.maximum(x, 0))
+LeakyRelu = unary("LeakyRelu", None, _leaky, alpha=0.01)
+PRelu = binary("PRelu", None, _leaky)
+Clip = unary("Clip", None, _clip, low=-inf, high=inf)
+Sigmoid = unary("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+HardSigmoid = unary("HardSigmoid", None, _hard_sigmoid, alpha=0.2, beta=0.5)
+HardSwish = unary(
+    "HardSwish",
+    None,
+    lambda build, x, **line: build.Mul(x, build.HardSigmoid(x, **line)),
+    alpha=1 / 6,
+    beta=0.5,
+)
+Swish = unary("Swish", None, lambda build, x: build.Mul(x, build.Sigmoid(x)))
+Elu = unary("Elu", None, _elu, alpha=1.0)
+Selu = unary(
+    "Selu",
+    None,
+    lambda build, x, alpha, gamma: build.Mul(build.Elu(x, alpha=alpha), gamma),
+    alpha=1.6732632423543772,
+    gamma=1.0507009873554805,
+)
+Celu = unary(
+    "Celu",
+    None,
+    lambda build, x, alpha: build.Add(
+        build.Relu(x), build.Min(build.Mul(build.Sub(build.Exp(build.Div(x, alpha)), 1), alpha), 0)
+    ),
+    alpha=1.0,
+)
+Gelu = unary("Gelu", None, _gelu, approximate=False)
+Softplus = unary("Softplus", None, _softplus)
+Softsign = unary("Softsign", None, lambda build, x: build.Div(x, build.Add(build.Abs(x), 1)))
+Mish = unary("Mish", None, lambda build, x: build.Mul(x, build.Tanh(build.Softplus(x))))
+
+
+@op(Trait.ANY_LAYOUT, axis_attrs=("axis",), expand=_softmax)
+def Softmax(x: Value, *, axis: int) -> Type:
+    require(0 <= axis < x.rank, "its axis does not exist")
+    return x.type
+
+
+@op(Trait.ANY_LAYOUT, axis_attrs=("axis",), expand=_log_softmax)
+def LogSoftmax(x: Value, *, axis: int) -> Type:
+    require(0 <= axis < x.rank, "its axis does not exist")
+    return x.type

@@ -1,0 +1,64 @@
+"""Matrix products, and weighted layers with an activation built in."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nnconv.ir import Node, Op, Trait, Type, Value
+from nnconv.ir.types import broadcast, same_size
+from nnconv.ops.define import op, require
+
+if TYPE_CHECKING:
+    from nnconv.ops.builder import Builder
+
+
+def _dense_by_matmul(build: Builder, x: Value, weight: Value, bias: Value) -> Value:
+    rows = build.unsqueeze(x, [0]) if x.rank == 1 else x
+    y = build.Add(build.MatMul(rows, build.transpose(weight, (1, 0))), bias)
+    return build.reshape(y, (*x.shape[:-1], weight.shape[0]))
+
+
+@op(Trait.WEIGHTED, Trait.KEEPS_AXES, data_operands=1, expand=_dense_by_matmul)
+def Dense(x: Value, weight: Value, bias: Value) -> Type:
+    """x @ weight.T + bias on the last axis. The weight is (outputs, inputs)."""
+    outputs, inputs = weight.shape
+    same_size(x.shape[-1], inputs, "the widths of its input and its kernel")
+    require(bias.shape == (outputs,), "its bias does not match its kernel")
+    return Type(x.dtype, (*x.shape[:-1], outputs))
+
+
+@op(fold=np.matmul)
+def MatMul(a: Value, b: Value) -> Type:
+    """Both operands have rank 2 or more; leading axes broadcast."""
+    require(a.rank >= 2 and b.rank >= 2, "its operands must be matrices")
+    same_size(a.shape[-1], b.shape[-2], "the inner sizes of its operands")
+    return Type(a.dtype, (*broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1]))
+
+
+def channel_axis(layer: Node) -> int:
+    """The axis of a weighted layer's data that its weight mixes."""
+    return 1 if Trait.IMAGE in layer.op.traits else layer.output.rank - 1
+
+
+class Step(NamedTuple):
+    """An op and its attributes."""
+
+    op: Op
+    attrs: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(f'{key}={value!r}' for key, value in self.attrs.items())})"
+
+
+def _unfused(build: Builder, *operands: Value, layer: Step, activation: Step) -> Value:
+    y = build.emit(layer.op, operands, layer.attrs)
+    return build.emit(activation.op, y, activation.attrs)[0]
+
+
+@op(data_operands=1, expand=_unfused)
+def Activated(*operands: Value, layer: Step, activation: Step) -> Any:
+    """A weighted layer and its activation. It is not linear, so no rule may fold through it."""
+    assert layer.op.infer is not None
+    return layer.op.infer(*operands, **layer.attrs)

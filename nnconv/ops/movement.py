@@ -1,0 +1,172 @@
+"""Ops that copy elements without changing them."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnconv.ir import Shape, Size, Trait, Type, Value
+from nnconv.ir.sizes import ceil_divide, is_static, lower_bound, product
+from nnconv.ir.types import broadcast, differ, same_size
+from nnconv.ops.define import op, require
+from nnconv.tensor import Tensor, concatenate
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from nnconv.ops.builder import Builder
+
+Pads = tuple[tuple[int, int], ...]
+Span = tuple[Size, Size, int]
+"""(start, stop, step), as for `range`: every index in it exists."""
+
+
+def replaced(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def span_length(span: Span) -> Size:
+    start, stop, step = span
+    return ceil_divide(stop - start if step > 0 else start - stop, abs(step))
+
+
+@op(Trait.ELEMENTWISE, Trait.MOVES_DATA, view=lambda x: x)
+def Identity(x: Value) -> Type:
+    """A source layer that does nothing at inference, such as dropout."""
+    return x.type
+
+
+@op()
+def Fanout(x: Value, *, count: int) -> list[Type]:
+    """The same value once for each user, for runtimes that free a value on its first use."""
+    return [x.type] * count
+
+
+@op(Trait.MOVES_DATA, view=lambda x, shape: x.reshape(*shape))
+def Reshape(x: Value, *, shape: Shape) -> Type:
+    if differ(product(shape), product(x.shape)):
+        require(False, f"it cannot reshape {list(x.shape)} to {list(shape)}")
+    return Type(x.dtype, shape)
+
+
+@op(Trait.MOVES_DATA, view=lambda x, perm: x.transpose(*perm))
+def Transpose(x: Value, *, perm: tuple[int, ...]) -> Type:
+    shape = x.shape
+    if sorted(perm) != list(range(len(shape))):
+        require(False, f"{list(perm)} is not an order of {len(shape)} axes")
+    return Type(x.dtype, tuple([shape[axis] for axis in perm]))
+
+
+@op(
+    Trait.ANY_LAYOUT,
+    Trait.MOVES_DATA,
+    axis_attrs=("axis",),
+    view=lambda *parts, axis: concatenate(parts, axis),
+)
+def Concat(*parts: Value, axis: int) -> Type:
+    first = parts[0]
+    require(0 <= axis < first.rank, "its axis does not exist")
+    shape = replaced(first.shape, axis, 0)
+    for part in parts[1:]:
+        require(part.rank == first.rank, "its operands differ in rank")
+        require(part.dtype == first.dtype, "its operands differ in element type")
+        if (other := replaced(part.shape, axis, 0)) != shape:
+            shape = tuple(
+                same_size(a, b, "the sizes of its operands") for a, b in zip(shape, other)
+            )
+    return Type(first.dtype, replaced(shape, axis, sum(part.shape[axis] for part in parts)))
+
+
+def _split_by_slices(build: Builder, x: Value, axis: int, sizes: Shape) -> list[Value]:
+    return [build.slice(x, axis, *ends) for ends in pairwise([0, *accumulate(sizes)])]
+
+
+@op(Trait.ANY_LAYOUT, Trait.MOVES_DATA, axis_attrs=("axis",), expand=_split_by_slices)
+def Split(x: Value, *, axis: int, sizes: Shape) -> list[Type]:
+    same_size(sum(sizes), x.shape[axis], "the sizes of its parts and its input")
+    return [Type(x.dtype, replaced(x.shape, axis, size)) for size in sizes]
+
+
+def _slice_view(x: Tensor, spans: tuple[tuple[int, int, int], ...]) -> Tensor:
+    for axis, span in enumerate(spans):
+        x = x.slice(axis, range(*span))
+    return x
+
+
+@op(Trait.ANY_LAYOUT, Trait.MOVES_DATA, per_axis_attrs=("spans",), view=_slice_view)
+def Slice(x: Value, *, spans: tuple[Span, ...]) -> Type:
+    require(len(spans) == x.rank, "it needs one span for each axis")
+    shape = tuple(map(span_length, spans))
+    require(not is_static(shape) or min(shape, default=0) >= 0, "it cuts off more than there is")
+    return Type(x.dtype, shape)
+
+
+def _pad(x: NDArray[Any], pads: Pads, mode: Any, value: float) -> NDArray[Any]:
+    return np.pad(x, pads, constant_values=value) if mode == "constant" else np.pad(x, pads, mode)
+
+
+@op(Trait.ANY_LAYOUT, per_axis_attrs=("pads",), fold=_pad)
+def Pad(x: Value, *, pads: Pads, mode: str = "constant", value: float = 0.0) -> Type:
+    """`mode` is NumPy's: constant, edge, reflect, symmetric or wrap."""
+    require(len(pads) == x.rank, "it needs one pair of pads for each axis")
+    require(all(lower_bound(pad) >= 0 for pair in pads for pad in pair), "a pad is negative")
+    return Type(x.dtype, tuple([size + sum(pair) for size, pair in zip(x.shape, pads)]))
+
+
+@op(Trait.ANY_LAYOUT, Trait.MOVES_DATA, per_axis_attrs=("shape",), fold=np.broadcast_to)
+def Expand(x: Value, *, shape: Shape) -> Type:
+    """Repeats the axes of size 1."""
+    require(len(shape) == x.rank, "it needs one size for each axis")
+    broadcast([x.shape, shape])
+    return Type(x.dtype, shape)
+
+
+@op(
+    Trait.ANY_LAYOUT,
+    Trait.MOVES_DATA,
+    per_axis_attrs=("repeats",),
+    fold=lambda x, repeats: np.tile(x, repeats),
+)
+def Tile(x: Value, *, repeats: Shape) -> Type:
+    require(len(repeats) == x.rank, "it needs one count for each axis")
+    return Type(x.dtype, tuple([size * count for size, count in zip(x.shape, repeats)]))
+
+
+@op(fold=lambda x, indices, axis: np.take(x, indices, axis))
+def Gather(x: Value, indices: Value, *, axis: int = 0) -> Type:
+    require(indices.dtype.kind in "iu", "its indices are not integers")
+    return Type(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def _depth_to_space(build: Builder, x: Value, block: int, blocks_first: bool) -> Value:
+    batch, depth, height, width = x.shape
+    channels = depth // block**2
+    split = (block, block, channels) if blocks_first else (channels, block, block)
+    x = build.reshape(x, (batch, *split, height, width))
+    x = build.transpose(x, (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3))
+    return build.reshape(x, (batch, channels, height * block, width * block))
+
+
+@op(Trait.IMAGE, Trait.MOVES_DATA, expand=_depth_to_space)
+def DepthToSpace(x: Value, *, block: int, blocks_first: bool = True) -> Type:
+    """`blocks_first` is the order of TensorFlow and of ONNX's DCR; otherwise PyTorch's."""
+    batch, depth, height, width = x.shape
+    require(not differ(depth % block**2, 0), "its block size does not divide the channels")
+    return Type(x.dtype, (batch, depth // block**2, height * block, width * block))
+
+
+def _space_to_depth(build: Builder, x: Value, block: int, blocks_first: bool) -> Value:
+    batch, channels, height, width = x.shape
+    x = build.reshape(x, (batch, channels, height // block, block, width // block, block))
+    x = build.transpose(x, (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4))
+    return build.reshape(x, (batch, channels * block**2, height // block, width // block))
+
+
+@op(Trait.IMAGE, Trait.MOVES_DATA, expand=_space_to_depth)
+def SpaceToDepth(x: Value, *, block: int, blocks_first: bool = True) -> Type:
+    batch, channels, height, width = x.shape
+    fits = not differ(height % block, 0) and not differ(width % block, 0)
+    require(fits, "its block size does not divide the image")
+    return Type(x.dtype, (batch, channels * block**2, height // block, width // block))

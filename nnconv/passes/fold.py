@@ -1,0 +1,46 @@
+"""`fold`: computes whatever depends on constants alone."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from nnconv.ir import Node
+from nnconv.ir.sizes import is_static
+from nnconv.ops import Builder
+from nnconv.passes.registry import register_rules
+from nnconv.rewrite import Replacement, rule
+from nnconv.tensor import Deferred, Strided, Tensor
+
+_SMALL = 2**12
+"""Elements of a result that is computed at once, and by which folding may grow a model."""
+
+
+@rule()
+def fold_constants(node: Node, build: Builder) -> Replacement:
+    op, attrs = node.op, node.attrs
+    tensors = []
+    for value in node.inputs:
+        if (const := value.const) is None:
+            return None
+        tensors.append(const)
+    if op.fold is None and op.view is None:
+        return op.expand(build, *node.inputs, **attrs) if op.expand else None
+    shape, dtype = node.output.shape, node.output.dtype
+    if not is_static(shape) or prod(shape) > sum(tensor.size for tensor in set(tensors)) + _SMALL:
+        return None
+
+    def compute() -> Tensor:
+        if op.view:
+            return op.view(*tensors, **attrs)
+        assert op.fold is not None
+        with np.errstate(all="ignore"):
+            return Strided(np.asarray(op.fold(*[t.numpy() for t in tensors], **attrs), dtype))
+
+    if prod(shape) <= _SMALL:
+        return build.constant(Strided(compute().numpy()))
+    return build.constant(compute() if op.view else Deferred(shape, dtype, compute))
+
+
+register_rules("fold", "Compute whatever depends on constants alone.", fold_constants)

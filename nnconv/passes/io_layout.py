@@ -1,0 +1,95 @@
+"""Makes a model take and give images in the axis order of its runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Trait, Type, Value
+from nnconv.passes.regions import Perm
+
+
+def use_native_layout(graph: Graph, channels_last: bool) -> None:
+    """Run this straight after lifting, so that the result depends on the source alone."""
+    known: dict[Value, int | None] = {}
+
+    def order_for(value: Value) -> Perm | None:
+        if value.type.shape is None or value.rank not in (4, 5):
+            return None
+        axis = _channel_axis(value, known)
+        wanted = value.rank - 1 if channels_last else 1
+        return None if axis in (None, wanted) else ops.moved(value.rank, axis or 0, wanted)
+
+    input_orders = [order_for(value) for value in graph.inputs]
+    output_orders = [order_for(value) for value in graph.outputs]
+    outputs, ports = list(graph.outputs), graph.output_ports
+    for i, order in enumerate(output_orders):
+        if order:
+            build = ops.Builder(graph, outputs[i].producer.origins)
+            outputs[i], ports[i] = build.transpose(outputs[i], order), ports[i]._replace(axes=order)
+    graph.set_outputs(outputs, ports)
+
+    for value, port, order in zip(graph.inputs, graph.input_ports, input_orders):
+        if order:
+            graph.update(value.producer, attrs={"port": port._replace(axes=order)})
+            value.type = Type(value.dtype, tuple([value.shape[axis] for axis in order]))
+            value.label = value.label and value.label.transposed(order)
+            restored = ops.Builder(graph, value.producer.origins).transpose(
+                value, ops.inverse(order)
+            )
+            graph.replace_uses(value, restored, but=restored.producer)
+
+
+def _channel_axis(start: Value, known: dict[Value, int | None]) -> int | None:
+    """Where the channels are, if the value is joined to an image op."""
+    if start not in known:
+        rank = start.rank
+        joined = _joined(start)
+        axis = 1 if any(map(_is_image, joined)) else None
+        if axis is None and any(map(_is_image, _channels_first_forms(joined, rank))):
+            axis = rank - 1
+        known.update(dict.fromkeys(joined, axis))
+    return known[start]
+
+
+def _channels_first_forms(values: set[Value], rank: int) -> Iterator[Value]:
+    """What lies across the transposes that treat these values as channels-last."""
+    seen: set[Value] = set()
+    for value in values:
+        across = [
+            user.output
+            for user, _ in value.uses
+            if user.op is ops.Transpose and user.attrs["perm"] == ops.moved(rank, -1, 1)
+        ]
+        if value.op is ops.Transpose and value.producer.attrs["perm"] == ops.moved(rank, 1, -1):
+            across.append(value.producer.inputs[0])
+        for other in across:
+            if other not in seen:
+                yield other
+                joined = _joined(other)
+                seen |= joined
+                yield from joined
+
+
+def _neighbours(value: Value) -> list[Node]:
+    users = [user for user, at in value.uses if at < (user.op.data_operands or at + 1)]
+    return [value.producer, *users]
+
+
+def _is_image(value: Value) -> bool:
+    return any(Trait.IMAGE in node.op.traits for node in _neighbours(value))
+
+
+def _joined(start: Value) -> set[Value]:
+    """The values that share their axes with `start`."""
+    joined, pending = {start}, [start]
+    visited: set[Node] = set()
+    while pending:
+        for node in _neighbours(pending.pop()):
+            if Trait.KEEPS_AXES in node.op.traits and node not in visited:
+                visited.add(node)
+                for value in (*node.inputs[: node.op.data_operands], *node.outputs):
+                    if value not in joined and value.const is None and value.rank == start.rank:
+                        joined.add(value)
+                        pending.append(value)
+    return joined

@@ -1,0 +1,45 @@
+"""`legalize`: folds or expands whatever the target cannot run."""
+
+from __future__ import annotations
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Trait, Value
+from nnconv.ops import Builder
+from nnconv.passes.fold import fold_constants
+from nnconv.passes.layout import layout
+from nnconv.rewrite import Replacement, apply_rules, rule
+
+
+def expand(node: Node, build: Builder) -> Replacement:
+    """A composite spelt in simpler core ops."""
+    return node.op.expand(build, *node.inputs, **node.attrs) if node.op.expand else None
+
+
+@rule()
+def expand_missing_op(node: Node, build: Builder) -> Replacement:
+    target = build.graph.target
+    return None if target is None or node.op in target.ops else expand(node, build)
+
+
+@rule(ops.Activated)
+def unfuse_illegal_layer(fused: Node, build: Builder) -> Replacement:
+    """Take the activation out again if one of the target's rules has to respell the layer."""
+    target = build.graph.target
+    assert target is not None
+    layer, activation = fused.attrs["layer"], fused.attrs["activation"]
+    bare = build.emit(layer.op, fused.inputs, layer.attrs)[0].producer
+    for candidate in target.rules:
+        if candidate.applies_to(layer.op) and (y := candidate.apply(bare, build)) is not None:
+            return build.emit(activation.op, [y] if isinstance(y, Value) else y, activation.attrs)
+    return None
+
+
+def legalize(graph: Graph) -> None:
+    assert graph.target is not None
+    graph.erase_dead()
+    before = {node for node in graph if Trait.MOVES_DATA in node.op.traits}
+    rules = [fold_constants, *graph.target.rules, unfuse_illegal_layer, expand_missing_op]
+    apply_rules(graph, rules)
+    if any(node.op is ops.Transpose and node not in before for node in graph):
+        layout(graph)
+        apply_rules(graph, rules)

@@ -1,0 +1,55 @@
+"""Runs steps over a graph, timing each and showing the graph between them on request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+
+from nnconv.errors import NnconvError, PassError
+from nnconv.ir import Graph
+from nnconv.passes.ordering import unsplit
+from nnconv.passes.registry import Pass
+
+Observer = Callable[[str, Graph], None]
+"""Called with the name of each step and the graph that it left."""
+
+
+def run_step(
+    name: str, step: Callable[[Graph], Graph | None], graph: Graph, observer: Observer | None
+) -> Graph:
+    """Run a step that either changes the graph or returns a new one."""
+    start = perf_counter()
+    result = step(graph)
+    graph = graph if result is None else result
+    graph.info.timings.append((name, perf_counter() - start))
+    if observer:
+        observer(name, graph)
+    return graph
+
+
+def run_passes(
+    graph: Graph, passes: Sequence[Pass], max_rewrites: int | None, observer: Observer | None
+) -> None:
+    """Run the optional passes. Only these count against `max_rewrites`."""
+    graph.rewrites_left = max_rewrites
+    for chosen in passes:
+        unsplit(graph)
+        run_step(chosen.name, partial(_run, chosen), graph, observer)
+    if max_rewrites is not None:
+        made = max_rewrites - (graph.rewrites_left or 0)
+        last = f"; the last was {graph.last_rewrite}" if made else ""
+        graph.info.note(f"{made} optional rewrites were made{last}")
+    graph.rewrites_left = None
+
+
+def _run(chosen: Pass, graph: Graph) -> None:
+    try:
+        chosen.function(graph, **chosen.options)
+        if not chosen.built_in:
+            from nnconv.ir.verifier import verify
+
+            verify(graph)
+    except Exception as error:
+        cause = str(error) if isinstance(error, NnconvError) else f"it raised {error!r}"
+        raise PassError(f"pass {chosen.name!r} failed: {cause}") from error

@@ -1,0 +1,59 @@
+"""`prune`: removes whatever does not change the outputs."""
+
+from __future__ import annotations
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Value
+from nnconv.ops import Builder
+from nnconv.passes.registry import register_pass
+from nnconv.rewrite import apply_rules, rule
+
+_NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
+
+
+@rule(ops.Identity, ops.Cast, ops.Reshape, ops.Pad, ops.Expand, ops.Tile, ops.Reduce, ops.Concat)
+def same_type_is_identity(node: Node, build: Builder) -> Value | None:
+    """These ops change nothing unless they change the type."""
+    x = node.inputs[0]
+    return x if x.type == node.output.type else None
+
+
+@rule(ops.Slice)
+def whole_slice(node: Node, build: Builder) -> Value | None:
+    (x,) = node.inputs
+    return x if node.attrs["spans"] == tuple((0, size, 1) for size in x.shape) else None
+
+
+@rule(ops.MaxPool, ops.AveragePool)
+def single_cell_pool(pool: Node, build: Builder) -> Value | None:
+    (x,) = pool.inputs
+    is_single = {*pool.attrs["kernel"], *pool.attrs["strides"]} == {1}
+    return x if is_single and x.type == pool.output.type else None
+
+
+@rule(*_NEUTRAL)
+def neutral_operand(node: Node, build: Builder) -> Value | None:
+    """x + 0, x * 1, ...  ->  x"""
+    commutes = node.op in (ops.Add, ops.Mul)
+    for x, other in [node.inputs, node.inputs[::-1]][: 1 + commutes]:
+        if other.scalar == _NEUTRAL[node.op] and x.type == node.output.type:
+            return x
+    return None
+
+
+@rule(ops.Reshape)
+def merge_reshapes(reshape: Node, build: Builder) -> Value | None:
+    (x,) = reshape.inputs
+    if x.op is not ops.Reshape:
+        return None
+    return build.reshape(x.producer.inputs[0], reshape.output.shape)
+
+
+_RULES = (same_type_is_identity, whole_slice, single_cell_pool, neutral_operand, merge_reshapes)
+
+
+@register_pass("prune")
+def prune(graph: Graph) -> None:
+    """Remove dead nodes, dropout and other identities."""
+    graph.erase_dead()
+    apply_rules(graph, _RULES)

@@ -1,0 +1,187 @@
+"""Reorders the axes of whole regions of a graph.
+
+A region is a connected set of ops that work in any axis order. It takes whichever order needs the
+fewest transposes at its edge. Deciding for a region at once copes with branches, where pushing one
+transpose through one op at a time would have to make things worse before they get better.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from nnconv import ops
+from nnconv.ir import CONSTANT, Graph, Node, Shape, Trait, Type, Value
+from nnconv.ir.types import with_rank
+from nnconv.rewrite import spend_rewrite
+
+Perm = tuple[int, ...]
+Use = tuple[Node, int]
+
+_TRANSPOSE_COST = 1000
+_RESHAPE_COST = 1
+
+
+def composed(first: Sequence[int], then: Sequence[int]) -> Perm:
+    return tuple([first[axis] for axis in then])
+
+
+def data_order(shape: Shape, perm: Iterable[int]) -> list[int]:
+    """Two transposes with the same data order differ only by a reshape."""
+    return [axis for axis in perm if shape[axis] != 1]
+
+
+def reorder_regions(graph: Graph) -> bool:
+    """Give each region beside a transpose its best order; return whether any changed."""
+    seen: set[Value] = set()
+    changed = False
+    for node in graph:
+        if node.op is not ops.Transpose:
+            continue
+        for side in (0, 1):
+            if node in graph and (start := (node.inputs[0], node.output)[side]) not in seen:
+                region = _Region(start)
+                seen.update(region.values)
+                perm = region.best_order()
+                if perm and spend_rewrite(graph, f"reordering axes beside {node.name!r}"):
+                    region.reorder(graph, perm)
+                    changed = True
+    return changed
+
+
+def _data(node: Node) -> tuple[Value, ...]:
+    return node.inputs[: node.op.data_operands]
+
+
+class _Region:
+    """Orders are relative to the present one, so the identity stands for "as it is"."""
+
+    def __init__(self, start: Value) -> None:
+        self.identity = tuple(range(start.rank))
+        self.nodes: dict[Node, None] = {}
+        self.values = {start: None}
+        self.side_inputs: list[Use] = []
+        """Constant and lower-rank operands, which follow the region rather than belong to it."""
+        pending = [start]
+        while pending:
+            value = pending.pop()
+            for node in [value.producer, *[use[0] for use in value.uses if self._follows(use)]]:
+                if Trait.ANY_LAYOUT in node.op.traits and node not in self.nodes:
+                    joined = [new for new in self._add(node) if new not in self.values]
+                    self.values.update(dict.fromkeys(joined))
+                    pending += joined
+
+    def _follows(self, use: Use) -> bool:
+        user, position = use
+        if Trait.ANY_LAYOUT not in user.op.traits:
+            return False
+        return position < len(_data(user)) and user.output.rank == len(self.identity)
+
+    def _add(self, node: Node) -> list[Value]:
+        self.nodes[node] = None
+        members = list(node.outputs)
+        for position, value in enumerate(_data(node)):
+            if value.op is CONSTANT or value.rank < len(self.identity):
+                self.side_inputs.append((node, position))
+            else:
+                members.append(value)
+        return members
+
+    def _supply(self, value: Value) -> tuple[Value, Perm | None]:
+        """Where a value's data comes from, and in which order; None for the region's own."""
+        producer = value.producer
+        if producer in self.nodes:
+            return value, None
+        if producer.op is ops.Transpose and producer.inputs[0] not in self.values:
+            return producer.inputs[0], ops.inverse(producer.attrs["perm"])
+        return value, self.identity
+
+    def _demand(self, use: Use) -> Perm | None:
+        """The order in which a use wants the value; None for the region's own."""
+        user = use[0]
+        if user in self.nodes and self._follows(use):
+            return None
+        return user.attrs["perm"] if self._leaves_by_transpose(user) else self.identity
+
+    def _leaves_by_transpose(self, user: Node) -> bool:
+        return user.op is ops.Transpose and user.output not in self.values
+
+    def best_order(self) -> Perm | None:
+        """An order that is strictly better than the present one."""
+        if not self.nodes:
+            return None
+        edges: dict[tuple[Shape, Perm | None, frozenset[Perm | None]], int] = {}
+        candidates: set[Perm | None] = set()
+        for value in self.values:
+            have, wanted = self._supply(value)[1], frozenset(map(self._demand, value.uses))
+            edges[value.shape, have, wanted] = edges.get((value.shape, have, wanted), 0) + 1
+            candidates.update(wanted, [have])
+        for user, position in self.side_inputs:
+            if (value := user.inputs[position]).op is not CONSTANT:
+                edge = with_rank(value.shape, len(self.identity)), self.identity, frozenset([None])
+                edges[edge] = edges.get(edge, 0) + 1
+
+        def cost(order: Perm) -> int:
+            total = 0
+            for (shape, have, wanted), count in edges.items():
+                source = have or order
+                for form in {want or order for want in wanted} - {source}:
+                    is_free = data_order(shape, form) == data_order(shape, source)
+                    total += count * (_RESHAPE_COST if is_free else _TRANSPOSE_COST)
+            return total
+
+        best = min([self.identity, *sorted(filter(None, candidates))], key=cost)
+        return None if best == self.identity else best
+
+    def reorder(self, graph: Graph, order: Perm) -> None:
+        plans = [
+            (value, *self._supply(value), [(use, self._demand(use)) for use in value.uses])
+            for value in self.values
+        ]
+        for node in self.nodes:
+            graph.update(node, attrs=_permuted_attrs(node, order))
+            for value in node.outputs:
+                value.type = Type(value.dtype, tuple([value.shape[axis] for axis in order]))
+                value.label = value.label and value.label.transposed(order)
+
+        build = ops.Builder(graph)
+        moves: list[tuple[Use, Value]] = []
+        replaced_transposes: list[tuple[Node, Value]] = []
+        stale = [value.producer for value in self.values if value.op is ops.Transpose]
+        for value, source, have, uses in plans:
+            build.origins = value.producer.origins
+            have = have or order
+            forms = {have: source}
+            for use, want in uses:
+                form = want or order
+                if form not in forms:
+                    forms[form] = build.transpose(source, composed(ops.inverse(have), form))
+                if self._leaves_by_transpose(use[0]):
+                    replaced_transposes.append((use[0], forms[form]))
+                else:
+                    moves.append((use, forms[form]))
+        for user, position in self.side_inputs:
+            value, build.origins = user.inputs[position], user.origins
+            if value.rank:
+                full_rank = build.reshape(value, with_rank(value.shape, len(order)))
+                moves.append(((user, position), build.transpose(full_rank, order)))
+                stale += [value.producer, full_rank.producer]
+
+        graph.redirect(moves)
+        for transpose, new in replaced_transposes:
+            new.label = new.label or transpose.output.label
+            graph.replace_uses(transpose.output, new)
+            stale.append(transpose)
+        for node in stale:
+            graph.erase_if_dead(node)
+
+
+def _permuted_attrs(node: Node, order: Perm) -> dict[str, Any]:
+    attrs: dict[str, Any] = {}
+    for name in node.op.axis_attrs:
+        axes = node.attrs[name]
+        is_one = isinstance(axes, int)
+        attrs[name] = order.index(axes) if is_one else tuple(sorted(map(order.index, axes)))
+    for name in node.op.per_axis_attrs:
+        attrs[name] = tuple([node.attrs[name][axis] for axis in order])
+    return attrs

@@ -1,0 +1,92 @@
+"""Turns a graph of a format's own layers into a graph of core ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from nnconv import ops
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.ir import CONSTANT, INPUT, Graph, Label, Node, Port, Target, Type, Value
+from nnconv.ir.sizes import Expr, evaluate
+
+LiftNode: TypeAlias = Callable[
+    [Node, Callable[[Value], Value], ops.Builder], Sequence[Value] | None
+]
+"""(source node, its operands' counterparts, builder) -> results, or None if an operand's type is
+unknown. The counterpart of a constant is made on request, since most rules rearrange weights."""
+
+
+def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
+    """A node that cannot be lifted stays as it is, with the reason as its `refusal`."""
+    graph = Graph(source.info.copy(), target)
+    build = ops.Builder(graph)
+    lifted: dict[Value, Value] = {}
+    pinned = _batch_sizes(source) if target.single_sample else {}
+
+    def pin(type: Type) -> Type:
+        if not pinned or type.shape is None:
+            return type
+        return Type(type.dtype, tuple([evaluate(size, pinned) for size in type.shape]))
+
+    def counterpart(value: Value) -> Value:
+        if value not in lifted:
+            lifted[value] = graph.add_constant(value.producer.attrs["value"])
+            lifted[value].label = value.label
+        return lifted[value]
+
+    for node in source.sorted()[:-1]:
+        if node.op is CONSTANT:
+            continue
+        if node.op is INPUT:
+            port = _port(node.attrs["port"], node.output.type)
+            lifted[node.output] = graph.add_input(port, pin(node.output.type), node.origins)
+            continue
+        build.origins, build.made, refusal = node.origins, [], None
+        try:
+            results = lift_node(node, counterpart, build)
+        except (ModelError, UnsupportedError) as error:
+            results, refusal = None, error
+        if results is None:
+            inputs = map(counterpart, node.inputs)
+            types = [pin(value.type) for value in node.outputs]
+            kept = graph.add(node.op, inputs, node.attrs, types, node.origins, node.detail)
+            kept.refusal, results = refusal, kept.outputs
+        for value, result in zip(node.outputs, results):
+            lifted[value] = result
+            _label(result, value.label)
+
+    outputs = [counterpart(value) for value in source.outputs]
+    free_batch = next((port.source_shape for port in graph.input_ports if port.has_batch), None)
+    ports = []
+    for port, value in zip(source.output_ports, outputs):
+        shape = value.type.shape
+        if pinned and free_batch and port.has_batch and shape and shape[0] == 1:
+            shape = (free_batch[0], *shape[1:])
+        ports.append(_port(port, Type(None, shape)))
+    graph.set_outputs(outputs, ports)
+    return graph
+
+
+def _batch_sizes(source: Graph) -> dict[str, int]:
+    sizes = [
+        value.type.shape[0]
+        for value, port in zip(source.inputs, source.input_ports)
+        if port.has_batch and value.type.shape
+    ]
+    return {str(size): 1 for size in sizes if isinstance(size, Expr)}
+
+
+def _port(port: Port, type: Type) -> Port:
+    axes = None if type.shape is None else tuple(range(len(type.shape)))
+    return port._replace(source_shape=type.shape, axes=axes)
+
+
+def _label(value: Value, label: Label | None) -> None:
+    """Name the value and, as layout will remove it, what a closing transpose reads."""
+    if label is None or value.label is not None:
+        return
+    value.label = label
+    if value.op is ops.Transpose:
+        undone = label.transposed(ops.inverse(value.producer.attrs["perm"]))
+        _label(value.producer.inputs[0], undone)

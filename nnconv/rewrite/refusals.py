@@ -1,0 +1,57 @@
+"""Gathers every reason why a model cannot be converted, so that one run reports them all."""
+
+from __future__ import annotations
+
+from nnconv.errors import ModelError, NnconvError, Problem, UnsupportedError
+from nnconv.ir import Graph, Origin
+from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves
+
+_MAX_LISTED = 50
+
+
+def raise_refusals(graph: Graph) -> None:
+    """Raise one error with the first refusal of each source layer, if there is any."""
+    errors: dict[Origin, NnconvError] = {}
+    for node in graph:
+        if node.refusal:
+            origin = node.origins[0] if node.origins else Origin(0, node.name, node.op.name)
+            errors.setdefault(origin, node.refusal)
+    if not errors:
+        return
+    problems = [
+        Problem(origin.name, origin.kind, f"{errors[origin]}{_way_out(graph, errors[origin])}")
+        for origin in sorted(errors)
+    ]
+    message = str(problems[0])
+    if len(problems) > 1:
+        message = f"{len(problems)} layers cannot be converted:" + _listed(problems)
+    if all(isinstance(error, ModelError) for error in errors.values()):
+        raise ModelError(message)
+    raise UnsupportedError(message, problems)
+
+
+def _listed(problems: list[Problem]) -> str:
+    """One line for each layer or, past a screenful, for each reason."""
+    if len(problems) <= _MAX_LISTED:
+        return "".join(f"\n  {problem}" for problem in problems)
+    names: dict[tuple[str, str], list[str]] = {}
+    for name, kind, reason in problems:
+        names.setdefault((kind, reason), []).append(repr(name))
+    return "".join(
+        f"\n  layers {', '.join(layers)} ({kind}): {reason}"
+        for (kind, reason), layers in names.items()
+    )
+
+
+def _way_out(graph: Graph, error: NnconvError) -> str:
+    if not isinstance(error, FreeSizeError):
+        return ""
+    wanted = set(leaves(error.size))
+    options = []
+    for value, port in zip(graph.inputs, graph.input_ports):
+        if any(atom in wanted for size in value.type.shape or () for atom in leaves(size)):
+            sizes = [str(size) if is_fixed(size) else "N" for size in port.source_shape or ()]
+            if port.has_batch and sizes[0] == "N" and is_fixed(value.shape[0]):
+                sizes[0] = "1"
+            options.append(f"--input-shape {port.source_name}={','.join(sizes)}")
+    return f"; give {' '.join(options)} with a number for each N" if options else ""
