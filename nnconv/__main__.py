@@ -1,0 +1,3 @@
+from nnconv.cli import run
+
+run()

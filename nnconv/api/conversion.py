@@ -1,0 +1,180 @@
+"""read -> lift, layout -> the user's passes -> legalize -> lower -> split -> toposort -> write"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from time import perf_counter
+
+from nnconv import formats
+from nnconv.api.ports import fix_input_shapes, name_ports
+from nnconv.api.report import Report, report_of
+from nnconv.errors import ModelError, NnconvError, OptionError, OutputError
+from nnconv.formats.detect import detect_format
+from nnconv.formats.interface import ReadOptions, WriteOptions
+from nnconv.formats.staging import StagedFiles
+from nnconv.ir import Graph, Target
+from nnconv.passes.io_layout import use_native_layout
+from nnconv.passes.layout import layout
+from nnconv.passes.legalize import legalize
+from nnconv.passes.ordering import split, toposort, unsplit
+from nnconv.passes.pipeline import Observer, run_passes, run_step
+from nnconv.passes.registry import parse_passes
+
+FilePath = str | PathLike[str]
+InputShapes = Mapping[str, Sequence[int | None]]
+
+
+def convert(
+    source: FilePath,
+    target: FilePath,
+    *,
+    passes: str | Iterable[str] = "default",
+    fp16: bool = False,
+    input_shapes: InputShapes | None = None,
+    io_layout: str | None = None,
+    blob_names: str = "source",
+    report: FilePath | None = None,
+    max_rewrites: int | None = None,
+    observer: Observer | None = None,
+) -> Report:
+    """Convert a model file. The source's format is told by content, the target's by suffix."""
+    target_name = formats.target_name(Path(target))
+    passes = passes if isinstance(passes, str) else list(passes)
+    pipeline_steps(target_name, passes)  # a misspelt pass should not wait for the model
+    graph = load(source, input_shapes=input_shapes)
+    if observer:
+        observer("read", graph)
+    graph = optimize(
+        graph,
+        passes,
+        target_name,
+        io_layout=io_layout,
+        max_rewrites=max_rewrites,
+        observer=observer,
+    )
+    return _finish(graph, Path(target), WriteOptions(fp16), blob_names, report, observer)
+
+
+def load(source: FilePath, *, input_shapes: InputShapes | None = None) -> Graph:
+    """A graph of the source's own layers. Weights stay in the file until they are written."""
+    start, path = perf_counter(), Path(source)
+    with _about(str(path)):
+        try:
+            graph = formats.source_format(detect_format(path)).read(path, ReadOptions())
+        except OSError as error:
+            raise ModelError(f"cannot read it: {error.strerror or error}") from error
+        fix_input_shapes(graph, input_shapes or {})
+    graph.info.timings.append(("read", perf_counter() - start))
+    return graph
+
+
+def optimize(
+    graph: Graph,
+    passes: str | Iterable[str] = "default",
+    target: str = "ncnn",
+    *,
+    io_layout: str | None = None,
+    max_rewrites: int | None = None,
+    observer: Observer | None = None,
+) -> Graph:
+    """A new graph of core ops for a target, after the given passes. `graph` stays as it was."""
+    goal = formats.target_format(target).TARGET
+    chosen = parse_passes(passes, goal.default_passes)
+    with _about(graph.info.path):
+        if graph.target is None:
+            graph = _lifted(graph, goal, io_layout or goal.default_io_layout, observer)
+        elif graph.target.name != target:
+            raise OptionError(f"the graph was optimised for {graph.target.name}, not {target}")
+        elif io_layout:
+            raise OptionError("io_layout can be chosen only when a graph is first optimised")
+        else:
+            graph = graph.copy()
+        run_passes(graph, chosen, max_rewrites, observer)
+    return graph
+
+
+def save(
+    graph: Graph,
+    target: FilePath,
+    *,
+    fp16: bool = False,
+    blob_names: str = "source",
+    report: FilePath | None = None,
+    observer: Observer | None = None,
+) -> Report:
+    """Write a graph with no further optional pass. `graph` stays as it was."""
+    graph = optimize(graph, "none", formats.target_name(Path(target)), observer=observer)
+    return _finish(graph, Path(target), WriteOptions(fp16), blob_names, report, observer)
+
+
+def pipeline_steps(target: str, passes: str | Iterable[str] = "default") -> list[str]:
+    """Every step of a conversion, in order."""
+    goal = formats.target_format(target).TARGET
+    chosen = map(str, parse_passes(passes, goal.default_passes))
+    tail = ["legalize", "lower", *["split"] * goal.single_use, "toposort", "write"]
+    return ["read", "lift", "layout", *chosen, *tail]
+
+
+@contextmanager
+def _about(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OutputError:
+        raise
+    except NnconvError as error:
+        error.path = error.path or path
+        raise
+
+
+def _lifted(source: Graph, target: Target, io_layout: str, observer: Observer | None) -> Graph:
+    if io_layout not in ("native", "source"):
+        raise OptionError(f"io_layout must be 'native' or 'source', not {io_layout!r}")
+
+    def lift(source: Graph) -> Graph:
+        graph = formats.source_format(source.info.source_format).lift(source, target)
+        graph.erase_dead()
+        if any(node.refusal for node in graph):
+            _lowered(graph, None)  # raises, with the target's objections in the same list
+        if io_layout == "native":
+            use_native_layout(graph, target.channels_last)
+        return graph
+
+    return run_step("layout", layout, run_step("lift", lift, source, observer), observer)
+
+
+def _lowered(graph: Graph, observer: Observer | None) -> Graph:
+    target = graph.target
+    assert target is not None
+    unsplit(graph)
+    run_step("legalize", legalize, graph, observer)
+    graph = run_step("lower", formats.target_format(target.name).lower, graph, observer)
+    if target.single_use:
+        run_step("split", split, graph, observer)
+    return run_step("toposort", toposort, graph, observer)
+
+
+def _finish(
+    graph: Graph,
+    path: Path,
+    options: WriteOptions,
+    blob_names: str,
+    report_path: FilePath | None,
+    observer: Observer | None,
+) -> Report:
+    """Run the target's own steps on a graph that nobody else holds, and write it."""
+    writer = formats.target_format(formats.target_name(path))
+    with _about(graph.info.path):
+        name_ports(graph, blob_names)
+        graph = _lowered(graph, observer)
+        with StagedFiles(protected=[Path(graph.info.path)]) as files:
+            run_step(
+                "write", partial(writer.write, path=path, files=files, options=options), graph, None
+            )
+            report = report_of(graph, files.paths)
+            if report_path is not None:
+                files.stage(Path(report_path)).write_text(report.to_json(), encoding="utf-8")
+    return report

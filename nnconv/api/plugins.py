@@ -1,0 +1,36 @@
+"""Loads the user's own passes and rules."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import sys
+from os import PathLike
+from pathlib import Path
+
+from nnconv.errors import NnconvError, OptionError, PassError
+
+
+def load_plugin(plugin: str | PathLike[str]) -> None:
+    """Run a Python file, or import a module, so that its decorators register what it offers."""
+    path = Path(plugin)
+    is_file = path.suffix == ".py" or path.is_file()
+    if is_file and not path.is_file():
+        raise OptionError(f"the plug-in file {str(plugin)!r} does not exist")
+    try:
+        if is_file:
+            _run_file(path)
+        else:
+            importlib.import_module(str(plugin))
+    except Exception as error:
+        cause = str(error) if isinstance(error, NnconvError) else repr(error)
+        raise PassError(f"plug-in {str(plugin)!r} failed to load: {cause}") from error
+
+
+def _run_file(path: Path) -> None:
+    name = f"nnconv_plugin_{path.stem}"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)

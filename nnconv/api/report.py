@@ -1,0 +1,78 @@
+"""What a conversion made, and how to feed it."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnconv.ir import CONSTANT, OUTPUT, Graph, Port, Shape, Value
+from nnconv.ir.sizes import is_fixed
+
+FORMAT_VERSION = 1
+
+
+class PortReport(NamedTuple):
+    name: str
+    source_name: str
+    source_shape: list[int | None] | None
+    axes: list[int | None] | None
+    """The source axis that each axis holds. None is an added axis; one left out has size 1."""
+    dtype: str
+    shape: list[int | None] | None
+
+
+class Report(NamedTuple):
+    source: str
+    source_format: str
+    target_format: str
+    files: list[str]
+    inputs: list[PortReport]
+    outputs: list[PortReport]
+    metadata: dict[str, Any]
+    source_layers: int
+    target_layers: int
+    layer_counts: dict[str, int]
+    timings: list[tuple[str, float]]
+    """(step, seconds), in the order run."""
+    notes: list[str]
+
+    def to_json(self) -> str:
+        fields = {"format_version": FORMAT_VERSION, **self._asdict()}
+        fields["inputs"] = [port._asdict() for port in self.inputs]
+        fields["outputs"] = [port._asdict() for port in self.outputs]
+        fields["timings"] = [{"step": step, "seconds": seconds} for step, seconds in self.timings]
+        return json.dumps(fields, indent=2) + "\n"
+
+
+def report_of(graph: Graph, files: Sequence[Path]) -> Report:
+    """Describe a graph that has just been written."""
+    assert graph.target is not None
+    info = graph.info
+    kinds = [node.op.name for node in graph if node.op not in (OUTPUT, CONSTANT)]
+    return Report(
+        info.path,
+        info.source_format,
+        graph.target.name,
+        [str(path) for path in files],
+        list(map(_port_report, graph.input_ports, graph.inputs)),
+        list(map(_port_report, graph.output_ports, graph.outputs)),
+        info.metadata,
+        info.source_layers,
+        len(kinds),
+        dict(Counter("Split" if kind == "Fanout" else kind for kind in kinds).most_common()),
+        info.timings,
+        info.notes,
+    )
+
+
+def _port_report(port: Port, value: Value) -> PortReport:
+    axes = None if port.axes is None else list(port.axes)
+    source_shape, shape = _sizes(port.source_shape), _sizes(value.type.shape)
+    return PortReport(port.name, port.source_name, source_shape, axes, str(value.type.dtype), shape)
+
+
+def _sizes(shape: Shape | None) -> list[int | None] | None:
+    return None if shape is None else [int(size) if is_fixed(size) else None for size in shape]

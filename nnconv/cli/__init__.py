@@ -1,0 +1,50 @@
+"""The `nnconv` command, and the only code that prints."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from nnconv.errors import NnconvError
+
+COMMANDS = {
+    "passes": "list the passes",
+}
+"""Each has a module of the same name with a `main`. Anything else is a conversion."""
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str]) -> int:
+    is_command = bool(arguments) and arguments[0] in COMMANDS
+    command = import_module(f"nnconv.cli.{arguments[0] if is_command else 'convert'}")
+    try:
+        return command.main(arguments[is_command:])
+    except NnconvError as error:
+        print(f"nnconv: {error}", file=sys.stderr)
+    except MemoryError:
+        print("nnconv: out of memory", file=sys.stderr)
+    return 1
+
+
+def run() -> NoReturn:
+    """Run as a process. Start-up and shut-down would take longer than converting a small model."""
+    gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = main(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        os._exit(1)
+    if any(argument.startswith("--plugin") for argument in sys.argv):
+        sys.exit(status)  # a plug-in may have files open or exit handlers
+    sys.stderr.flush()
+    os._exit(status)

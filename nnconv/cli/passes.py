@@ -1,0 +1,27 @@
+"""`nnconv passes`"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from nnconv import formats
+from nnconv.cli.options import add_plugin_option, load_plugins
+from nnconv.passes import GROUPS, PASSES
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="nnconv passes", description="List the passes.")
+    add_plugin_option(parser)
+    load_plugins(parser.parse_args(arguments).plugin)
+    rows = {name: f"{group.summary} ({', '.join(group.members)})" for name, group in GROUPS.items()}
+    for name, found in PASSES.items():
+        options = "".join(f" [:{key}={value}]" for key, value in found.options.items())
+        rows[name] = found.summary + options
+    width = max(map(len, rows))
+    for name in sorted(rows):
+        print(f"{name:<{width}}  {rows[name]}")
+    print()
+    for target in formats.TARGET_SUFFIXES:
+        print(f"default for {target}: {formats.target_format(target).TARGET.default_passes}")
+    return 0

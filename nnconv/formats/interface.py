@@ -1,0 +1,36 @@
+"""What a format's `source` and `target` modules provide."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from nnconv.formats.staging import StagedFiles
+    from nnconv.ir import Graph, Target
+
+
+class ReadOptions(NamedTuple):
+    """Choices that a source file leaves open. A format ignores those of other formats."""
+
+
+class WriteOptions(NamedTuple):
+    fp16: bool = False
+
+
+class SourceFormat(Protocol):
+    def read(self, path: Path, options: ReadOptions) -> Graph:
+        """One node for each source layer, with the source's own attributes and weights."""
+
+    def lift(self, graph: Graph, target: Target) -> Graph:
+        """A new graph of core ops."""
+
+
+class TargetFormat(Protocol):
+    TARGET: Target
+
+    def lower(self, graph: Graph) -> Graph:
+        """A new graph of the target's own layers, or an error that lists what has none."""
+
+    def write(self, graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
+        """Serialise a lowered graph."""

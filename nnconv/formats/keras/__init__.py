@@ -1,0 +1,1 @@
+"""Keras models, read without Keras and without running anything stored in them."""

@@ -1,0 +1,72 @@
+"""What a rule can ask about the layer that it converts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnconv.errors import ModelError
+from nnconv.ir import FLOAT32, Size, Value
+from nnconv.ir.sizes import is_fixed
+from nnconv.ops import Builder
+from nnconv.tensor import Strided, Tensor
+
+
+class Layer:
+    def __init__(
+        self, kind: str, config: Mapping[str, Any], weights: Mapping[str, Tensor], generation: int
+    ) -> None:
+        self.kind = kind
+        self.config = config
+        self.weights = weights
+        self.generation = generation
+        """The major version of the Keras that saved it."""
+
+    @property
+    def spatial_rank(self) -> int:
+        """2 for Conv2D, and so on."""
+        return int(self.kind[self.kind.rindex("D") - 1])
+
+    def weight(self, role: str, *shape: Size | None) -> Tensor:
+        """A weight, checked against a shape in which None and free sizes match anything."""
+        if role not in self.weights:
+            raise ModelError(f"its {role} is missing from the file")
+        tensor = self.weights[role]
+        wanted = [size if size is not None and is_fixed(size) else None for size in shape]
+        if len(shape) != len(tensor.shape) or any(
+            size not in (None, found) for size, found in zip(wanted, tensor.shape)
+        ):
+            raise ModelError(f"its {role} has the shape {list(tensor.shape)}, not {wanted}")
+        return tensor
+
+    def weight_or(self, role: str, fill: float, *shape: int) -> Tensor:
+        """A weight that the layer's options may leave out."""
+        if role in self.weights:
+            return self.weight(role, *shape)
+        return Strided(np.full(shape, fill, FLOAT32))
+
+    def per_axis(self, option: int | Sequence[int]) -> tuple[int, ...]:
+        """One number for each spatial axis."""
+        rank = self.spatial_rank
+        numbers = (option,) * rank if isinstance(option, int) else tuple(option)
+        if len(numbers) != rank or not all(type(number) is int for number in numbers):
+            raise ModelError(f"{option} is not one whole number for each of its {rank} axes")
+        return numbers
+
+    def on_image(
+        self, build: Builder, x: Value, data_format: str | None, change: Callable[[Value], Value]
+    ) -> Value:
+        """Apply a function of channels-first images to a tensor in the layer's own format."""
+        image_rank = self.spatial_rank + 2
+        if x.rank < image_rank:
+            raise ModelError(f"its input has {x.rank} axes, not {image_rank}")
+        if x.rank > image_rank:  # further leading axes are more of the batch
+            outer = x.shape[: x.rank - image_rank + 1]
+            images = build.reshape(x, (-1, *x.shape[len(outer) :]))
+            y = self.on_image(build, images, data_format, change)
+            return build.reshape(y, (*outer, *y.shape[1:]))
+        if data_format == "channels_first":
+            return change(x)
+        return build.move_axis(change(build.move_axis(x, -1, 1)), 1, -1)

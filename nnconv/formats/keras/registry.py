@@ -1,0 +1,47 @@
+"""The rules that turn Keras layers into core ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class LayerRule(NamedTuple):
+    function: Callable[..., Any]
+    options: frozenset[str]
+    weights: Callable[[Mapping[str, Any]], list[str]] | None
+    ignores: Container[str]
+    choices: Mapping[str, Container[Any]]
+    takes_integers: bool
+
+
+LAYER_RULES: dict[str, LayerRule] = {}
+
+
+def keras_layer(
+    *kinds: str,
+    weights: Callable[[Mapping[str, Any]], list[str]] | None = None,
+    ignores: Container[str] = (),
+    choices: Mapping[str, Container[Any]] | None = None,
+    takes_integers: bool = False,
+) -> Callable[[Function], Function]:
+    """Declare `function(layer, build, *inputs, **options)` as the rule for some layer classes.
+
+    Its keyword-only parameters are the config keys and call arguments that it reads, and `ignores`
+    names those that mean nothing at inference. Any other key refuses the layer, as does a value
+    outside its `choices`. `weights(config)` names the layer's weights in Keras's order. Inputs
+    arrive as float32 unless the rule `takes_integers`.
+    """
+
+    def register(function: Function) -> Function:
+        code = function.__code__
+        options = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        rule = LayerRule(
+            function, frozenset(options), weights, ignores, choices or {}, takes_integers
+        )
+        LAYER_RULES.update(dict.fromkeys(kinds, rule))
+        return function
+
+    return register

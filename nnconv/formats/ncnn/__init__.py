@@ -1,0 +1,1 @@
+"""Tencent's ncnn: a .param text file and a .bin of weights."""

@@ -1,0 +1,49 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from nnconv import ops
+from nnconv.formats.ncnn.frames import broadcast_kinds, fit, framed
+from nnconv.formats.ncnn.lowering import lowers, respells
+from nnconv.formats.ncnn.net import Net, Weight, weight_of
+from nnconv.ir import Node, Value
+from nnconv.ir.sizes import product
+from nnconv.ir.types import with_rank
+from nnconv.passes.legalize import expand
+from nnconv.rewrite import Replacement
+
+
+def kernel_and_bias(weight: Value, bias: Value) -> list[Weight]:
+    """A layer's arrays, without the bias if it is all zeros."""
+    kernel, offsets = weight_of(weight, tagged=True), weight_of(bias)
+    return [kernel, offsets] if offsets.tensor.numpy().any() else [kernel]
+
+
+@respells(ops.Dense)
+def computed_weights(dense: Node, build: ops.Builder) -> Replacement:
+    is_constant = all(value.const is not None for value in dense.inputs[1:])
+    return None if is_constant else expand(dense, build)
+
+
+@lowers(ops.Dense)
+def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    weights = kernel_and_bias(weight, bias)
+    outputs, inputs = weights[0].tensor.shape
+    params = {0: outputs, 1: len(weights) - 1, 2: outputs * inputs}
+    rows = product(x.shape[:-1])
+    if rows != 1:
+        blob = net.blob(x, (rows, inputs))
+        return net.layer("InnerProduct", [blob], (rows, outputs), params, weights)
+    flattens_itself = len(net.held(x) or ()) > 2
+    blob = net.blob(x, None if flattens_itself else (inputs,))
+    return net.layer("InnerProduct", [blob], (outputs,), params, weights)
+
+
+@lowers(ops.MatMul)
+def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
+    shape = node.output.shape
+    rank = len(shape)
+    shapes = [with_rank(operand.shape, rank) for operand in (a, b)]
+    frame = fit(shape, alone=[rank - 2, rank - 1], kinds=broadcast_kinds(shapes))
+    blobs = [net.blob(operand, framed(own, frame)) for operand, own in zip((a, b), shapes)]
+    return net.layer("MatMul", blobs, framed(shape, frame))

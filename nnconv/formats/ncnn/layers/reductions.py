@@ -1,0 +1,38 @@
+"""Reductions and global pools."""
+
+from __future__ import annotations
+
+from nnconv import ops
+from nnconv.formats.ncnn.frames import fit, framed
+from nnconv.formats.ncnn.lowering import lowers, respells
+from nnconv.formats.ncnn.net import Net, Param
+from nnconv.ir import Node, Value
+from nnconv.passes.legalize import expand
+from nnconv.rewrite import Replacement
+
+_REDUCTION_CODES = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}
+POOLING_LAYERS = {1: "Pooling1D", 2: "Pooling", 3: "Pooling3D"}
+
+
+@lowers(ops.Reduce)
+def reduce(net: Net, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
+    frame = fit(x.shape, net.held(x), kinds=[axis in axes for axis in range(x.rank)])
+    blob = net.blob(x, framed(x.shape, frame))
+    reduced = [index for index, group in enumerate(frame) if group and group[0] in axes]
+    if not reduced:
+        return blob
+    params: dict[int, Param] = {0: _REDUCTION_CODES[kind], 1: 0, 3: reduced, 4: 1, 5: 1}
+    return net.layer("Reduction", [blob], framed(node.output.shape, frame), params)
+
+
+@respells(ops.GlobalPool)
+def global_pool_of_many(pool: Node, build: ops.Builder) -> Replacement:
+    (x,) = pool.inputs
+    return None if x.shape[0] == 1 and x.rank - 2 in POOLING_LAYERS else expand(pool, build)
+
+
+@lowers(ops.GlobalPool)
+def global_pool(net: Net, node: Node, x: Value, kind: str) -> Value:
+    blob = net.blob(x, x.shape[1:])
+    params = {0: int(kind == "mean"), 4: 1}
+    return net.layer(POOLING_LAYERS[x.rank - 2], [blob], x.shape[1:2], params)

@@ -1,0 +1,142 @@
+"""Convolutions and pools, in one, two and three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.formats.ncnn.layers.linear import kernel_and_bias
+from nnconv.formats.ncnn.layers.reductions import POOLING_LAYERS
+from nnconv.formats.ncnn.lowering import lowers, respells
+from nnconv.formats.ncnn.net import Net, Param
+from nnconv.ir import Node, Trait, Value
+from nnconv.ir.sizes import fixed, maximum
+from nnconv.ops import Padding, Pads, Steps
+from nnconv.rewrite import Replacement
+
+_SAME_PADS = {"same_upper": -233, "same_lower": -234}
+_POOL_PAD_MODES = {"same_upper": 2, "same_lower": 3}
+_FLOOR_MODE = 1
+
+# Parameter ids, each for the width, the height and the depth.
+_KERNEL = (1, 11, 21)
+_CONV_DILATION, _CONV_STRIDE = (2, 12, 22), (3, 13, 23)
+_CONV_BEFORE, _CONV_AFTER = (4, 14, 24), (15, 16, 17)
+_OUTPUT_PAD = (18, 19, 20)
+_POOL_STRIDE = (2, 12, 22)
+_POOL_BEFORE, _POOL_AFTER = (3, 13, 23), (14, 15, 16)
+
+
+def _per_axis(*pairs: tuple[Sequence[int], Sequence[int]]) -> dict[int, Param]:
+    return {key: n for ids, values in pairs for key, n in zip(ids, reversed(values))}
+
+
+def _image(net: Net, x: Value) -> Value:
+    if x.rank - 2 not in POOLING_LAYERS:
+        raise UnsupportedError(f"ncnn has no windows over {x.rank - 2} axes")
+    return net.blob(x, x.shape[1:])
+
+
+@respells(Trait.IMAGE)
+def one_image_at_a_time(node: Node, build: ops.Builder) -> Replacement:
+    """ncnn has no batch axis. Layers that treat channels alike take it as more channels."""
+    x, *parameters = node.inputs
+    batch, channels = x.shape[:2]
+    if batch == 1:
+        return None
+    if not parameters and node.output.shape[1] == channels:
+        y = build.like(node, build.reshape(x, (1, batch * channels, *x.shape[2:])))
+        return build.reshape(y, node.output.shape)
+    images = build.split(x, 0, [1] * fixed(batch, "the number of images"))
+    return build.concat([build.like(node, image, *parameters) for image in images], 0)
+
+
+@respells(ops.Conv, ops.MaxPool, ops.AveragePool)
+def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
+    """ncnn's own "same" corrupts memory if a window is smaller than its stride.
+
+    So pad by the most that any size needs, and cut off what this size does not.
+    """
+    x, *parameters = node.inputs
+    pads, strides = node.attrs["pads"], node.attrs["strides"]
+    kernel = ops.kernel_of(parameters[0]) if parameters else node.attrs["kernel"]
+    extents = ops.extents(kernel, node.attrs["dilations"])
+    if not isinstance(pads, str) or all(e >= stride for e, stride in zip(extents, strides)):
+        return None
+    if node.op is ops.AveragePool and not node.attrs["count_pads"]:
+        return None
+    fill = float("-inf") if node.op is ops.MaxPool else 0.0
+    most = ((0, 0), (0, 0), *[(extent - 1, extent - 1) for extent in extents])
+    y = build.Pad(x, pads=most, value=fill)
+    for axis, (size, extent, stride) in enumerate(zip(x.shape[2:], extents, strides), 2):
+        total = maximum(extent - 1 - (size - 1) % stride, 0)
+        start = extent - 1 - (total // 2 if pads == "same_upper" else total - total // 2)
+        y = build.slice(y, axis, start, start + size + extent - 1)
+    return build.like(node, y, *parameters, pads=((0, 0),) * len(kernel))
+
+
+@respells(ops.AveragePool)
+def same_average(pool: Node, build: ops.Builder) -> Replacement:
+    """ncnn's "same" always counts the padding, so divide by the share of real cells."""
+    (x,) = pool.inputs
+    if not isinstance(pool.attrs["pads"], str) or pool.attrs["count_pads"]:
+        return None
+    ones = build.Clip(build.slice(x, 1, 0, 1), low=1.0, high=1.0)
+    return build.Div(build.like(pool, x, count_pads=True), build.like(pool, ones, count_pads=True))
+
+
+@lowers(ops.Conv, ops.ConvTranspose)
+def convolution(
+    net: Net,
+    node: Node,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    strides: Steps,
+    dilations: Steps,
+    pads: Padding,
+    group: int,
+) -> Value:
+    blob, weights = _image(net, x), kernel_and_bias(weight, bias)
+    outputs, _, *kernel = weights[0].tensor.shape
+    pairs: Pads = ((_SAME_PADS[pads],) * 2,) * len(kernel) if isinstance(pads, str) else pads
+    before, after = zip(*pairs)
+    params = _per_axis((_KERNEL, kernel), (_CONV_DILATION, dilations), (_CONV_STRIDE, strides))
+    params |= {0: outputs, 5: len(weights) - 1, 6: weights[0].tensor.size}
+    kind = "Convolution"
+    if (node.attrs["layer"].op if node.op is ops.Activated else node.op) is ops.ConvTranspose:
+        kind = "Deconvolution"
+        params |= _per_axis((_OUTPUT_PAD, [max(-pad, 0) for pad in after]))
+        after = tuple(max(pad, 0) for pad in after)
+    params |= _per_axis((_CONV_BEFORE, before), (_CONV_AFTER, after))
+    if group > 1:
+        kind, params[7] = kind + "DepthWise", group
+    kind += "" if len(kernel) == 2 else f"{len(kernel)}D"
+    return net.layer(kind, [blob], node.output.shape[1:], params, weights)
+
+
+@lowers(ops.MaxPool, ops.AveragePool)
+def pooling(
+    net: Net,
+    node: Node,
+    x: Value,
+    kernel: Steps,
+    strides: Steps,
+    dilations: Steps,
+    pads: Padding,
+    count_pads: bool = False,
+) -> Value:
+    if ops.extents(kernel, dilations) != kernel:
+        raise UnsupportedError("ncnn has no dilated pooling")
+    blob = _image(net, x)
+    params = _per_axis((_KERNEL, kernel), (_POOL_STRIDE, strides))
+    params[0] = int(node.op is ops.AveragePool)
+    if isinstance(pads, str):
+        params[5] = _POOL_PAD_MODES[pads]
+    else:
+        before, after = zip(*pads)
+        params |= _per_axis((_POOL_BEFORE, before), (_POOL_AFTER, after)) | {5: _FLOOR_MODE}
+    if count_pads:
+        params[6] = 1
+    return net.layer(POOLING_LAYERS[len(kernel)], [blob], node.output.shape[1:], params)

@@ -1,0 +1,131 @@
+"""The ncnn graph under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from nnconv.errors import UnsupportedError
+from nnconv.formats.ncnn.expressions import AXIS_LETTERS, Expressions
+from nnconv.formats.ncnn.frames import fit, framed
+from nnconv.ir import FLOAT32, Graph, Op, Origin, Shape, Size, Type, Value
+from nnconv.ir.sizes import is_fixed, is_static
+from nnconv.tensor import Deferred, Strided, Tensor
+
+Param = int | float | str | Sequence[int] | Sequence[float]
+"""Its Python type decides its spelling, and ncnn reads an int given for a float as garbage."""
+
+_SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
+_MAX_ELEMENTS = 2**31 - 1
+
+
+class Weight(NamedTuple):
+    tensor: Tensor
+    tagged: bool = False
+    """Whether the array has a type tag before it, which also lets it be float16."""
+
+
+@cache
+def layer_op(kind: str) -> Op:
+    return Op(kind, "ncnn")
+
+
+def size_params(shape: Shape) -> dict[int, Param]:
+    """A shape as Input, MemoryData and Reshape take it, with -1 for free sizes."""
+    sizes = zip(AXIS_LETTERS[len(shape)], shape)
+    return {_SIZE_IDS[letter]: size if is_fixed(size) else -1 for letter, size in sizes}
+
+
+def weight_of(value: Value, tagged: bool = False) -> Weight:
+    tensor = value.const
+    if tensor is None:
+        raise UnsupportedError("ncnn needs its weights to be constant")
+    if tensor.size > _MAX_ELEMENTS:
+        raise UnsupportedError("one of its weights has more elements than ncnn can count")
+    if tensor.dtype == FLOAT32:
+        return Weight(tensor, tagged)
+    as_float = Deferred(tensor.shape, FLOAT32, lambda: Strided(tensor.numpy().astype(FLOAT32)))
+    return Weight(as_float, tagged)
+
+
+class Net:
+    """Keeps one blob for each core value, and reshapes it only when a layer asks for that."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.origins: tuple[Origin, ...] = ()
+        self._blobs: dict[Value, Value] = {}
+        self._reshaped: dict[tuple[Value, Shape], Value] = {}
+        self._size_holders: dict[Size, Value] = {}
+
+    def bind(self, value: Value, blob: Value) -> None:
+        self._blobs[value] = blob
+        blob.label = blob.label or value.label
+        self._note_sizes(blob)
+
+    def held(self, value: Value) -> Shape | None:
+        """The shape of the value's blob; None for a constant, which comes in any shape."""
+        return self._blobs[value].shape if value in self._blobs else None
+
+    def blob(self, value: Value, shape: Shape | None = None) -> Value:
+        """The blob that holds a core value, in the given shape or else in any."""
+        if value in self._blobs:
+            return self._blobs[value] if shape is None else self.reshape(self._blobs[value], shape)
+        shape = shape or framed(value.shape, fit(value.shape))
+        if (value, shape) not in self._reshaped:
+            data = self.layer("MemoryData", [], shape, size_params(shape), [weight_of(value)])
+            self._reshaped[value, shape] = data
+        return self._reshaped[value, shape]
+
+    def reshape(self, blob: Value, shape: Shape) -> Value:
+        if blob.shape == shape:
+            return blob
+        if (blob, shape) not in self._reshaped:
+            inputs, params = [blob], size_params(shape)
+            free = [size for size in shape if not is_fixed(size)]
+            if len(free) > 1:
+                expressions = self.expressions(blob)
+                inferred = shape.index(max(free, key=lambda size: size not in blob.shape))
+                sizes = [-1 if axis == inferred else size for axis, size in enumerate(shape)]
+                inputs, params = expressions.blobs, {6: expressions.spell(reversed(sizes))}
+            reshaped = self.layer("Reshape", inputs, shape, params)
+            reshaped.type = Type(blob.dtype, shape)
+            self._reshaped[blob, shape] = reshaped
+        return self._reshaped[blob, shape]
+
+    def expressions(self, blob: Value) -> Expressions:
+        return Expressions(blob, self._size_holders)
+
+    def layer(
+        self,
+        kind: str,
+        inputs: Sequence[Value],
+        shape: Shape | None = None,
+        params: Mapping[int, Param] | None = None,
+        weights: Sequence[Weight] = (),
+    ) -> Value:
+        """Add a layer with one output, by default of the shape of its first input."""
+        return self.multi_layer(kind, inputs, [shape or inputs[0].shape], params, weights)[0]
+
+    def multi_layer(
+        self,
+        kind: str,
+        inputs: Sequence[Value],
+        shapes: Sequence[Shape],
+        params: Mapping[int, Param] | None = None,
+        weights: Sequence[Weight] = (),
+    ) -> tuple[Value, ...]:
+        """Add a layer with several outputs."""
+        if any(0 in shape for shape in shapes):
+            raise UnsupportedError("ncnn has no empty tensors")
+        attrs = {"params": dict(params or {}), "weights": tuple(weights)}
+        types = [Type(FLOAT32, shape) for shape in shapes]
+        return self.graph.add(layer_op(kind), inputs, attrs, types, self.origins).outputs
+
+    def needs_release(self, release: str, feature: str) -> None:
+        self.graph.info.note(f"the model needs ncnn {release} or later, for {feature}")
+
+    def _note_sizes(self, blob: Value) -> None:
+        if not is_static(blob.shape):
+            self._size_holders.update({size: blob for size in blob.shape if not is_fixed(size)})

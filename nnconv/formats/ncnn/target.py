@@ -1,0 +1,21 @@
+"""ncnn as a target."""
+
+from __future__ import annotations
+
+from nnconv.formats.ncnn import layers  # noqa: F401
+from nnconv.formats.ncnn.layers.activations import can_fuse
+from nnconv.formats.ncnn.lowering import LOWERINGS, RESPELLINGS, lower
+from nnconv.formats.ncnn.writer import write
+from nnconv.ir import Target
+
+__all__ = ["TARGET", "lower", "write"]
+
+TARGET = Target(
+    "ncnn",
+    ops=LOWERINGS,
+    rules=RESPELLINGS,
+    can_fuse=can_fuse,
+    default_passes="prune,fold,pool-reshape,fuse,layout",
+    single_sample=True,
+    single_use=True,
+)

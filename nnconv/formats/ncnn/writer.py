@@ -1,0 +1,104 @@
+"""Serialises a lowered graph, in the spellings that old and new runtimes read alike."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.formats.interface import WriteOptions
+from nnconv.formats.naming import Names
+from nnconv.formats.ncnn.net import Param, size_params
+from nnconv.formats.staging import StagedFiles
+from nnconv.ir import FLOAT32, Graph, Node, Value
+from nnconv.tensor import Chunk, Stored, Tensor, write_chunks
+
+MAGIC = 7767517
+ARRAY_BASE = -23300
+FLOAT32_TAG = bytes(4)
+FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")
+
+_FLOAT16 = np.dtype(np.float16)
+_LARGEST = float(np.finfo(np.float32).max)
+_MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
+_NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
+
+
+def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
+    layers = [node for node in graph if node.op is not ops.Output]
+    files.stage(path).write_bytes(_param_text(graph, layers).encode())
+    weights_path = files.stage(path.with_suffix(".bin"))
+    too_large = write_chunks(weights_path, list(_chunks(layers, options.fp16)))
+    if too_large:
+        write_chunks(weights_path, list(_chunks(layers, options.fp16, too_large)))
+    for node in layers:
+        if any(weight.tensor in too_large for weight in node.attrs.get("weights", ())):
+            graph.info.note(f"the weights of {node.name!r} exceed float16, so they stay float32")
+
+
+def _chunks(layers: list[Node], fp16: bool, too_large: Collection[Tensor] = ()) -> Iterator[Chunk]:
+    for node in layers:
+        for tensor, tagged in node.attrs.get("weights", ()):
+            if tagged and fp16 and tensor not in too_large:
+                yield from (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
+            else:
+                yield from (FLOAT32_TAG if tagged else b"", Stored(tensor, FLOAT32))
+
+
+def _param_text(graph: Graph, layers: list[Node]) -> str:
+    blobs, layer_names = _name_blobs(graph, layers), Names(_clean)
+    lines = [str(MAGIC), f"{len(layers)} {len(blobs)}"]
+    for node in layers:
+        kind, name, params = node.op.name, node.name, node.attrs.get("params", {})
+        if node.op is ops.Fanout:
+            kind, name = "Split", f"{name}_split"
+        elif node.op is ops.Input:
+            params = {key: n for key, n in size_params(node.output.shape).items() if n != -1}
+        words = [f"{kind:<24} {layer_names.claim(name):<24} {len(node.inputs)} {len(node.outputs)}"]
+        words += [blobs[value] for value in (*node.inputs, *node.outputs)]
+        words += [_spelt(key, params[key]) for key in sorted(params)]
+        lines.append(" ".join(words))
+    return "\n".join(lines) + "\n"
+
+
+def _name_blobs(graph: Graph, layers: list[Node]) -> dict[Value, str]:
+    """Inputs and outputs choose first, then blobs that hold a source tensor, then the rest."""
+    names = Names(_clean)
+    blobs: dict[Value, str] = {}
+    ends = list(zip([*graph.inputs, *graph.outputs], graph.input_ports + graph.output_ports))
+    for value, port in sorted(ends, key=lambda end: _clean(end[1].name) != end[1].name):
+        blobs[value] = names.claim(port.name)
+        if blobs[value] != port.name:
+            graph.info.note(f"{port.name!r} is called {blobs[value]!r} in the converted model")
+    graph.rename_ports([blobs[value] for value, _ in ends])
+    values = [value for node in layers for value in node.outputs if value not in blobs]
+    for value in values:
+        if value.label:
+            blobs[value] = names.claim(value.label.name)
+    for value in values:
+        if not value.label:
+            blobs[value] = names.claim(f"{value.producer.name}:{value.index}")
+    return blobs
+
+
+def _clean(name: str) -> str:
+    encoded = _NOT_IN_NAMES.sub("_", name).encode(errors="replace")
+    return encoded[:_MAX_NAME_BYTES].decode(errors="ignore") or "_"
+
+
+def _spelt(key: int, value: Param) -> str:
+    if isinstance(value, str):
+        return f'{key}="{value}"'
+    if isinstance(value, int | float | np.number):
+        return f"{key}={_number(value)}"
+    return f"{ARRAY_BASE - key}={','.join([str(len(value)), *map(_number, value)])}"
+
+
+def _number(value: float | np.number) -> str:
+    if isinstance(value, int | np.integer):
+        return str(int(value))
+    # Nine digits give back every float32, and old runtimes misread more.
+    return f"{np.float32(min(max(float(value), -_LARGEST), _LARGEST)):.8e}"

@@ -1,0 +1,70 @@
+"""Output files appear whole and together, or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from types import TracebackType
+
+from nnconv.errors import OutputError
+
+
+class StagedFiles:
+    """Hands out temporary paths, and moves them into place if the `with` block succeeds."""
+
+    def __init__(self, protected: Collection[Path] = ()) -> None:
+        self._protected = protected
+        self._staged: dict[Path, Path] = {}
+        self._latest: Path | None = None
+        self.paths: list[Path] = []
+
+    def stage(self, path: Path) -> Path:
+        """Where to write `path`. Stage the file that users open first, and its companions after."""
+        self._latest = path
+        final = path.resolve()
+        if final in self._staged:
+            raise OutputError(f"{str(path)!r} would be written twice")
+        if final.exists():
+            if not final.is_file():
+                raise OutputError(f"cannot write {str(path)!r}: it is not a regular file")
+            if any(source.exists() and final.samefile(source) for source in self._protected):
+                raise OutputError(f"writing {str(path)!r} would destroy the source model")
+            if not os.access(final, os.W_OK):
+                raise OutputError(f"cannot write {str(path)!r}: it is read-only")
+        if not final.parent.is_dir():
+            raise OutputError(f"cannot write {str(path)!r}: its folder does not exist")
+        temporary = final.with_name(f".nnconv-{os.urandom(6).hex()}.tmp")
+        temporary.touch(exist_ok=False)
+        self._staged[final] = temporary
+        if final.exists():
+            temporary.chmod(final.stat().st_mode)
+        self.paths.append(path)
+        return temporary
+
+    def __enter__(self) -> StagedFiles:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if error is None:
+                self._commit()
+            elif isinstance(error, OSError):
+                raise error
+        except OSError as failure:
+            reason = failure.strerror or failure
+            raise OutputError(f"cannot write {str(self._latest)!r}: {reason}") from failure
+        finally:
+            for temporary in self._staged.values():
+                temporary.unlink(missing_ok=True)
+
+    def _commit(self) -> None:
+        # The main file goes first and returns last, so that even after a kill it never sits
+        # beside a companion from another run.
+        finals = list(self._staged)
+        if len(finals) > 1:
+            finals[0].unlink(missing_ok=True)
+        for final in reversed(finals):
+            self._staged[final].replace(final)
