@@ -15,6 +15,8 @@ _STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "renorm_mean",
 
 def roles_of(layer: LayerSpec) -> list[str] | None:
     """None if the layer is unknown."""
+    if layer.kind == "InputLayer":
+        return []
     rule = LAYER_RULES.get(layer.kind)
     return None if rule is None else rule.weights(layer.config) if rule.weights else []
 
