@@ -4,8 +4,9 @@
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
 )
+from cpython.exc cimport PyErr_SetFromErrno
 from libc.math cimport fabsf, isinf
-from libc.stdint cimport uint16_t, uint32_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
@@ -23,6 +24,21 @@ cdef extern from "simd.h" nogil:
         nn_cast, const char**, const float**, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t
     )
 
+cdef extern from * nogil:
+    """
+    #ifdef _WIN32
+    #include <io.h>
+    #define nn_read_at(file, into, size, offset) (-1)
+    #define nn_write_at(file, from, size, offset) (_lseeki64(file, offset, SEEK_SET) < 0 ? -1 : _write(file, from, (unsigned)(size)))
+    #else
+    #include <unistd.h>
+    #define nn_read_at pread
+    #define nn_write_at pwrite
+    #endif
+    """
+    Py_ssize_t nn_read_at(int, void*, size_t, int64_t)
+    Py_ssize_t nn_write_at(int, const void*, size_t, int64_t)
+
 HAS_SIMD = bool(nn_has_simd())
 
 # bfloat16 has no NumPy type, so it travels as uint16.
@@ -31,8 +47,8 @@ cdef dict STORED = {"f": NN_FLOAT32, "e": NN_FLOAT16, "H": NN_BFLOAT16, "d": NN_
 cdef enum:
     MAX_RANK = 64
     # A transpose works on blocks of this many source runs of this many elements, which stay in cache.
-    BLOCK_RUNS = 32
-    BLOCK_LENGTH = 256
+    BLOCK_RUNS = 128
+    BLOCK_LENGTH = 512
 
 ctypedef struct Axis:
     Py_ssize_t size
@@ -254,7 +270,7 @@ def gather(source, out, scale=None, bint simd=True):
 
     cdef Borrowed reading = Borrowed(source, 0), writing = Borrowed(out, PyBUF_WRITABLE)
     cdef Borrowed factors = None if scale is None else Borrowed(scale, 0)
-    cdef const char* first_factor = NULL if scale is None else <const char*>factors.view.buf
+    cdef const char* first_factor = NULL if scale is None else <char*>factors.view.buf
     cdef nn_cast cast = nn_cast(
         STORED[source.dtype.char], reading.view.itemsize, writing.view.itemsize == 2, 0
     )
@@ -279,3 +295,31 @@ def gather(source, out, scale=None, bint simd=True):
             <char*>writing.view.buf, simd,
         )
     return overflow != 0
+
+
+def read_runs(int file, const int64_t[::1] offsets, unsigned char[:, ::1] rows):
+    """Fill each row from its offset in a file; return whether all could be read."""
+    cdef Py_ssize_t i, size = rows.shape[1], count = min(offsets.shape[0], rows.shape[0])
+    with nogil:
+        for i in range(count):
+            if nn_read_at(file, &rows[i, 0], size, offsets[i]) != size:
+                break
+        else:
+            i = rows.shape[0]
+    return i == rows.shape[0]
+
+
+def write_rows(int file, int64_t offset, int64_t pitch, const unsigned char[:, :] rows):
+    """Write rows `pitch` bytes apart. One thread at a time may call it for a file."""
+    cdef Py_ssize_t i, done, step, size = rows.shape[1]
+    if rows.shape[0] and size > 1 and rows.strides[1] != 1:
+        raise ValueError("the rows are not contiguous")
+    with nogil:
+        for i in range(rows.shape[0]):
+            done = 0
+            while done < size:
+                step = nn_write_at(file, &rows[i, done], size - done, offset + i * pitch + done)
+                if step < 0:
+                    with gil:
+                        PyErr_SetFromErrno(OSError)
+                done += step

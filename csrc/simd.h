@@ -100,11 +100,16 @@ NN_VECTOR int nn_copy_run(nn_cast cast, const char *run, const float *scale, cha
 /* out[i][j] = runs[j][i] * scale, where rows of `out` are `pitch` bytes apart */
 NN_VECTOR int nn_transpose_runs(nn_cast cast, const char **runs, const float **scales,
                                 ptrdiff_t count, char *out, ptrdiff_t pitch, ptrdiff_t length) {
-    int overflow = 0;
+    int overflow = 0, out_itemsize = cast.to_half ? 2 : 4;
     for (ptrdiff_t i = 0; i < length; i += 8)
         for (ptrdiff_t j = 0; j < count; j += 8) {
             __m256 v[8];
-            for (int k = 0; k < 8; k++) v[k] = nn_load(cast, runs[j + k], scales[j + k], i);
+            /* There are too many streams on either side for the processor to follow by itself. */
+            for (int k = 0; k < 8; k++) {
+                v[k] = nn_load(cast, runs[j + k], scales[j + k], i);
+                if (i & 8) _mm_prefetch(runs[j + k] + (i + 24) * cast.itemsize, _MM_HINT_T1);
+                if (j & 8) _mm_prefetch(out + (i + k + 8) * pitch + j * out_itemsize, _MM_HINT_T1);
+            }
             nn_transpose_8x8(v);
             for (int k = 0; k < 8; k++) overflow |= nn_store(cast, out + (i + k) * pitch, j, v[k]);
         }

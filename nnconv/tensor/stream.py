@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from nnconv.tensor import _kernels
 from nnconv.tensor.lazy import Strided, Tensor
 from nnconv.tensor.system import reserve, usable_cores
 
 if TYPE_CHECKING:
-    from io import FileIO
-
     from numpy.typing import NDArray
 
 _MAX_THREADS = 4
 _BAND_BYTES = 2**20  # stays in cache between the kernel and the write
 _TILE_BYTES = 2**25  # shared by all threads; larger tiles mean fewer, longer writes
-_TILE_ROWS = 1024
+_TILE_ROWS = 512
+_FILL_BYTES = 2**19
 _MAPPED_BYTES = 2**23  # source pages that one thread touches before it releases them
 _FAULT_BYTES = 2**16  # the system maps this much around a touched address
 
@@ -54,7 +54,7 @@ def write_chunks(path: Path, chunks: Sequence[Chunk]) -> set[Tensor]:
     threads = min(usable_cores(), _MAX_THREADS, 1 + size // (4 * _BAND_BYTES))
     with path.open("wb", buffering=0) as file:
         reserve(file.fileno(), size)
-        writer = _Writer(file, _TILE_BYTES // max(threads, 2))
+        writer = _Writer(file.fileno(), _TILE_BYTES // max(threads, 2))
         _run(writer.jobs(chunks), threads, writer.tile_bytes)
     return writer.overflowed
 
@@ -101,12 +101,22 @@ def _boxes(shape: Sequence[int], limit: int) -> Iterator[tuple[int, Box]]:
                 yield index * inner + first, (slice(index, index + 1), *box)
 
 
+def _copy_and_release(part: Strided, out: NDArray[Any]) -> bool:
+    if part.file is not None and (copy := part.file.read_scattered(part.array)) is not None:
+        return Strided(copy, None, part.dtype, None, part.scale).copy_to(out)
+    overflowed = part.copy_to(out)
+    if part.file is not None:
+        part.file.release(part.array)
+    return overflowed
+
+
 class _Writer:
-    def __init__(self, file: FileIO, tile_bytes: int) -> None:
+    def __init__(self, file: int, tile_bytes: int) -> None:
         self.file = file
         self.tile_bytes = tile_bytes
         self.lock = threading.Lock()
         self.overflowed: set[Tensor] = set()
+        self.filled: set[int] = set()
 
     def jobs(self, chunks: Sequence[Chunk]) -> Iterator[Job]:
         """Small chunks share a band; large ones are cut into tiles."""
@@ -146,7 +156,8 @@ class _Writer:
         for file in files:
             if file is not None:
                 file.release()
-        self._write([(offset, buffer[:end])])
+        with self.lock:
+            _kernels.write_rows(self.file, offset, 0, buffer[None, :end])
 
     def _tiles(self, chunk: Stored, piece: Strided, offset: int) -> Iterator[Job]:
         """Tiles that are long runs both in the source and in the file."""
@@ -165,9 +176,9 @@ class _Writer:
             columns = self.tile_bytes // itemsize // rows
         for first_row, row_box in _boxes(array.shape[:cut], rows):
             for first_column, column_box in _boxes(array.shape[cut:], columns):
-                start = offset + (first_row * row_length + first_column) * itemsize
+                starts = offset + first_row * row_length * itemsize, first_column * itemsize
                 box = row_box + column_box
-                yield partial(self._write_tile, chunk, piece, box, cut, start)
+                yield partial(self._write_tile, chunk, piece, box, cut, *starts)
 
     def _write_tile(
         self,
@@ -175,7 +186,8 @@ class _Writer:
         piece: Strided,
         box: Box,
         cut: int,
-        offset: int,
+        rows_offset: int,
+        column_offset: int,
         buffer: NDArray[np.uint8],
     ) -> None:
         tile = piece.part((..., *box))
@@ -188,22 +200,23 @@ class _Writer:
             runs = _MAPPED_BYTES // min(max(run_pitch, 1), _FAULT_BYTES)
             for _, columns in _boxes(source.shape[cut:], runs):
                 inner: Any = (..., *columns)
-                if tile.part(inner).copy_to(out[inner]):
+                if _copy_and_release(tile.part(inner), out[inner]):
                     self.overflowed.add(chunk.tensor)
-                if tile.file is not None:
-                    tile.file.release(source[inner])
 
+        rows = prod(source.shape[:cut])
+        if source.shape[cut:] == piece.array.shape[cut:]:
+            rows = 1
         pitch = prod(piece.array.shape[cut:]) * chunk.dtype.itemsize
-        whole_rows = source.shape[cut:] == piece.array.shape[cut:]
-        rows = out.reshape(1 if whole_rows else prod(source.shape[:cut]), -1).view(np.uint8)
-        self._write([(offset + i * pitch, row) for i, row in enumerate(rows)])
+        with self.lock:
+            if rows > 1 and rows_offset not in self.filled:
+                self._fill(rows_offset, rows * pitch)
+            data = out.reshape(rows, -1).view(np.uint8)
+            _kernels.write_rows(self.file, rows_offset + column_offset, pitch, data)
         if out is source and tile.file is not None:
             tile.file.release(source)
 
-    def _write(self, runs: list[tuple[int, NDArray[np.uint8]]]) -> None:
-        with self.lock:
-            for offset, run in runs:
-                self.file.seek(offset)
-                rest = run.data
-                while rest:
-                    rest = rest[self.file.write(rest) :]
+    def _fill(self, offset: int, size: int) -> None:
+        """The page cache grows so much faster by long writes that it pays to write zeros first."""
+        self.filled.add(offset)
+        zeros = np.broadcast_to(np.zeros(_FILL_BYTES, np.uint8), (size // _FILL_BYTES, _FILL_BYTES))
+        _kernels.write_rows(self.file, offset, _FILL_BYTES, zeros)

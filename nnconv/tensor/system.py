@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import mmap
 import os
+import weakref
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -13,17 +14,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.errors import ModelError
+from nnconv.tensor import _kernels
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+
+_MAX_MAPPED_SPAN = 2**23
+_MIN_READ_BYTES = 2**9
 
 
 class MappedFile:
     """A read-only file whose pages are resident only between a read and the next `release`."""
 
     def __init__(self, path: Path) -> None:
-        with path.open("rb") as file:
-            self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self.data = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         self._address = np.frombuffer(self.data, np.uint8).__array_interface__["data"][0]
 
     def array(self, offset: int, dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
@@ -37,15 +44,40 @@ class MappedFile:
         """Hand back the pages under a view, or all of them. They are read again if needed."""
         if not hasattr(mmap, "MADV_DONTNEED"):
             return
-        start, end = 0, len(self.data)
-        if view is not None:
-            first = view.__array_interface__["data"][0] - self._address
-            reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides)]
-            start = first + sum(step for step in reach if step < 0)
-            end = first + sum(step for step in reach if step > 0) + view.itemsize
-            start -= start % mmap.PAGESIZE
+        start, end = (0, len(self.data)) if view is None else self._span(view)
+        start -= start % mmap.PAGESIZE
         if start < end:
             self.data.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+    def read_scattered(self, view: NDArray[Any]) -> NDArray[Any] | None:
+        """A copy of a view whose runs lie far apart, or None if the map serves it better.
+
+        Touching one address can map megabytes around it, so reading such runs keeps memory flat.
+        """
+        start, end = self._span(view)
+        if end - start <= _MAX_MAPPED_SPAN or view.itemsize not in view.strides:
+            return None
+        axis = view.strides.index(view.itemsize)
+        runs = np.moveaxis(view, axis, -1)
+        run_bytes = runs.shape[-1] * runs.itemsize
+        if run_bytes < _MIN_READ_BYTES or not hasattr(os, "pread"):
+            return None
+        offsets = np.asarray(self._offset(view), np.int64)
+        for size, stride in zip(runs.shape[:-1], runs.strides):
+            offsets = np.add.outer(offsets, np.arange(size, dtype=np.int64) * stride)
+        copy = np.empty(runs.shape, runs.dtype)
+        rows = copy.view(np.uint8).reshape(-1, run_bytes)
+        if not _kernels.read_runs(self._descriptor, offsets.ravel(), rows):
+            raise ModelError("the file changed or became unreadable during the conversion")
+        return np.moveaxis(copy, -1, axis)
+
+    def _offset(self, view: NDArray[Any]) -> int:
+        return view.__array_interface__["data"][0] - self._address
+
+    def _span(self, view: NDArray[Any]) -> tuple[int, int]:
+        reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides)]
+        back, forward = sum(min(n, 0) for n in reach), sum(max(n, 0) for n in reach)
+        return self._offset(view) + back, self._offset(view) + forward + view.itemsize
 
 
 def reserve(descriptor: int, size: int) -> None:
