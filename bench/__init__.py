@@ -1,0 +1,1 @@
+"""Speed and accuracy benchmarks. docs/benchmarks.md gives the method."""

@@ -1,0 +1,37 @@
+"""The models and the peers' environments, made on first use and kept in bench/.work."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import venv
+from collections.abc import Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "bench" / ".work"
+MODELS = ("MobileNetV2", "DenseNet121", "ResNet50", "InceptionV3", "VGG16")
+
+
+def model_path(name: str, suffix: str) -> Path:
+    return WORK / "models" / f"{name}{suffix}"
+
+
+def ensure_models(names: Sequence[str]) -> None:
+    """Build in a child, to keep TensorFlow out of this process. The .npz is written last."""
+    if missing := [name for name in names if not model_path(name, ".npz").exists()]:
+        command = [sys.executable, "-m", "bench.applications", *missing]
+        subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
+
+
+def peer_python(name: str, requirements: Sequence[str]) -> Path:
+    """The interpreter of an environment that holds just one peer."""
+    home = WORK / "envs" / name
+    python, stamp = home / "bin" / "python", home / "requirements.txt"
+    wanted = "\n".join(requirements)
+    if not stamp.exists() or stamp.read_text() != wanted:
+        venv.create(home, clear=True, symlinks=True, with_pip=True)
+        install = [python, "-m", "pip", "install", "-q", *requirements]
+        subprocess.run(install, stdout=sys.stderr, check=True)
+        stamp.write_text(wanted)
+    return python
