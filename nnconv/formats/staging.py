@@ -22,7 +22,9 @@ class StagedFiles:
     def stage(self, path: Path) -> Path:
         """Where to write `path`. Stage the file that users open first, and its companions after."""
         self._latest = path
-        final = path.resolve()
+        final = Path(os.path.realpath(path))
+        if final.is_symlink():
+            raise OutputError(f"cannot write {str(path)!r}: its symbolic links form a loop")
         if final in self._staged:
             raise OutputError(f"{str(path)!r} would be written twice")
         if final.exists():

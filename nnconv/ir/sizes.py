@@ -29,7 +29,7 @@ class Atom:
         lows = [lower_bound(arg) for arg in args]
         self.low: float
         if kind == "//":
-            self.low = -inf if lows[0] < 0 else lows[0] // args[1] if is_fixed(args[1]) else 0
+            self.low = -inf if min(lows) < 0 else lows[0] // args[1] if is_fixed(args[1]) else 0
         else:
             self.low = {"min": min, "max": max}[kind](lows) if args else kind == "free"
 
@@ -108,6 +108,9 @@ class Expr:
 
     def __mod__(self, other: Size) -> Size:
         return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
 
     __radd__ = __add__
     __rmul__ = __mul__

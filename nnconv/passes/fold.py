@@ -11,7 +11,8 @@ from nnconv.ir.sizes import is_static
 from nnconv.ops import Builder
 from nnconv.passes.registry import register_rules
 from nnconv.rewrite import Replacement, rule
-from nnconv.tensor import Deferred, Strided, Tensor
+from nnconv.tensor import Strided, Tensor
+from nnconv.tensor.lazy import computed
 
 _SMALL = 2**12
 """Elements of a result that is computed at once, and by which folding may grow a model."""
@@ -40,7 +41,7 @@ def fold_constants(node: Node, build: Builder) -> Replacement:
 
     if prod(shape) <= _SMALL:
         return build.constant(Strided(compute().numpy()))
-    return build.constant(compute() if op.view else Deferred(shape, dtype, compute))
+    return build.constant(compute() if op.view else computed(shape, dtype, compute, tensors))
 
 
 register_rules("fold", "Compute whatever depends on constants alone.", fold_constants)

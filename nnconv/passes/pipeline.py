@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 
-from nnconv.errors import NnconvError, PassError
+from nnconv.errors import NnconvError, OptionError, PassError
 from nnconv.ir import Graph
 from nnconv.passes.ordering import unsplit
 from nnconv.passes.registry import Pass
@@ -32,6 +32,8 @@ def run_passes(
     graph: Graph, passes: Sequence[Pass], max_rewrites: int | None, observer: Observer | None
 ) -> None:
     """Run the optional passes. Only these count against `max_rewrites`."""
+    if max_rewrites is not None and max_rewrites < 0:
+        raise OptionError(f"max_rewrites must be 0 or more, not {max_rewrites}")
     graph.rewrites_left = max_rewrites
     for chosen in passes:
         unsplit(graph)
@@ -45,7 +47,9 @@ def run_passes(
 
 def _run(chosen: Pass, graph: Graph) -> None:
     try:
-        chosen.function(graph, **chosen.options)
+        result = chosen.function(graph, **chosen.options)
+        if isinstance(result, Graph) and result is not graph:
+            raise PassError("it returned a new graph, but must change the one that it is given")
         if not chosen.built_in:
             from nnconv.ir.verifier import verify
 

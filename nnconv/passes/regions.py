@@ -92,9 +92,15 @@ class _Region:
         producer = value.producer
         if producer in self.nodes:
             return value, None
-        if producer.op is ops.Transpose and producer.inputs[0] not in self.values:
+        if producer.op is ops.Transpose and not self._is_reordered(producer.inputs[0]):
             return producer.inputs[0], ops.inverse(producer.attrs["perm"])
         return value, self.identity
+
+    def _is_reordered(self, value: Value) -> bool:
+        """Whether it is in the region, or comes from a transpose that `reorder` replaces."""
+        return value in self.values or (
+            value.op is ops.Transpose and value.producer.inputs[0] in self.values
+        )
 
     def _demand(self, use: Use) -> Perm | None:
         """The order in which a use wants the value; None for the region's own."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from nnconv.errors import ModelError, PassError, UnsupportedError
 from nnconv.ir import CONSTANT, Graph, Node, Op, Trait, Value
@@ -14,6 +14,7 @@ Replacement: TypeAlias = Value | Sequence[Value] | None
 
 _MAX_ORIGINS = 16
 _REWRITES_PER_NODE = 100
+_MAX_GENERATIONS = 10_000
 
 
 class Rule(NamedTuple):
@@ -57,6 +58,8 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
     # A dict is the stack, so that a node is on it once.
     pending = dict.fromkeys([node for node in reversed(graph.sorted()) if rules_by_op[node.op]])
     rewrites, most_nodes = 0, len(graph)
+    # Rewrites of rewrites, which expose a cycle that grows the graph as fast as its allowance.
+    generations: dict[Node, int] = {}
     build = Builder(graph)
     while pending and graph.rewrites_left != 0:
         node = pending.popitem()[0]
@@ -78,10 +81,13 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
                 _discard_unused(build)
                 continue
             spend_rewrite(graph, _where(candidate, node) if graph.rewrites_left else "")
+            generation = generations.pop(node, 0) + 1
+            generations.update(dict.fromkeys(build.made, generation))
             affected = _replace(node, replacement, build, candidate)
             pending.update(dict.fromkeys(reversed(affected)))
             rewrites, most_nodes = rewrites + 1, max(most_nodes, len(graph))
-            if rewrites > _REWRITES_PER_NODE * most_nodes + 100_000:
+            allowance = _REWRITES_PER_NODE * most_nodes + 100_000
+            if rewrites > allowance or generation > _MAX_GENERATIONS:
                 raise PassError(
                     f"{_where(candidate, node)} is part of an endless cycle of rewrites"
                 )
@@ -104,7 +110,9 @@ def _discard_unused(build: Builder) -> None:
 def _replace(node: Node, replacement: Replacement, build: Builder, by: Rule) -> list[Node]:
     """Swap in the new values and return the nodes where a rule may now apply."""
     graph, made = build.graph, dict.fromkeys(build.made)
-    values = [replacement] if isinstance(replacement, Value) else list(replacement or ())
+    values: Sequence[Any] = replacement if isinstance(replacement, list | tuple) else [replacement]
+    if not all(isinstance(value, Value) for value in values):
+        raise PassError(f"{_where(by, node)} gave {replacement!r}, not a value or a list of values")
     if len(values) != len(node.outputs):
         raise PassError(f"{_where(by, node)} gave {len(values)} values for {len(node.outputs)}")
     users: list[Node] = []

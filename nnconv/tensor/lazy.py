@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FLOAT32 = np.dtype(np.float32)
 _MAX_SCALE_ELEMENTS = 2**20
+_MAX_STEPS = 32
 
 
 class Tensor(ABC):
@@ -31,6 +32,8 @@ class Tensor(ABC):
     __slots__ = ("dtype", "shape")
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    steps = 0
+    """How many computations `numpy` runs."""
 
     @abstractmethod
     def numpy(self) -> NDArray[Any]:
@@ -70,7 +73,7 @@ class Tensor(ABC):
         return self._computed(shape, lambda tensor: tensor.reshape(*shape))
 
     def _computed(self, shape: tuple[int, ...], change: Callable[[Tensor], Tensor]) -> Tensor:
-        return Deferred(shape, self.dtype, lambda: change(self._in_memory()))
+        return computed(shape, self.dtype, lambda: change(self._in_memory()), [self])
 
     def _in_memory(self) -> Tensor:
         return Strided(np.asarray(self.numpy(), order="C"))
@@ -163,14 +166,14 @@ class Strided(Tensor):
 
     def scaled(self, factors: ArrayLike) -> Tensor:
         if self.dtype != FLOAT32:
-            return Deferred(self.shape, self.dtype, lambda: self._multiplied(factors))
+            return computed(self.shape, self.dtype, lambda: self._multiplied(factors), [self])
         if not (aligned := self._aligned()):
             return super().scaled(factors)
         array, scale, groups = aligned
         new = np.asarray(factors, FLOAT32)
         sizes = (1,) * (len(groups) - new.ndim) + new.shape
         new = new.reshape(
-            [array.shape[i] if size > 1 else 1 for size, group in zip(sizes, groups) for i in group]
+            [array.shape[i] if n != 1 else 1 for n, group in zip(sizes, groups) for i in group]
         )
         if scale is not None:
             if prod(map(max, scale.shape, new.shape)) > _MAX_SCALE_ELEMENTS:
@@ -212,7 +215,7 @@ class Strided(Tensor):
 class Deferred(Tensor):
     """A tensor that is computed or decoded each time its data is needed, and never kept."""
 
-    __slots__ = ("_load",)
+    __slots__ = ("_load", "steps")
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], load: Callable[[], Tensor]
@@ -220,6 +223,7 @@ class Deferred(Tensor):
         self.shape = shape
         self.dtype = dtype
         self._load = load
+        self.steps = 1
 
     def numpy(self) -> NDArray[Any]:
         return self._load().numpy()
@@ -234,7 +238,7 @@ class Deferred(Tensor):
 class Joined(Tensor):
     """Tensors side by side along one axis."""
 
-    __slots__ = ("axis", "parts")
+    __slots__ = ("axis", "parts", "steps")
 
     def __init__(self, parts: Sequence[Tensor], axis: int) -> None:
         first = parts[0].shape
@@ -242,6 +246,7 @@ class Joined(Tensor):
         self.dtype = parts[0].dtype
         self.parts = parts
         self.axis = axis
+        self.steps = 1 + max(part.steps for part in parts)
 
     def numpy(self) -> NDArray[Any]:
         return np.concatenate([part.numpy() for part in self.parts], self.axis)
@@ -297,4 +302,18 @@ def as_tensor(data: Tensor | ArrayLike, dtype: np.dtype[Any] | None = None) -> T
 
 
 def concatenate(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
-    return parts[0] if len(parts) == 1 else Joined(parts, axis)
+    return parts[0] if len(parts) == 1 else _bounded(Joined(parts, axis))
+
+
+def computed(
+    shape: tuple[int, ...], dtype: np.dtype[Any], load: Callable[[], Tensor], reads: list[Tensor]
+) -> Tensor:
+    """The result of `load`, which reads other tensors."""
+    result = Deferred(shape, dtype, load)
+    result.steps += sum(tensor.steps for tensor in reads)
+    return _bounded(result)
+
+
+def _bounded(tensor: Tensor) -> Tensor:
+    """A long chain would overflow the stack, and one that reuses results take exponential time."""
+    return tensor if tensor.steps <= _MAX_STEPS else Strided(tensor.numpy())
