@@ -1,0 +1,122 @@
+import networkx
+import pytest
+
+from nnconv import ModelError, PassError, ops
+from nnconv.ir import FLOAT32, Type
+from nnconv.ir.verifier import verify
+from tests.passes.graphs import Sketch, kinds
+
+
+@pytest.fixture
+def graph():
+    build = Sketch()
+    y = build.named("a").Relu(build.input(1, 5))
+    y = build.named("b").Add(y, y)
+    y = build.named("c").Mul(y, 2)
+    return build.finish(build.named("d").dense(y))
+
+
+def node(graph, name):
+    return next(found for found in graph if found.name == name)
+
+
+def test_dump(graph):
+    assert str(graph).splitlines() == [
+        "%0: float32[1, 5] = Input('x0')",
+        "%1: float32[1, 5] = Relu(%0)  # 'a'",
+        "%2: float32[1, 5] = Add(%1, %1)  # 'b'",
+        "%3: float32[1, 5] = Mul(%2, 2.0)  # 'c'",
+        f"%4: float32[1, 3] = Dense(%3, <float32[3, 5]>, "
+        f"{node(graph, 'd').inputs[2].const.numpy().tolist()})  # 'd'",
+        "return 'y0': %4",
+    ]
+
+
+def test_each_operand_and_output_is_a_use(graph):
+    assert not node(graph, "a").output.has_one_use
+    assert node(graph, "a").output.users == [node(graph, "b")]
+    assert graph.outputs[0].users == [graph.sink]
+
+
+def test_erasing_takes_dead_producers_but_not_inputs(graph):
+    last = node(graph, "d")
+    assert graph.erase_if_dead(last) == []
+    graph.replace_uses(last.output, graph.inputs[0])
+    graph.erase_dead()
+    verify(graph)
+    assert {left.op for left in graph} == {ops.Input, ops.Output}
+
+
+def test_an_input_in_use_cannot_be_dropped(graph):
+    with pytest.raises(PassError, match="still in use"):
+        graph.keep_inputs([])
+
+
+def test_a_copy_is_independent_and_shares_weights(graph):
+    before, twin = str(graph), graph.copy()
+    assert str(twin) == before
+    assert node(twin, "d").inputs[1].const is node(graph, "d").inputs[1].const
+    twin.update(node(twin, "c"), [twin.inputs[0]] * 2)
+    twin.rename_ports(["in", "out"])
+    twin.info.note("changed")
+    verify(twin)
+    assert (str(graph), graph.info.notes) == (before, [])
+
+
+def test_sorting_puts_producers_first_and_otherwise_keeps_source_order():
+    build = Sketch()
+    x = build.input(1, 2)
+    early, middle, late = build.named("a").Abs(x), build.named("b").Neg(x), build.named("c").Exp(x)
+    graph = build.finish(late, middle, early)
+    assert kinds(graph) == "Abs Neg Exp"
+    graph.update(early.producer, [late])
+    graph.sort()
+    assert [found.name for found in graph][1:-1] == ["c", "a", "b"]
+
+
+def test_cycles_are_found(graph):
+    graph.update(node(graph, "a"), node(graph, "c").outputs)
+    with pytest.raises(PassError, match="cycle through"):
+        verify(graph)
+    with pytest.raises(ModelError, match="depends on its own output"):
+        graph.sorted()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda g: setattr(node(g, "b"), "inputs", (g.inputs[0],) * 2), "does not exist"),
+        (lambda g: setattr(g.outputs[0], "type", Type(FLOAT32, (1, 4))), "is recorded as"),
+        (lambda g: g.update(node(g, "a"), g.copy().inputs), "not in the graph"),
+        (lambda g: g.update(node(g, "a"), attrs={"alpha": 1}), "is invalid"),
+        (lambda g: g.inputs.clear(), "list of inputs"),
+        (lambda g: g.set_outputs(g.outputs, []), "do not match their names"),
+    ],
+)
+def test_the_verifier_finds(graph, damage, message):
+    verify(graph)
+    damage(graph)
+    with pytest.raises(PassError, match=message):
+        verify(graph)
+
+
+def test_networkx_algorithms_work_on_the_view(graph):
+    view, a, b = graph.nx, node(graph, "a"), node(graph, "b")
+    assert networkx.ancestors(view, graph.sink) == set(graph) - {graph.sink}
+    assert list(view.out_edges(a, keys=True)) == [(a, b, 0), (a, b, 1)]
+    assert networkx.shortest_path_length(view, a, graph.sink) == 4
+    assert list(networkx.topological_sort(view))[-1] is graph.sink
+    assert networkx.is_weakly_connected(view)
+    assert view.subgraph([a, b]).size() == 2
+    assert view.copy().size() == view.reverse().size() == view.size() == 9
+
+
+def test_the_view_is_live_and_read_only(graph):
+    view, a = graph.nx, node(graph, "a")
+    assert view.out_degree(a) == 2
+    added = ops.Builder(graph).Neg(a.output).producer
+    graph.sort()
+    assert view.has_edge(a, added)
+    assert (view.out_degree(a), len(view)) == (3, len(graph))
+    with pytest.raises(networkx.NetworkXError):
+        view.remove_node(a)

@@ -1,0 +1,69 @@
+import operator
+import random
+
+import pytest
+
+from nnconv.ir import sizes
+from nnconv.ir.sizes import FreeSizeError, evaluate, free, lower_bound, maximum, minimum
+
+H, W = free("h"), free("w")
+POINTS = [{"h": h, "w": w} for h in (1, 2, 7, 32) for w in (1, 3, 16, 45)]
+OPERATIONS = [
+    *[(function, function) for function in (operator.add, operator.sub, operator.mul)],
+    (minimum, min),
+    (maximum, max),
+]
+
+
+def expression(rng, depth):
+    """A size, and its value at each point by plain arithmetic."""
+    if depth == 0:
+        leaf = rng.choice(["h", "w", rng.randint(-3, 9)])
+        return free(leaf) if leaf in ("h", "w") else leaf, [at.get(leaf, leaf) for at in POINTS]
+    a, xs = expression(rng, depth - 1)
+    b, ys = expression(rng, rng.randrange(depth))
+    symbolic, plain = rng.choice(OPERATIONS)
+    if rng.random() < 0.4:
+        symbolic = plain = rng.choice([operator.floordiv, operator.floordiv, operator.mod])
+        if rng.random() < 0.7 or 0 in ys:
+            b = rng.choice([2, 3, 4, 6, -2])
+            ys = [b] * len(POINTS)
+    return symbolic(a, b), list(map(plain, xs, ys))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_expressions_agree_with_integers(seed):
+    rng = random.Random(seed)
+    for _ in range(300):
+        size, values = expression(rng, rng.randint(1, 4))
+        assert [evaluate(size, point) for point in POINTS] == values, size
+        assert lower_bound(size) <= min(values), size
+
+
+def test_products_divide_exactly():
+    rng = random.Random(0)
+    for _ in range(300):
+        a, b = expression(rng, 2)[0], expression(rng, 2)[0]
+        if b != 0:
+            assert a * b // b == a
+
+
+def test_equal_sizes_have_one_form():
+    assert (H + W) * (H - W) == H * H - W * W
+    assert ((H + 1) // 2 + 1) // 2 == (H + 3) // 4
+    assert (H * 2 + 1) // 2 == H
+    assert H * 4 % 2 == 0
+    assert minimum(H, H + 1) == maximum(H, 1) == H
+    assert H // 2 * 2 != H
+    assert sizes.unknown() != sizes.unknown()
+    assert str(W * 3 + H * W - 2) == "h*w + 3*w - 2"
+
+
+def test_a_negative_divisor_gives_no_bound():
+    assert lower_bound(H // (W - 5)) < -1000
+
+
+def test_a_free_size_is_refused_where_a_number_is_needed():
+    assert sizes.fixed(3, "the width") == 3
+    with pytest.raises(FreeSizeError, match="the width must be fixed, but is w"):
+        sizes.fixed(W, "the width")
