@@ -22,6 +22,8 @@ class Sampling(NamedTuple):
     cubic_a: float = -0.75
     exclude_outside: bool = False
     antialias: bool = False
+    table_steps: int = 0
+    """If set, positions are rounded to this many steps per cell, as for a table of weights."""
 
     def repeats(self, factor: int) -> bool:
         """Whether enlarging by a whole factor just repeats each cell, at any size."""
@@ -62,7 +64,10 @@ class Sampling(NamedTuple):
         stretch = max(width, 1) if self.antialias else 1
         margin = 0 if self.exclude_outside else int(6 * stretch)
         cells = np.arange(-margin, old + margin)
-        distance = np.abs(cells - self.positions(old, new, scale)[:, None])
+        positions = self.positions(old, new, scale)
+        if self.table_steps:
+            positions = np.rint(positions * self.table_steps) / self.table_steps
+        distance = np.abs(cells - positions[:, None])
         if self.mode == "area":
             weights = np.clip((width + 1) / 2 - distance, 0, min(width, 1))
         elif self.mode == "cubic":

@@ -23,6 +23,8 @@ class Expressions:
 
     def spell(self, sizes: Iterable[Size]) -> str:
         text = ",".join(map(self._size, sizes))
+        if "," not in text:  # old runtimes would read on past its closing quote
+            text = f"+({text},0)"
         if len(text) > _MAX_LENGTH or len(self.blobs) > _MAX_BLOBS:
             raise UnsupportedError("its shape is too involved for ncnn; give --input-shape")
         return text

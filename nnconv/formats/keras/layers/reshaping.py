@@ -16,7 +16,7 @@ from nnconv.ops import Builder, Pads, Sampling
 SAMPLINGS = {
     "nearest": Sampling("nearest", "tf_half_pixel_for_nn", "floor"),
     "bilinear": Sampling("linear"),
-    "bicubic": Sampling("cubic", cubic_a=-0.5, exclude_outside=True),
+    "bicubic": Sampling("cubic", cubic_a=-0.5, exclude_outside=True, table_steps=1024),
     **{
         mode: Sampling(mode, exclude_outside=True)
         for mode in ("area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")

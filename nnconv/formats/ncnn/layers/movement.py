@@ -122,7 +122,6 @@ def crop(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
         expressions = net.expressions(inputs[0])
         lists: list[Any] = [*zip(*[spans[axis][:2] for axis in cut]), axes]
         inputs, params = expressions.blobs, dict(zip((19, 20, 21), map(expressions.spell, lists)))
-        net.needs_release("20250916", "cropping at a position that depends on a free size")
     return net.layer("Crop", inputs, framed(node.output.shape, frame), params)
 
 
