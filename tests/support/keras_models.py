@@ -3,6 +3,7 @@
 check(chain(keras2(), (9, 8, 3), keras2().layers.Conv2D(4, 3)), fp16=True, tolerance=2e-3)
 """
 
+import logging
 import os
 import warnings
 from importlib import import_module
@@ -17,6 +18,7 @@ from tests.support.runtimes import assert_close, run_converted
 # On a CPU, only oneDNN's kernels take channels first. TensorFlow reads these as it loads.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+logging.getLogger("tensorflow").addFilter(lambda record: record.levelno >= logging.ERROR)
 
 
 def keras2():
@@ -53,14 +55,17 @@ def seed_weights(model, seed=0):
         weight.assign(values.astype(dtype))
 
 
+def filled_shape(shape, free):
+    sizes = iter(free or ())
+    return [shape[0] or 1, *[size or next(sizes) for size in shape[1:]]]
+
+
 def random_inputs(model, free=None, seed=0):
     """`free` gives each input's free sizes, in order. A free batch is 1; ids are below 5."""
     rng = np.random.default_rng(seed)
     arrays = []
     for tensor in model.inputs:
-        batch, *rest = tensor.shape
-        sizes = iter(free or ())
-        shape = [batch or 1, *[size or next(sizes) for size in rest]]
+        shape = filled_shape(tensor.shape, free)
         dtype = getattr(tensor.dtype, "name", tensor.dtype)
         values = rng.normal(0, 1.5, shape) if "float" in dtype else rng.integers(0, 5, shape)
         arrays.append(values.astype(dtype))

@@ -1,4 +1,4 @@
-"""Runs ncnn models for a parent process. It needs only ncnn and NumPy, so any Python can host it."""
+"""Runs ncnn models for a parent process, in any Python that has ncnn and NumPy."""
 
 import os
 import pickle
