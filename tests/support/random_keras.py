@@ -55,6 +55,10 @@ class _Growth:
             made = maker.make(draw, x)
             layer, inputs = made if isinstance(made, tuple) else (made, x)
             y = layer(inputs)
+            if hasattr(layer, "dilation_rate"):  # TensorFlow may run a window that does not fit
+                for sample in self.samples[id(x)]:
+                    if min(layer.compute_output_shape(tuple(sample.shape))) < 1:
+                        return False
             samples = [
                 layer(tf.nest.map_structure(lambda t, run=run: self.samples[id(t)][run], inputs))
                 for run in range(len(self.sizes))

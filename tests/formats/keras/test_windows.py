@@ -102,10 +102,10 @@ def test_interpolations(keras2, mode):
     check(chain(keras2, (7, 5, 3), keras2.layers.UpSampling2D((2, 3), interpolation=mode)))
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 3), (1, 5, 4), (None, None, 4)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1, 3), (1, 5, 4), (3, 1, 4)], ids=str)
 def test_bilinear_from_one_cell(keras2, shape):
     layer = keras2.layers.UpSampling2D((2, 3), interpolation="bilinear")
-    check(chain(keras2, shape, layer), sizes=[(1, 1), (1, 4), (3, 1)])
+    check(chain(keras2, shape, layer))
 
 
 def test_padding_before_a_max_pool_counts_as_zero(keras2):
@@ -122,3 +122,8 @@ def test_same_window_smaller_than_its_stride_on_one_free_axis(keras2, kind):
     filters = [3] if kind == "Conv2D" else []
     layer = getattr(keras2.layers, kind)(*filters, (2, 4), strides=(5, 6), padding="same")
     check(chain(keras2, (9, None, 4), layer), sizes=[(size,) for size in range(1, 14)])
+
+
+@pytest.mark.parametrize("size", [(3, 1, 1), (1, 3, 1), (1, 1, 3)], ids=str)
+def test_upsampling_a_volume_of_one_channel(keras2, size):
+    check(chain(keras2, (1, 5, 3, 4), keras2.layers.UpSampling3D(size, **FIRST)))

@@ -203,8 +203,11 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
     if prod(repeats) == 1:
         return net.blob(x)
     frame = fit(x.shape, net.held(x), alone=[axis for axis, n in enumerate(repeats) if n != 1])
-    blob = net.blob(x, framed(x.shape, frame))
     counts = [prod(repeats[axis] for axis in group) for group in frame]
+    if len(frame) == MAX_RANK and counts[1] == prod(counts):
+        # Old runtimes take repeating the depth alone for repeating nothing.
+        frame, counts = [*frame[:2], frame[2] + frame[3]], counts[:3]
+    blob = net.blob(x, framed(x.shape, frame))
     return net.layer("Tile", [blob], framed(shape, frame), {2: counts})
 
 
