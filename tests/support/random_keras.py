@@ -2,6 +2,7 @@
 
 For a long run: python -m tests.support.random_keras --count 2000 --seed 0
 A failure names its seed, and `--count 1 --seed SEED --keep FOLDER` makes that model again.
+Check it with TF_ENABLE_ONEDNN_OPTS=0 too: oneDNN gets a rare batched convolution wrong.
 """
 
 import argparse
