@@ -49,12 +49,15 @@ class Hdf5File:
             return self._link(path) is not None
 
     def attribute(self, path: str, name: str) -> Any:
-        """An attribute of a group, with bytes as text; None if either does not exist."""
+        """A group's text or list of texts; None if it has none of that name."""
         with reading(f"attribute {name!r} of {path or '/'!r}"):
             group = self._group(path)
             if group is None or not h5a.exists(group, name.encode()):
                 return None
             attribute = h5a.open(group, name.encode())
+            if attribute.get_type().get_class() != h5t.STRING:
+                # Empty lists are stored as floats. Reading a damaged type can crash the library.
+                return [] if attribute.shape == (0,) else None
             dtype = attribute.dtype
             values = np.empty(attribute.shape or (), dtype)
             attribute.read(values, h5t.py_create(dtype))
