@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnconv.errors import ModelError
-from nnconv.ir import BOOL, FLOAT32, Graph, Node, Op, Origin, Size, Type, Value
+from nnconv.ir import BOOL, FLOAT32, INT64, Graph, Node, Op, Origin, Size, Type, Value
 from nnconv.ir.sizes import is_static, product
 from nnconv.ir.types import DType
 from nnconv.limits import MAX_MADE_ELEMENTS
-from nnconv.ops import movement, reductions
+from nnconv.ops import movement, reductions, size_tensors
 from nnconv.ops.define import CORE_OPS
 from nnconv.tensor import Strided, Tensor
 
@@ -101,6 +101,11 @@ class Builder:
         if is_static(shape) and prod(shape) <= MAX_MADE_ELEMENTS >> 10:
             return self.constant(np.full(shape, number, dtype), dtype)
         return self.broadcast_to(self.constant(number, dtype), shape)
+
+    def shape_of(self, x: Value, dtype: DType = INT64) -> Value:
+        """The shape as a tensor. `ops.sizes_of` reads sizes back out of what is made from it."""
+        ratios = np.array([size_tensors.Ratio(size) for size in x.shape], object)
+        return size_tensors.tensor_of(self, ratios, dtype)
 
     def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else self.Cast(x, to=dtype)

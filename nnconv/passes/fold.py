@@ -1,14 +1,18 @@
-"""`fold`: computes whatever depends on constants alone."""
+"""`fold`: computes whatever depends on constants and sizes alone."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from nnconv.ir import Node
+from nnconv.ir import CONSTANT, Node, Op, Value
 from nnconv.ir.sizes import is_static
-from nnconv.ops import Builder
+from nnconv.ops import Builder, Sizes
+from nnconv.ops.builder import Operand
+from nnconv.passes.fold_sizes import fold_sizes
 from nnconv.passes.registry import register_rules
 from nnconv.rewrite import Replacement, rule
 from nnconv.tensor import Strided, Tensor
@@ -44,4 +48,21 @@ def fold_constants(node: Node, build: Builder) -> Replacement:
     return build.constant(compute() if op.view else computed(shape, dtype, compute, tensors))
 
 
-register_rules("fold", "Compute whatever depends on constants alone.", fold_constants)
+class FoldingBuilder(Builder):
+    """Folds as it builds, for sources that compute their shapes and axes in the graph."""
+
+    def emit(
+        self, op: Op, operands: Sequence[Operand], attrs: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        results = super().emit(op, operands, attrs)
+        node = results[0].producer
+        if all(value.op is CONSTANT or value.op is Sizes for value in node.inputs):
+            folded = fold_constants.apply(node, self) or fold_sizes.apply(node, self)
+            if folded is not None:
+                return (folded,) if isinstance(folded, Value) else tuple(folded)
+        return results
+
+
+register_rules(
+    "fold", "Compute whatever depends on constants and sizes alone.", fold_constants, fold_sizes
+)

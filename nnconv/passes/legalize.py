@@ -6,6 +6,7 @@ from nnconv import ops
 from nnconv.ir import Graph, Node, Trait, Value
 from nnconv.ops import Builder
 from nnconv.passes.fold import fold_constants
+from nnconv.passes.fold_sizes import fold_sizes
 from nnconv.passes.layout import layout
 from nnconv.rewrite import Replacement, apply_rules, rule
 
@@ -38,7 +39,13 @@ def legalize(graph: Graph) -> None:
     assert graph.target is not None
     graph.erase_dead()
     before = {node for node in graph if Trait.MOVES_DATA in node.op.traits}
-    rules = [fold_constants, *graph.target.rules, unfuse_illegal_layer, expand_missing_op]
+    rules = [
+        fold_constants,
+        fold_sizes,
+        *graph.target.rules,
+        unfuse_illegal_layer,
+        expand_missing_op,
+    ]
     apply_rules(graph, rules)
     if any(node.op is ops.Transpose and node not in before for node in graph):
         layout(graph)
