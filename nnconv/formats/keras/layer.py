@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,16 +13,54 @@ from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder
 from nnconv.tensor import Strided, Tensor
 
+Mask: TypeAlias = Value | Callable[[], Value | None] | None
+"""A function is called only if some layer asks for the mask."""
+
 
 class Layer:
     def __init__(
-        self, kind: str, config: Mapping[str, Any], weights: Mapping[str, Tensor], generation: int
+        self,
+        kind: str,
+        config: Mapping[str, Any],
+        weights: Mapping[str, Tensor],
+        generation: int,
+        states: list[tuple[str, Value]] | None = None,
     ) -> None:
         self.kind = kind
         self.config = config
         self.weights = weights
         self.generation = generation
         """The major version of the Keras that saved it."""
+        self.states = [] if states is None else states
+        """The named values that stateful layers add to the model's outputs."""
+        self.input_masks: dict[Value, Mask] = {}
+        self.output_masks: Sequence[Mask] = ()
+
+    def mask(self, x: Value) -> Value | None:
+        """The boolean mask of an input, usually of shape `x.shape[:-1]`."""
+        mask = self.input_masks.get(x)
+        if callable(mask):
+            mask = self.input_masks[x] = mask()
+        return mask
+
+    def set_masks(self, *masks: Mask) -> None:
+        """Give the outputs their masks, in order."""
+        self.output_masks = masks
+
+    def weights_under(self, prefix: str) -> dict[str, Tensor]:
+        """The weights of a sublayer such as "cell", by its own roles."""
+        start = prefix.rstrip("/") + "/"
+        return {
+            role[len(start) :]: tensor
+            for role, tensor in self.weights.items()
+            if role.startswith(start)
+        }
+
+    def inner(self, kind: str, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Layer:
+        """A layer that this one wraps, for `lifting.apply_layer`. It sees the same masks."""
+        inner = Layer(kind, config, weights, self.generation, self.states)
+        inner.input_masks = dict(self.input_masks)
+        return inner
 
     @property
     def spatial_rank(self) -> int:

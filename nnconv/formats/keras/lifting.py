@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.activations import check_activation
-from nnconv.formats.keras.layer import Layer
-from nnconv.formats.keras.network import LayerCall, Operand, map_leaves
+from nnconv.formats.keras.layer import Layer, Mask
+from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
 from nnconv.formats.keras.registry import LAYER_RULES, LayerRule
-from nnconv.ir import FLOAT32, Graph, Node, Target, Value
+from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
 from nnconv.ops import Builder
 
-_NO_EFFECT = {"name", "trainable", "dtype", "batch_input_shape", "training", "autocast", "seed"}
+_NO_EFFECT = {
+    "name",
+    "trainable",
+    "dtype",
+    "batch_input_shape",
+    "training",
+    "autocast",
+    "seed",
+    "mask",
+}
 _TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
 _COMMON_CHOICES = {"data_format": (None, "channels_last", "channels_first")}
 
@@ -26,42 +35,118 @@ def lift(graph: Graph, target: Target) -> Graph:
             raise ModelError(
                 f"the file does not give the input's shape; add --input-shape {name}=..."
             )
-    return rewrite.lift(graph, target, _lift_layer)
+    lifter = _Lifter()
+    lifted = rewrite.lift(graph, target, lifter.lift_layer)
+    if lifter.states:
+        ports = [
+            Port(name, name, value.shape, tuple(range(value.rank)), has_batch=True)
+            for name, value in lifter.states
+        ]
+        values = [value for _, value in lifter.states]
+        lifted.set_outputs([*lifted.outputs, *values], lifted.output_ports + ports)
+    return lifted
 
 
-def _lift_layer(
-    node: Node, counterpart: Callable[[Value], Value], build: Builder
-) -> Sequence[Value] | None:
-    detail: LayerCall = node.detail
-    rule = LAYER_RULES.get(node.op.name)
-    if rule is None:
-        raise UnsupportedError("nnconv has no rule for this kind of layer")
-    first_weight = len(node.inputs) - len(detail.roles)
-    inputs = [counterpart(value) for value in node.inputs[:first_weight]]
+class _Lifter:
+    def __init__(self) -> None:
+        self.masks: dict[Value, Mask] = {}
+        """By source value, since a layer that does nothing may still drop or set a mask."""
+        self.states: list[tuple[str, Value]] = []
+
+    def lift_layer(
+        self, node: Node, counterpart: Callable[[Value], Value], build: Builder
+    ) -> Sequence[Value] | None:
+        detail: LayerCall = node.detail
+        first_weight = len(node.inputs) - len(detail.roles)
+        sources = node.inputs[:first_weight]
+        inputs = [counterpart(value) for value in sources]
+        tensors = [value.producer.attrs["value"] for value in node.inputs[first_weight:]]
+        weights = dict(zip(detail.roles, tensors))
+        layer = Layer(node.op.name, node.attrs, weights, detail.generation, self.states)
+        try:
+            rule = checked_rule(layer, detail.call.kwargs, node.name)
+            if any(value.type.shape is None for value in inputs):
+                return None
+            if rule.weights and rule.weights(node.attrs) and not detail.roles:
+                return None  # it shares a list of weights with an unknown layer, which is reported
+            for position, source in enumerate(sources if self.masks else ()):
+                mask = self.masks.get(source)
+                if layer.input_masks.get(inputs[position], mask) is not mask:
+                    inputs[position] = build.Identity(inputs[position])
+                layer.input_masks[inputs[position]] = mask
+            args, kwargs = map_leaves(list(detail.call), Operand, lambda at: inputs[at.position])
+            results = _apply(rule, layer, build, args, kwargs)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            raise ModelError(f"its configuration is malformed ({error})") from error
+        if len(results) < len(node.outputs):
+            raise ModelError(
+                f"it has {len(results)} outputs, but the model uses {len(node.outputs)}"
+            )
+        for value, mask in zip(node.outputs, layer.output_masks):
+            if mask is not None:
+                self.masks[value] = mask
+        return results
+
+
+def apply_layer(
+    layer: Layer, build: Builder, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+) -> list[Value]:
+    """Call a layer made by `Layer.inner`. Its `output_masks` are set afterwards."""
     try:
-        _check_options(rule, node.attrs | detail.call.kwargs)
-        if any(value.type.shape is None for value in inputs):
-            return None
-        if rule.weights and rule.weights(node.attrs) and not detail.roles:
-            return None  # it shares a list of weights with an unknown layer, which is reported
-        if not rule.takes_integers:
-            inputs = [build.cast(value, FLOAT32) for value in inputs]
-        args, kwargs = map_leaves(list(detail.call), Operand, lambda at: inputs[at.position])
-        weights = [value.producer.attrs["value"] for value in node.inputs[first_weight:]]
-        layer = Layer(node.op.name, node.attrs, dict(zip(detail.roles, weights)), detail.generation)
-        options = {
-            key: value for key, value in (node.attrs | kwargs).items() if key in rule.options
-        }
-        result = rule.function(layer, build, *args, **options)
-    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-        raise ModelError(f"its configuration is malformed ({error})") from error
+        rule = checked_rule(layer, kwargs or {}, layer.config.get("name", layer.kind))
+        return _apply(rule, layer, build, list(args), dict(kwargs or {}))
+    except UnsupportedError as error:
+        if type(error) is not UnsupportedError:
+            raise
+        raise UnsupportedError(f"in its {layer.kind}: {error}") from error
+
+
+def checked_rule(layer: Layer, kwargs: Mapping[str, Any], name: str) -> LayerRule:
+    rule = LAYER_RULES.get(layer.kind)
+    if rule is None:
+        from nnconv.formats.keras.way_out import way_out
+
+        raise UnsupportedError(way_out(layer.kind, name, layer.config))
+    if not rule.reads_all:
+        check_options(rule, {**layer.config, **kwargs})
+    return rule
+
+
+def _apply(
+    rule: LayerRule, layer: Layer, build: Builder, args: list[Any], kwargs: dict[str, Any]
+) -> list[Value]:
+    if rule.folds:
+        from nnconv.passes.fold import FoldingBuilder
+
+        made, build = build.made, FoldingBuilder(build.graph, build.origins)
+        build.made = made
+    masks = layer.input_masks
+    if (given := kwargs.get("mask")) is not None:
+        listed = given if isinstance(given, list) else [given]
+        for x, mask in zip(flatten([args, kwargs.get("inputs")], Value), listed):
+            if mask is not None:
+                masks[x] = build.cast(build.constant(mask), BOOL)
+
+    def as_float(x: Value) -> Value:
+        y = build.cast(x, FLOAT32)
+        if x in masks:
+            masks[y] = masks[x]
+        return y
+
+    if not rule.takes_integers:
+        args, kwargs = map_leaves([args, kwargs], Value, as_float)
+    options = {
+        key: value for key, value in {**layer.config, **kwargs}.items() if key in rule.options
+    }
+    result = rule.function(layer, build, *args, **(options | kwargs if rule.reads_all else options))
     results = [result] if isinstance(result, Value) else list(result)
-    if len(results) < len(node.outputs):
-        raise ModelError(f"it has {len(results)} outputs, but the model uses {len(node.outputs)}")
+    if masks and rule.keeps_mask and not layer.output_masks:
+        first = next(flatten([args, kwargs], Value))
+        layer.set_masks(*[masks.get(first)] * len(results))
     return results
 
 
-def _check_options(rule: LayerRule, options: dict[str, Any]) -> None:
+def check_options(rule: LayerRule, options: Mapping[str, Any]) -> None:
     """This needs no types, so it also runs on layers that follow an unsupported one."""
     faults = []
     for key, value in options.items():

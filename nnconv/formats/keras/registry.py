@@ -15,6 +15,9 @@ class LayerRule(NamedTuple):
     ignores: Container[str]
     choices: Mapping[str, Container[Any]]
     takes_integers: bool
+    keeps_mask: bool = False
+    reads_all: bool = False
+    folds: bool = False
 
 
 LAYER_RULES: dict[str, LayerRule] = {}
@@ -26,6 +29,9 @@ def keras_layer(
     ignores: Container[str] = (),
     choices: Mapping[str, Container[Any]] | None = None,
     takes_integers: bool = False,
+    keeps_mask: bool = False,
+    reads_all: bool = False,
+    folds: bool = False,
 ) -> Callable[[Function], Function]:
     """Declare `function(layer, build, *inputs, **options)` as the rule for some layer classes.
 
@@ -33,14 +39,17 @@ def keras_layer(
     names those that mean nothing at inference. Any other key refuses the layer, as does a value
     outside its `choices`. `weights(config)` names the layer's weights in Keras's order. Inputs
     arrive as float32 unless the rule `takes_integers`.
+
+    `keeps_mask` passes the first input's mask on to the outputs. A rule that `reads_all` gets every
+    call argument as it is, and answers for `layer.config` itself. One that `folds` gets a builder
+    that computes constants and sizes at once.
     """
 
     def register(function: Function) -> Function:
         code = function.__code__
         options = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
-        rule = LayerRule(
-            function, frozenset(options), weights, ignores, choices or {}, takes_integers
-        )
+        switches = takes_integers, keeps_mask, reads_all, folds
+        rule = LayerRule(function, frozenset(options), weights, ignores, choices or {}, *switches)
         LAYER_RULES.update(dict.fromkeys(kinds, rule))
         return function
 

@@ -22,7 +22,7 @@ def roles_of(layer: LayerSpec) -> list[str] | None:
 
 
 def is_trained(role: str) -> bool:
-    return role not in _STATISTICS
+    return role.rpartition("/")[2] not in _STATISTICS
 
 
 def with_bias(*kernels: str) -> Roles:
