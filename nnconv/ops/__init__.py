@@ -10,6 +10,7 @@ from nnconv.ir import OUTPUT as Output
 from nnconv.ops.activations import *
 from nnconv.ops.builder import Builder, inverse, moved, normal_axis
 from nnconv.ops.define import CORE_OPS
+from nnconv.ops.einsum import einsum, einsum_labels
 from nnconv.ops.elementwise import *
 from nnconv.ops.linear import *
 from nnconv.ops.movement import *
