@@ -18,4 +18,5 @@ from nnconv.ops.normalization import *
 from nnconv.ops.reductions import *
 from nnconv.ops.resize import *
 from nnconv.ops.size_tensors import *
+from nnconv.ops.transcendental import *
 from nnconv.ops.windows import *

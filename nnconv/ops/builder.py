@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from nnconv.errors import ModelError
 from nnconv.ir import BOOL, FLOAT32, INT64, Graph, Node, Op, Origin, Size, Type, Value
-from nnconv.ir.sizes import is_static, product
+from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import movement, reductions, size_tensors
@@ -101,6 +101,11 @@ class Builder:
         if is_static(shape) and prod(shape) <= MAX_MADE_ELEMENTS >> 10:
             return self.constant(np.full(shape, number, dtype), dtype)
         return self.broadcast_to(self.constant(number, dtype), shape)
+
+    def arange(self, count: Size, dtype: DType = INT64) -> Value:
+        if is_fixed(count) and count <= MAX_MADE_ELEMENTS >> 10:
+            return self.constant(np.arange(count), dtype)
+        return self.Range(count=count, dtype=dtype)
 
     def shape_of(self, x: Value, dtype: DType = INT64) -> Value:
         """The shape as a tensor. `ops.sizes_of` reads sizes back out of what is made from it."""

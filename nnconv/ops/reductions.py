@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from nnconv.ir import Trait, Type, Value
+from nnconv.ir import FLOAT32, INT64, Trait, Type, Value
 from nnconv.ops.define import op, require
+from nnconv.ops.movement import replaced
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from nnconv.ops.builder import Builder
 
 
 @op(
@@ -20,3 +26,29 @@ def Reduce(
 ) -> Type:
     require(all(0 <= axis < x.rank for axis in axes), "one of its axes does not exist")
     return Type(x.dtype, tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)]))
+
+
+def _argmax(x: NDArray[Any], axis: int, last: bool) -> NDArray[Any]:
+    found = np.argmax(np.flip(x, axis) if last else x, axis, keepdims=True)
+    return x.shape[axis] - 1 - found if last else found
+
+
+def _argmax_by_comparison(build: Builder, x: Value, axis: int, last: bool) -> Value:
+    x, count = build.cast(x, FLOAT32) if x.dtype.kind == "b" else x, x.shape[axis]
+    is_lower = build.Less(x, build.reduce("max", x, [axis]))
+    places = build.reshape(build.arange(count), replaced((1,) * x.rank, axis, count))
+    out_of_range = build.Mul(build.cast(is_lower, INT64), -(2**30) if last else 2**30)
+    return build.reduce("max" if last else "min", build.Add(places, out_of_range), [axis])
+
+
+@op(Trait.ANY_LAYOUT, axis_attrs=("axis",), fold=_argmax, expand=_argmax_by_comparison)
+def ArgMax(x: Value, *, axis: int, last: bool = False) -> Type:
+    """`last` chooses among equals."""
+    require(0 <= axis < x.rank, "its axis does not exist")
+    return Type(INT64, replaced(x.shape, axis, 1))
+
+
+@op(Trait.ANY_LAYOUT, axis_attrs=("axis",), fold=np.cumsum)
+def CumSum(x: Value, *, axis: int) -> Type:
+    require(0 <= axis < x.rank, "its axis does not exist")
+    return x.type

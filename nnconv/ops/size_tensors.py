@@ -40,6 +40,16 @@ def Sizes(*, elements: tuple[Ratio, ...], shape: tuple[int, ...], dtype: DType) 
     return Type(dtype, shape)
 
 
+def _range_by_sum(build: Builder, count: Size, dtype: DType) -> Value:
+    return build.Sub(build.CumSum(build.full([count], 1, dtype), axis=0), 1)
+
+
+@op(expand=_range_by_sum)
+def Range(*, count: Size, dtype: DType) -> Type:
+    """0, 1, ..., count - 1, for a count that is free or large."""
+    return Type(dtype, (count,))
+
+
 def ratios_of(value: Value) -> NDArray[Any] | None:
     """The elements as an array of Ratio, if they are known before the model runs."""
     if value.op is Sizes:

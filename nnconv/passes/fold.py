@@ -31,7 +31,7 @@ def fold_constants(node: Node, build: Builder) -> Replacement:
             return None
         tensors.append(const)
     if op.fold is None and op.view is None:
-        return op.expand(build, *node.inputs, **attrs) if op.expand else None
+        return op.expand(build, *node.inputs, **attrs) if op.expand and tensors else None
     shape, dtype = node.output.shape, node.output.dtype
     if not is_static(shape) or prod(shape) > sum(tensor.size for tensor in set(tensors)) + _SMALL:
         return None

@@ -49,7 +49,28 @@ def merge_reshapes(reshape: Node, build: Builder) -> Value | None:
     return build.reshape(x.producer.inputs[0], reshape.output.shape)
 
 
-_RULES = (same_type_is_identity, whole_slice, single_cell_pool, neutral_operand, merge_reshapes)
+@rule(ops.Gather)
+def gather_of_range(gather: Node, build: Builder) -> Value | None:
+    """The first rows of a table, as position embeddings of a free length take them."""
+    x, indices = gather.inputs
+    while indices.op is ops.Reshape or (
+        indices.op in (ops.Cast, ops.Identity) and indices.dtype.itemsize >= 4
+    ):
+        indices = indices.producer.inputs[0]
+    if indices.op is not ops.Range:
+        return None
+    rows = build.slice(x, gather.attrs["axis"], 0, indices.shape[0])
+    return build.reshape(rows, gather.output.shape)
+
+
+_RULES = (
+    same_type_is_identity,
+    whole_slice,
+    single_cell_pool,
+    neutral_operand,
+    merge_reshapes,
+    gather_of_range,
+)
 
 
 @register_pass("prune")

@@ -6,7 +6,10 @@ from nnconv.formats.ncnn.layers import (  # noqa: F401
     linear,
     movement,
     normalization,
+    powers,
     reductions,
+    repeats,
     resize,
+    selection,
     windows,
 )

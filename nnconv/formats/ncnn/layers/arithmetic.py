@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from math import isfinite
 
+import numpy as np
+
 from nnconv import ops
 from nnconv.formats.ncnn.frames import broadcast_kinds, fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
@@ -20,7 +22,6 @@ _UNARY_CODES = {
     ops.Square: 4,
     ops.Sqrt: 5,
     ops.Exp: 7,
-    ops.Log: 8,
     ops.Sin: 9,
     ops.Cos: 10,
     ops.Tan: 11,
@@ -39,6 +40,7 @@ _BINARY_CODES = {
     ops.Div: (3, 8),
     ops.Max: (4, 4),
     ops.Min: (5, 5),
+    ops.Atan2: (10, 11),
     ops.And: (2, 2),
     ops.Or: (4, 4),
 }
@@ -57,6 +59,12 @@ def _plain_scalar(value: Value) -> float | None:
 @lowers(*_UNARY_CODES)
 def unary(net: Net, node: Node, x: Value) -> Value:
     return net.layer("UnaryOp", [net.blob(x)], params={0: _UNARY_CODES[node.op]})
+
+
+@lowers(ops.Log)
+def logarithm(net: Net, node: Node, x: Value) -> Value:
+    """UnaryOp's logarithm of 0 is NaN."""
+    return net.layer("Log", [net.blob(x)])
 
 
 def combine(net: Net, a: Value, b: Value, result: Value, codes: tuple[int, int]) -> Value:
@@ -105,6 +113,17 @@ def negation(net: Net, node: Node, x: Value) -> Value:
 def equal_by_difference(node: Node, build: ops.Builder) -> Replacement:
     a, b = (build.cast(operand, FLOAT32) for operand in node.inputs)
     return build.Not(build.Greater(build.Abs(build.Sub(a, b)), 0))
+
+
+@respells(ops.Cast)
+def wrapping_cast(node: Node, build: ops.Builder) -> Replacement:
+    """An integer that is too large for a narrow type loses its upper bits."""
+    (x,), dtype = node.inputs, node.output.dtype
+    if x.dtype.kind not in "iu" or dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    low = np.iinfo(dtype).min
+    wrapped = build.Mod(build.Sub(build.cast(x, FLOAT32), low), 256**dtype.itemsize)
+    return build.Cast(build.Add(wrapped, low), to=dtype)
 
 
 @lowers(ops.Cast)

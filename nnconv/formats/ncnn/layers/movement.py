@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import permutations
-from math import prod
 from typing import Any
 
 from nnconv import ops
@@ -194,21 +193,6 @@ def padding(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float)
         params |= {4: _PAD_MODES[mode], 5: float(value)}
         blob = net.layer("Padding", [net.reshape(blob, grid)], padded, params)
     return blob
-
-
-@lowers(ops.Expand, ops.Tile)
-def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
-    shape = node.output.shape
-    repeats = [fixed(new // old, "the number of repeats") for old, new in zip(x.shape, shape)]
-    if prod(repeats) == 1:
-        return net.blob(x)
-    frame = fit(x.shape, net.held(x), alone=[axis for axis, n in enumerate(repeats) if n != 1])
-    counts = [prod(repeats[axis] for axis in group) for group in frame]
-    if len(frame) == MAX_RANK and counts[1] == prod(counts):
-        # Old runtimes take repeating the depth alone for repeating nothing.
-        frame, counts = [*frame[:2], frame[2] + frame[3]], counts[:3]
-    blob = net.blob(x, framed(x.shape, frame))
-    return net.layer("Tile", [blob], framed(shape, frame), {2: counts})
 
 
 @lowers(ops.DepthToSpace, ops.SpaceToDepth)

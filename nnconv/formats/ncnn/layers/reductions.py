@@ -7,6 +7,7 @@ from nnconv.formats.ncnn.frames import fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net, Param
 from nnconv.ir import Node, Value
+from nnconv.ir.sizes import product
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
@@ -23,6 +24,14 @@ def reduce(net: Net, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> 
         return blob
     params: dict[int, Param] = {0: _REDUCTION_CODES[kind], 1: 0, 3: reduced, 4: 1, 5: 1}
     return net.layer("Reduction", [blob], framed(node.output.shape, frame), params)
+
+
+@lowers(ops.CumSum)
+def cumulative_sum(net: Net, node: Node, x: Value, axis: int) -> Value:
+    """CumulativeSum takes at most three axes."""
+    outer, inner = product(x.shape[:axis]), product(x.shape[axis + 1 :])
+    shape = (outer, x.shape[axis]) if inner == 1 else (outer, x.shape[axis], inner)
+    return net.layer("CumulativeSum", [net.blob(x, shape)], params={0: 1})
 
 
 @respells(ops.GlobalPool)
