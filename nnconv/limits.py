@@ -11,3 +11,15 @@ MAX_ELEMENTS = 2**33
 
 MAX_MADE_ELEMENTS = 2**26
 """Elements of a constant that the file only describes and nnconv has to fill in."""
+
+MAX_LAMBDA_BYTES = 2**15
+"""Size of the stored function of a Lambda layer."""
+
+MAX_LAMBDA_ITEMS = 2**20
+"""Numbers and other plain items that the function of a Lambda layer handles in all."""
+
+MAX_INFLATION = 100
+"""How many times larger than its file compressed data may be, once it passes `FREE_INFLATION`."""
+
+FREE_INFLATION = 2**28
+"""Bytes that a file of any size may decompress to."""

@@ -35,6 +35,8 @@ def convert(
     passes: str | Iterable[str] = "default",
     fp16: bool = False,
     input_shapes: InputShapes | None = None,
+    architecture: FilePath | None = None,
+    keras_backend: str | None = None,
     io_layout: str | None = None,
     blob_names: str = "source",
     report: FilePath | None = None,
@@ -45,7 +47,9 @@ def convert(
     target_name = formats.target_name(Path(target))
     passes = passes if isinstance(passes, str) else list(passes)
     pipeline_steps(target_name, passes)  # a misspelt pass should not wait for the model
-    graph = load(source, input_shapes=input_shapes)
+    graph = load(
+        source, input_shapes=input_shapes, architecture=architecture, keras_backend=keras_backend
+    )
     if observer:
         observer("read", graph)
     graph = optimize(
@@ -59,12 +63,19 @@ def convert(
     return _finish(graph, Path(target), WriteOptions(fp16), blob_names, report, observer)
 
 
-def load(source: FilePath, *, input_shapes: InputShapes | None = None) -> Graph:
+def load(
+    source: FilePath,
+    *,
+    input_shapes: InputShapes | None = None,
+    architecture: FilePath | None = None,
+    keras_backend: str | None = None,
+) -> Graph:
     """A graph of the source's own layers. Weights stay in the file until they are written."""
     start, path = perf_counter(), Path(source)
+    options = ReadOptions(None if architecture is None else Path(architecture), keras_backend)
     with _about(str(path)):
         try:
-            graph = formats.source_format(detect_format(path)).read(path, ReadOptions())
+            graph = formats.source_format(detect_format(path)).read(path, options)
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
         fix_input_shapes(graph, input_shapes or {})

@@ -48,6 +48,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--report", metavar="FILE.json", help="write how to feed the converted model")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
 
+    add = parser.add_argument_group("Keras sources").add_argument
+    add("--architecture", metavar="FILE.json", help="the model that a file of weights belongs to")
+    add("--keras-backend", choices=("tensorflow", "theano"), help="what trained an old model")
+
     add = parser.add_argument_group("keras2ncnn's form").add_argument
     add("-i", "--input_file", metavar="MODEL.h5", help="the source; implies its blob names")
     add("-o", "--output_dir", metavar="DIR", help="where to write; without it, only check")
@@ -94,6 +98,8 @@ def _convert(
         passes=args.passes,
         fp16=args.fp16,
         input_shapes=dict(args.input_shape),
+        architecture=args.architecture,
+        keras_backend=args.keras_backend,
         io_layout=args.io_layout,
         blob_names=args.blob_names or ("keras2ncnn" if args.input_file else "source"),
         report=args.report,

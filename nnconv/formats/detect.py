@@ -1,16 +1,42 @@
-"""Tells a source's format from its content."""
+"""Tells a source's format from its content, and what a file is if nnconv cannot read it."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from nnconv.errors import ModelError
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_SAVED_MODEL = (
+    "a TensorFlow SavedModel; load it in the Keras that wrote it and call "
+    "model.save('model.h5'), or convert it to ONNX with tf2onnx"
+)
+_PYTORCH = "a PyTorch checkpoint, which needs its Python code; export it with torch.onnx.export"
+
+# Patterns for the start of a file.
+_OTHER_FILES = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch that with `git lfs pull`",
+    rb"....TFL3": "a TensorFlow Lite model; convert the Keras model that it was made from",
+    rb"\x80\x02\x8a\x0al\xfc\x9c": _PYTORCH,
+    rb"\x80[\x02-\x05]": "a Python pickle, which can run code and is never opened; "
+    "load it yourself if you trust it, and save the model with model.save()",
+    rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar": "a gzip or other archive; unpack it first",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head)": "a web page (HTML), not the model; "
+    "download the raw file again",
+    rb'\s*\{.*"(modelTopology|weightsManifest)"': "a TensorFlow.js model; "
+    "turn it into a Keras .h5 with tensorflowjs_converter",
+    rb'\s*\{.*"class_name"': "a Keras architecture without weights; "
+    "convert the file of weights, and name this one with --architecture",
+}
 
 
 def detect_format(path: Path) -> str:
     if path.is_dir():
+        if (path / "config.json").exists():
+            return "keras"
+        if (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists():
+            raise ModelError(f"this is {_SAVED_MODEL}")
         raise ModelError("this is a folder, and holds no model that nnconv reads")
     if path.exists() and not path.is_file():
         raise ModelError("this is not a regular file")
@@ -18,7 +44,29 @@ def detect_format(path: Path) -> str:
         head = file.read(4096)
     if not head:
         raise ModelError("the file is empty")
+    if head.startswith(b"PK"):
+        _check_zip(path)
+        return "keras"
     # HDF5 may start after a block of the user's own.
     if any(head.startswith(_HDF5_MAGIC, offset) for offset in (0, 512, 1024, 2048)):
         return "keras"
-    raise ModelError("this is not a model in a format that nnconv reads (Keras .h5)")
+    if head.startswith(b"{") and b'"weight_map"' in head:  # the index of sharded weights
+        return "keras"
+    for pattern, description in _OTHER_FILES.items():
+        if re.match(pattern, head, re.DOTALL):
+            raise ModelError(f"this is {description}")
+    if path.name in ("saved_model.pb", "keras_metadata.pb"):
+        raise ModelError(f"this is part of {_SAVED_MODEL}")
+    raise ModelError("this is not a model in a format that nnconv reads (Keras .h5 or .keras)")
+
+
+def _check_zip(path: Path) -> None:
+    from nnconv.formats.keras.members import Zip
+
+    names = {name.rpartition("/")[2] for name in Zip(path).entries}
+    if "data.pkl" in names:
+        raise ModelError(f"this is {_PYTORCH}")
+    if "saved_model.pb" in names:
+        raise ModelError(f"this is a zip of {_SAVED_MODEL}")
+    if "config.json" not in names:
+        raise ModelError("this zip is not a .keras model; if a model is inside, unpack it first")

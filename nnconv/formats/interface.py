@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 class ReadOptions(NamedTuple):
     """Choices that a source file leaves open. A format ignores those of other formats."""
 
+    architecture: Path | None = None
+    """The JSON that describes a file of Keras weights."""
+    keras_backend: str | None = None
+    """Whether TensorFlow or Theano trained it, where the file does not say or is wrong."""
+
 
 class WriteOptions(NamedTuple):
     fp16: bool = False
@@ -34,3 +39,8 @@ class TargetFormat(Protocol):
 
     def write(self, graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
         """Serialise a lowered graph."""
+
+
+class Support(Protocol):
+    def supported(self) -> dict[str, list[str]]:
+        """Titled lists of what the format's registries hold, from its `support` module."""

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnconv.errors import ModelError
+from nnconv.formats.keras import keras1
+from nnconv.formats.keras.encodings import Ref, decode, with_lists
 from nnconv.limits import MAX_NESTING
 
 if TYPE_CHECKING:
     from nnconv.tensor import Tensor
 
 _MODEL_KINDS = ("Sequential", "Functional", "Model")
-
-
-class Ref(NamedTuple):
-    """Output `tensor` of call `call` of a layer."""
-
-    layer: str
-    call: int
-    tensor: int
+_FAULTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 class Call(NamedTuple):
-    """Arguments as nested lists and dicts, with a Ref for each tensor."""
+    """Arguments as nested lists, tuples, slices and dicts, with a Ref for each tensor."""
 
     args: list[Any]
     kwargs: dict[str, Any]
@@ -37,17 +32,41 @@ class LayerSpec:
         self.name = name
         self.config = config
         self.generation = generation
+        self.module: str | None = None
+        self.shared_id: Any = None
+        """The same for each appearance of a layer that several models share."""
         self.calls: list[Call] = []
         self.weights: dict[str, Tensor] = {}
         self.layers: list[LayerSpec] = []
         self.inputs: Any = []
         self.outputs: Any = []
 
+    def leaves(self) -> Iterator[LayerSpec]:
+        """The layers that are not models, at any depth."""
+        if not self.layers:
+            yield self
+        for layer in self.layers:
+            yield from layer.leaves()
 
-def parse_architecture(text: str, generation: int) -> LayerSpec:
+    def become_chain(self, layers: list[LayerSpec]) -> None:
+        """Turn into a model that applies layers one after another."""
+        self.layers = [LayerSpec("InputLayer", "", {}, self.generation), *layers]
+        self.inputs = Ref("", 0, 0)
+        self.outputs = _link(self.inputs, layers)
+
+
+def generation_of(version: object) -> int | None:
+    major = str(version).partition(".")[0]
+    return {"0": 1, "1": 1, "2": 2, "3": 3}.get(major)
+
+
+def parse_architecture(text: str | bytes, version: object = None) -> LayerSpec:
+    """`version` is the container's word on which Keras wrote the text."""
     try:
-        model = _parse(json.loads(text), generation, depth=0)
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError) as error:
+        entry = decode(text)
+        generation = generation_of(entry.get("keras_version", version))
+        model = _parse(entry, generation or _generation_by_content(entry), depth=0)
+    except _FAULTS as error:
         raise ModelError(f"its architecture is malformed ({error!r})") from None
     if not model.layers:
         raise ModelError(
@@ -55,6 +74,26 @@ def parse_architecture(text: str, generation: int) -> LayerSpec:
             "rebuild it with the functional API"
         )
     return model
+
+
+def _generation_by_content(model: dict[str, Any]) -> int:
+    entries = [model]
+    for entry in entries:
+        config = entry["config"]
+        if isinstance(config, list):
+            entries += config
+            continue
+        entries += config.get("layers", ())
+        if "batch_shape" in config or any("args" in n for n in entry.get("inbound_nodes", ())):
+            return 3
+        if not keras1.TELLTALE_KEYS.isdisjoint(config):
+            return 1
+    return 2
+
+
+def _is_model(entry: dict[str, Any]) -> bool:
+    config = entry["config"]
+    return entry["class_name"] in _MODEL_KINDS or ("input_layers" in config and "layers" in config)
 
 
 def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
@@ -65,67 +104,113 @@ def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
         config = {"layers": config}
     name = str(entry.get("name") or config.get("name") or kind.lower())
     layer = LayerSpec(kind, name, config, generation)
+    layer.module = entry.get("module") and str(entry["module"])
+    layer.shared_id = entry.get("shared_object_id") and str(entry["shared_object_id"])
     layer.calls = [_parse_call(call) for call in entry.get("inbound_nodes", ())]
-    if kind in _MODEL_KINDS or ("input_layers" in config and "layers" in config):
+    if kind == "Sequential":
+        _parse_sequential(layer, entry.get("build_config") or {}, depth)
+    elif _is_model(entry):
         layer.layers = [_parse(inner, generation, depth + 1) for inner in config["layers"]]
-        if kind == "Sequential":
-            _chain(layer)
-        else:
-            layer.inputs = _with_refs(config["input_layers"])
-            layer.outputs = _with_refs(config["output_layers"])
-        if len({inner.name for inner in layer.layers}) != len(layer.layers):
-            raise ModelError(f"model {name!r} has two layers of the same name")
+        layer.inputs = _with_refs(with_lists(config["input_layers"]))
+        layer.outputs = _with_refs(with_lists(config["output_layers"]))
+    elif kind == "TimeDistributed" and _is_model(config["layer"]):
+        _distribute(layer, _parse(config["layer"], generation, depth + 1))
+    elif kind == "Merge":
+        layer.kind, layer.config = keras1.modernise_merge(config)
+    elif generation == 1:
+        layer.kind, layer.config = keras1.modernise(kind, config)
+    elif kind != "GetItem":  # whose key means one thing as a tuple and another as a list
+        layer.config = {
+            key: with_lists(value) if type(value) in (tuple, list, dict) else value
+            for key, value in config.items()
+        }
+    if len({inner.name for inner in layer.layers}) != len(layer.layers):
+        raise ModelError(f"model {name!r} has two layers of the same name")
     return layer
 
 
-def _chain(model: LayerSpec) -> None:
+def _distribute(wrapper: LayerSpec, model: LayerSpec) -> None:
+    """Run a model on every time step at once, as one large batch."""
+    fold, unfold = (
+        LayerSpec(kind, f"{model.name}/{kind}", {}, wrapper.generation)
+        for kind in ("TimeToBatch", "BatchToTime")
+    )
+    wrapper.become_chain([fold, model, unfold])
+    unfold.calls[0].args.append(wrapper.inputs)
+
+
+def _parse_sequential(model: LayerSpec, build_config: dict[str, Any], depth: int) -> None:
     """Give a Sequential the input layer and the calls that a Functional would have."""
-    if not model.layers:
+    entries = model.config["layers"]
+    layers = [_parse(inner, model.generation, depth + 1) for inner in entries]
+    if not layers:
         raise ModelError(f"model {model.name!r} has no layers")
-    first = model.layers[0]
-    if first.kind != "InputLayer":
-        config = {"batch_input_shape": model.config.get("build_input_shape")}
-        innermost = first
-        while innermost.layers:
-            innermost = innermost.layers[0]
-        if shape := innermost.config.get("batch_input_shape"):
-            config = {"batch_input_shape": shape, "dtype": innermost.config.get("dtype")}
-        first = LayerSpec("InputLayer", f"{first.name}_input", config, model.generation)
-        model.layers.insert(0, first)
-    model.inputs = model.outputs = Ref(first.name, 0, 0)
-    for layer in model.layers[1:]:
-        layer.calls = [Call([model.outputs], {})]
-        model.outputs = Ref(layer.name, 0, 0)
+    for index, layer in enumerate(layers):
+        if isinstance(entries[index]["config"], list):  # old Sequentials store no name
+            layer.name = f"sequential_{index}"
+    if entries[0]["class_name"] == "Merge":
+        branches = [_parse(e, model.generation, depth + 1) for e in entries[0]["config"]["layers"]]
+        model.layers = [inner for branch in branches for inner in branch.layers] + layers
+        model.inputs = [branch.inputs for branch in branches]
+        model.outputs = _link([branch.outputs for branch in branches], layers)
+        return
+    if layers[0].kind != "InputLayer":
+        shape = model.config.get("build_input_shape") or build_config.get("input_shape")
+        layers.insert(0, _implied_input(layers[0], with_lists(shape)))
+    model.layers = layers
+    model.inputs = Ref(layers[0].name, 0, 0)
+    model.outputs = _link(model.inputs, layers[1:])
 
 
-def _is_ref(item: Any) -> bool:
+def _implied_input(first: LayerSpec, built_shape: Any) -> LayerSpec:
+    config = {"batch_input_shape": built_shape}
+    layer: LayerSpec | None = first
+    while layer:
+        if shape := layer.config.get("batch_input_shape") or layer.config.get("batch_shape"):
+            config = {"batch_input_shape": with_lists(shape), "dtype": layer.config.get("dtype")}
+            break
+        layer = layer.layers[0] if layer.layers else None
+    return LayerSpec("InputLayer", f"{first.name}_input", config, first.generation)
+
+
+def _link(tensors: Any, layers: list[LayerSpec]) -> Any:
+    """Call each layer on the result of the one before, and return the last result."""
+    for layer in layers:
+        layer.calls = [Call([tensors], {})]
+        count = len(layer.outputs) if type(layer.outputs) in (list, dict) else 1
+        if layer.config.get("return_state"):
+            count = 3 if "LSTM" in layer.kind else 2
+        refs = [Ref(layer.name, 0, index) for index in range(count or 1)]
+        tensors = refs if refs[1:] else refs[0]
+    return tensors
+
+
+def _is_ref(item: list[Any]) -> bool:
     return (
-        isinstance(item, list)
-        and len(item) in (3, 4)
+        len(item) in (3, 4)
         and isinstance(item[0], str)
         and type(item[1]) is int
-        and type(item[2]) is int
+        and (type(item[2]) is int or item[0] == "_CONSTANT_VALUE")
     )
 
 
 def _with_refs(item: Any, kwargs: dict[str, Any] | None = None) -> Any:
     """Keras 2 repeats a call's keyword arguments on each of its tensors; they go to `kwargs`."""
-    if _is_ref(item):
+    if type(item) in (list, tuple):
+        if not _is_ref(item):
+            return type(item)(_with_refs(inner, kwargs) for inner in item)
         if kwargs is not None and len(item) == 4:
             kwargs.update({key: _with_refs(value) for key, value in (item[3] or {}).items()})
-        return Ref(*item[:3])
-    if isinstance(item, list):
-        return [_with_refs(inner, kwargs) for inner in item]
+        return item[2] if item[0] == "_CONSTANT_VALUE" else Ref(*item[:3])
     if isinstance(item, dict):
-        if item.get("class_name") == "__keras_tensor__":
-            return Ref(*item["config"]["keras_history"])
         return {key: _with_refs(value, kwargs) for key, value in item.items()}
     return item
 
 
 def _parse_call(call: Any) -> Call:
     if isinstance(call, dict) and call.keys() == {"args", "kwargs"}:
-        return Call(_with_refs(call["args"]), _with_refs(call["kwargs"]))
+        return Call(list(call["args"]), dict(call["kwargs"]))
     kwargs: dict[str, Any] = {}
     inputs = _with_refs(call, kwargs)
-    return Call([inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs], kwargs)
+    is_wrapped = isinstance(call, list) and len(call) == 1
+    return Call([inputs[0] if is_wrapped else inputs], kwargs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -13,6 +12,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5t
 
 from nnconv.errors import ModelError
+from nnconv.formats.keras.members import Member, check_inflation
 from nnconv.ir import FLOAT32
 from nnconv.limits import MAX_ELEMENTS
 from nnconv.tensor import Deferred, MappedFile, Strided, Tensor
@@ -38,15 +38,28 @@ def reading(what: str) -> Iterator[None]:
 class Hdf5File:
     """Paths are from the root, without a leading slash. Links are never followed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, member: Member) -> None:
         with reading("it as HDF5"):
-            self._file = h5py.File(path, "r", locking=False)
-        self._mapped = MappedFile(path)
+            if member.start:
+                self._file = h5py.File(member.open(), "r")
+            else:
+                self._file = h5py.File(member.path, "r", locking=False)
+        self._member = member
+        self._mapped = MappedFile(member.path)
+        self._inflated = 0
         self._groups: dict[str, Any] = {"": h5g.open(self._file.id, b"/")}
 
     def has(self, path: str) -> bool:
         with reading(repr(path)):
             return self._link(path) is not None
+
+    def children(self, path: str) -> list[str]:
+        """The names in a group; none if there is no such group."""
+        with reading(repr(path)):
+            names: list[bytes] = []
+            if (group := self._group(path)) is not None:
+                group.links.iterate(names.append)
+            return _as_text(names)
 
     def attribute(self, path: str, name: str) -> Any:
         """A group's text or list of texts; None if it has none of that name."""
@@ -72,23 +85,27 @@ class Hdf5File:
             shape, stored, offset = dataset.shape, dataset.get_type(), dataset.get_offset()
             if shape is None or prod(shape) > MAX_ELEMENTS:
                 raise ModelError(f"weight {path!r} has the impossible shape {shape}")
-            for known, dtype in _MAPPABLE:
-                if offset is not None and stored == known:
-                    array = self._mapped.array(offset, dtype, shape)
-                    return Strided(array, self._mapped, FLOAT32)
+            if offset is not None and (dtype := _mappable(stored)) is not None:
+                array = self._mapped.array(self._member.start + offset, dtype, shape)
+                return Strided(array, self._mapped, FLOAT32)
             return self._decoded(path, h5py.Dataset(dataset))
 
     def _decoded(self, path: str, dataset: h5py.Dataset) -> Tensor:
         if dataset.external or dataset.is_virtual:
             raise ModelError(f"weight {path!r} is stored in another file, which is not followed")
-        if dataset.dtype.kind not in "fiub":
+        is_bfloat = _is_bfloat16(dataset.id.get_type())
+        if dataset.dtype.kind not in "fiub" and not is_bfloat:
             raise ModelError(f"weight {path!r} holds {dataset.dtype}, not numbers")
         if dataset.size and not dataset.id.get_storage_size():
             raise ModelError(f"weight {path!r} has no data")
-        dtype = FLOAT32 if dataset.dtype.kind == "f" else dataset.dtype.newbyteorder("=")
+        self._inflated += max(dataset.size, prod(dataset.chunks or ())) * dataset.dtype.itemsize
+        check_inflation(self._inflated, self._member.size)
+        dtype = FLOAT32 if dataset.dtype.kind in "fV" else dataset.dtype.newbyteorder("=")
 
         def load() -> Tensor:
             with reading(f"weight {path!r}"):
+                if is_bfloat:
+                    return Strided(np.asarray(dataset[()]).view("<u2"), None, FLOAT32)
                 return Strided(np.asarray(dataset[()], dtype))
 
         return Deferred(dataset.shape, dtype, load)
@@ -108,6 +125,18 @@ class Hdf5File:
         if parent.links.get_info(name).type != h5l.TYPE_HARD:
             raise ModelError(f"{path!r} is a link to other data, which is not followed")
         return parent, name
+
+
+def _is_bfloat16(stored: Any) -> bool:
+    """HDF5 has no such type, so Keras stores two opaque bytes."""
+    return bool(stored.get_class() == h5t.OPAQUE and stored.get_size() == 2)
+
+
+def _mappable(stored: Any) -> np.dtype[Any] | None:
+    for known, dtype in _MAPPABLE:
+        if stored == known:
+            return dtype
+    return np.dtype("<u2") if _is_bfloat16(stored) else None
 
 
 def _as_text(value: Any) -> Any:

@@ -1,79 +1,187 @@
-"""The .h5 container: the architecture as a JSON attribute, and a list of weights for each layer."""
+"""The weights of .h5 files: a group for each layer of the outer model, with a list of names."""
 
 from __future__ import annotations
 
 from itertools import count, takewhile
+from typing import TYPE_CHECKING
 
 from nnconv.errors import ModelError
-from nnconv.formats.keras.architecture import LayerSpec, parse_architecture
+from nnconv.formats.keras import old_weights
+from nnconv.formats.keras.architecture import LayerSpec, generation_of
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.weight_roles import is_trained, roles_of
 from nnconv.ir import ModelInfo
 
+if TYPE_CHECKING:
+    from nnconv.tensor import Tensor
+
 Slot = tuple[LayerSpec, str]
 
+_RANDOM_STATES = ("StateVar", "seed_generator_state")
 
-def read_model(file: Hdf5File, info: ModelInfo) -> LayerSpec:
-    text = file.attribute("", "model_config")
-    if not isinstance(text, str):
-        if _names(file, "", "layer_names") or file.has("layers"):
-            raise ModelError(
-                "this file holds weights but no architecture; save the model with model.save()"
+
+class LegacyWeights:
+    def __init__(self, file: Hdf5File) -> None:
+        self.file = file
+        self.root = "model_weights" if file.has("model_weights") else ""
+        self.layer_names = self._names(self.root, "layer_names")
+        self.version = self._attribute("keras_version")
+        self._is_from_tensorflow = False
+
+    def attach(self, model: LayerSpec, info: ModelInfo, backend: str | None) -> None:
+        for layer, group in self._groups(model, info):
+            self._attach_group(layer, group)
+        leaves = list(model.leaves())
+        if (generation_of(self.version) or model.generation) == 1 or not self.version:
+            self._reorder_kernels(leaves, model.generation)
+        stated = backend or self._attribute("backend")
+        guessed = "tensorflow" if self._is_from_tensorflow or model.generation > 1 else "theano"
+        is_theano = (stated or guessed) == "theano"
+        is_open = is_theano or (model.generation == 1 and not stated)
+        if is_open and not backend and any(map(old_weights.has_windows, leaves)):
+            info.note(
+                "the model seems to come from Theano, so its kernels were flipped; "
+                "if TensorFlow trained it, add --keras-backend tensorflow"
+                if is_theano
+                else "this Keras 1 model seems to come from TensorFlow; "
+                "if Theano trained it, add --keras-backend theano"
             )
-        raise ModelError("this HDF5 file holds no Keras model")
-    root = "model_weights" if file.has("model_weights") else ""
-    version = file.attribute("", "keras_version") or file.attribute(root, "keras_version")
-    info.metadata["keras_version"] = str(version)
-    model = parse_architecture(text, _generation(version))
-    for layer in model.layers:
-        if layer.layers or roles_of(layer) != []:
-            _attach_weights(file, f"{root}/{layer.name}".lstrip("/"), layer)
-    return model
+        if is_theano:
+            for layer in leaves:
+                old_weights.adopt_theano(layer)
+
+    def _reorder_kernels(self, leaves: list[LayerSpec], generation: int) -> None:
+        for layer in leaves:
+            # Without a version, only the kernel's shape tells whether Keras 1 wrote it.
+            kernel, window = layer.weights.get("kernel"), layer.config.get("kernel_size")
+            is_modern = kernel is None or list(kernel.shape[:-2]) == window
+            if self.version or generation == 1 or not is_modern:
+                old_weights.reorder_kernels(layer)
+
+    def _attribute(self, name: str) -> object:
+        return self.file.attribute("", name) or self.file.attribute(self.root, name)
+
+    def _names(self, group: str, attribute: str) -> list[str]:
+        """A list of names. Keras cuts a long one into numbered attributes."""
+        if (names := self.file.attribute(group, attribute)) is None:
+            parts = (self.file.attribute(group, f"{attribute}{index}") for index in count())
+            names = [name for part in takewhile(lambda p: p is not None, parts) for name in part]
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ModelError(f"the {attribute} of {group!r} are not a list of names")
+        return names
+
+    def _path(self, layer_name: str) -> str:
+        return f"{self.root}/{layer_name}".lstrip("/")
+
+    def _groups(self, model: LayerSpec, info: ModelInfo) -> list[tuple[LayerSpec, str]]:
+        """Pair layers with groups by name or, where the names differ, in order as Keras does."""
+        layers = [layer for layer in model.layers if any(roles_of(x) != [] for x in layer.leaves())]
+        by_name = [(layer, self._path(layer.name)) for layer in layers]
+        if self.root and {layer.name for layer in layers} <= set(self.layer_names):
+            return by_name
+        if any(roles_of(leaf) is None for leaf in model.leaves()):
+            # An unknown layer hides which group is whose, and is refused by name later.
+            return [pair for pair in by_name if roles_of(pair[0]) is None]
+        groups = [self._path(name) for name in self.layer_names]
+        groups = [group for group in groups if self._weight_names(group)]
+        wanted = {group for _, group in by_name}
+        if len(groups) == len(layers):
+            return by_name if wanted == set(groups) else list(zip(layers, groups))
+        if len(groups) > len(layers):
+            if not wanted <= set(groups):
+                raise ModelError(
+                    f"the file has weights for {len(groups)} layers, "
+                    f"but the architecture has {len(layers)} that take any"
+                )
+            info.note(
+                "the file has weights for more layers than the model; they were matched by name"
+            )
+        return by_name
+
+    def _weight_names(self, group: str) -> list[str]:
+        names = self._names(group, "weight_names")
+        return [name for name in names if not _last_name(name).startswith(_RANDOM_STATES)]
+
+    def _attach_group(self, layer: LayerSpec, group: str) -> None:
+        names = self._weight_names(group)
+        self._is_from_tensorflow |= any(name.endswith(":0") for name in names)
+        weights = [self.file.tensor(f"{group}/{name}") for name in names]
+        if any(roles_of(leaf) is None for leaf in layer.leaves()):
+            if not layer.layers:  # in a model, it hides which weight is whose
+                layer.weights = {str(index): weight for index, weight in enumerate(weights)}
+            return
+        slots = _stored_order(layer)
+        if len(slots) < len(names) and generation_of(self.version) in (1, None):
+            weights = _with_gates_joined(slots, weights)
+        repeats: list[tuple[LayerSpec, LayerSpec]] = []
+        if len(slots) > len(weights):  # a layer that inner models share is stored once
+            firsts: dict[str, LayerSpec] = {}
+            repeats = [(leaf, firsts.setdefault(leaf.name, leaf)) for leaf in layer.leaves()]
+            slots = [slot for slot in slots if firsts[slot[0].name] is slot[0]]
+        if len(slots) != len(weights):
+            raise ModelError(
+                f"layer {layer.name!r} ({layer.kind}) needs {len(slots)} weights, "
+                f"but the file has {len(names)} for it"
+            )
+        if layer.layers and len(names) == len(slots):
+            slots = _order_by_names(slots, names, layer)
+        for (leaf, role), weight in zip(slots, weights):
+            leaf.weights[role] = weight
+        for leaf, first in repeats:
+            leaf.weights = dict(first.weights)
 
 
-def _generation(version: object) -> int:
-    major = str(version).partition(".")[0]
-    return int(major) if major in ("2", "3") else 1
+def _last_name(name: str) -> str:
+    return name.rpartition("/")[2].partition(":")[0]
 
 
-def _names(file: Hdf5File, group: str, attribute: str) -> list[str]:
-    """A list of names. Keras cuts a long one into numbered attributes."""
-    if (names := file.attribute(group, attribute)) is None:
-        parts = (file.attribute(group, f"{attribute}{index}") for index in count())
-        names = [name for part in takewhile(lambda part: part is not None, parts) for name in part]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ModelError(f"the {attribute} of {group!r} are not a list of names")
-    return names
+def _with_gates_joined(slots: list[Slot], weights: list[Tensor]) -> list[Tensor]:
+    sizes = [old_weights.gate_count(leaf) for leaf, _ in slots]
+    if sum(sizes) != len(weights) or sum(size > 1 for size in sizes) % 3:
+        return weights
+    joined: list[Tensor] = []
+    start = 0
+    while start < len(weights):
+        gates = sizes[len(joined)]
+        taken = weights[start : start + (3 * gates if gates > 1 else 1)]
+        joined += old_weights.join_gates(slots[len(joined)][0], taken) if gates > 1 else taken
+        start += len(taken)
+    return joined
 
 
-def _attach_weights(file: Hdf5File, group: str, layer: LayerSpec) -> None:
-    """Deal out one group's weights: those being trained, layer by layer, then all the others."""
-    names = _names(file, group, "weight_names")
-    slots = _weight_slots(layer)
-    if slots is None:
-        return  # an unknown layer hides which weight is whose, and is refused by name later
-    trained, others = slots
-    if len(trained) + len(others) != len(names):
-        raise ModelError(
-            f"layer {layer.name!r} ({layer.kind}) needs {len(trained) + len(others)} weights, "
-            f"but the file has {len(names)} for it"
-        )
-    for (leaf, role), name in zip(trained + others, names):
-        leaf.weights[role] = file.tensor(f"{group}/{name}")
+def _creation_order(layer: LayerSpec) -> list[Slot]:
+    return [(leaf, role) for leaf in layer.leaves() for role in roles_of(leaf) or ()]
 
 
-def _weight_slots(layer: LayerSpec) -> tuple[list[Slot], list[Slot]] | None:
-    """The weights being trained and the others, each in Keras's order."""
+def _stored_order(layer: LayerSpec) -> list[Slot]:
+    """The weights being trained, layer by layer, and then all the others."""
+    if layer.generation > 2 and not layer.config.get("trainable", True):
+        return _creation_order(layer)
+    trained, others = _split_slots(layer)
+    return trained + others
+
+
+def _split_slots(layer: LayerSpec) -> tuple[list[Slot], list[Slot]]:
     trained: list[Slot] = []
     others: list[Slot] = []
-    roles = [] if layer.layers else roles_of(layer)
-    if roles is None:
-        return None
-    for role in roles:
+    for role in [] if layer.layers else roles_of(layer) or []:
         (trained if is_trained(role) else others).append((layer, role))
     for inner in layer.layers:
-        if (slots := _weight_slots(inner)) is None:
-            return None
+        slots = _split_slots(inner)
         trained += slots[0]
         others += slots[1]
     return (trained, others) if layer.config.get("trainable", True) else ([], trained + others)
+
+
+def _order_by_names(slots: list[Slot], names: list[str], model: LayerSpec) -> list[Slot]:
+    """Releases differ in a nested model's order, and old ones do not store what was frozen."""
+    by_name = {(leaf.name, role): (leaf, role) for leaf, role in slots}
+    keys = [(name.rpartition("/")[0].rpartition("/")[2], _last_name(name)) for name in names]
+    if len(by_name) == len(slots) and by_name.keys() == set(keys):
+        return [by_name[key] for key in keys]
+
+    def agreement(order: list[Slot]) -> int:
+        return sum(_last_name(role) == key[1] for (_, role), key in zip(order, keys))
+
+    stored = set(slots)
+    return max(slots, [slot for slot in _creation_order(model) if slot in stored], key=agreement)

@@ -11,7 +11,8 @@ import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.aliases import keras2ncnn_name
-from nnconv.formats.keras.architecture import Call, LayerSpec, Ref
+from nnconv.formats.keras.architecture import Call, LayerSpec
+from nnconv.formats.keras.encodings import Ref
 from nnconv.formats.naming import Names
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Label, ModelInfo, Op, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
@@ -29,6 +30,8 @@ class LayerCall(NamedTuple):
     call: Call
     roles: tuple[str, ...]
     generation: int
+    module: str | None = None
+    """Where the class is defined, if the file says."""
 
 
 @cache
@@ -42,6 +45,10 @@ def map_leaves(item: Any, kind: type, change: Callable[[Any], Any]) -> Any:
         return change(item)
     if isinstance(item, list):
         return [map_leaves(inner, kind, change) for inner in item]
+    if type(item) is tuple:
+        return tuple(map_leaves(list(item), kind, change))
+    if isinstance(item, slice):
+        return slice(*map_leaves([item.start, item.stop, item.step], kind, change))
     if isinstance(item, dict):
         return {key: map_leaves(inner, kind, change) for key, inner in item.items()}
     return item
@@ -53,7 +60,9 @@ def flatten(item: Any, kind: type) -> Iterator[Any]:
         yield item
     elif isinstance(item, dict):
         yield from flatten([item[key] for key in sorted(item)], kind)
-    elif isinstance(item, list | Call):
+    elif isinstance(item, slice):
+        yield from flatten([item.start, item.stop, item.step], kind)
+    elif isinstance(item, list | tuple):
         for inner in item:
             yield from flatten(inner, kind)
 
@@ -135,7 +144,8 @@ class _Flattener:
             if missing := next((ref for ref in refs if ref not in values), None):
                 waiting.setdefault(missing, []).append(entry)
                 continue
-            call = Call(call.args, kwargs | call.kwargs)
+            if kwargs:
+                call = Call(call.args, call.kwargs | kwargs)
             if layer.layers:
                 # Building a nested model usually counts as its call 0, which is not stored.
                 index += first_calls.get(layer.name, 0)
@@ -157,9 +167,9 @@ class _Flattener:
     def _run_nested(
         self, model: LayerSpec, call: Call, values: dict[Ref, Value], prefix: str
     ) -> list[Value]:
-        kwargs = {key: value for key, value in call.kwargs.items() if value is not None}
-        if kwargs.keys() - {"training"}:
-            raise UnsupportedError(f"model {model.name!r} is called with {', '.join(kwargs)}")
+        kwargs = {"training": True} if call.kwargs.get("training") else {}
+        if others := [key for key, value in call.kwargs.items() if any(flatten(value, Ref))]:
+            raise UnsupportedError(f"model {model.name!r} is called with {', '.join(others)}")
         inputs = [values[ref] for ref in flatten(call.args, Ref)]
         return self.run_model(model, inputs, f"{prefix}{model.name}/", kwargs)
 
@@ -186,7 +196,7 @@ class _Flattener:
             layer.config,
             [UNKNOWN] * max(outputs, 1),
             (origin,),
-            LayerCall(call, tuple(layer.weights), layer.generation),
+            LayerCall(call, tuple(layer.weights), layer.generation, layer.module),
         )
         for index, value in enumerate(node.outputs):
             value.label = Label(f"{origin.name}:{index}" if index else origin.name)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from nnconv.errors import ModelError
 from nnconv.formats.interface import ReadOptions
-from nnconv.formats.keras import layers  # noqa: F401
-from nnconv.formats.keras.hdf5 import Hdf5File
-from nnconv.formats.keras.legacy_h5 import read_model
+from nnconv.formats.keras import layers, time_batches  # noqa: F401
+from nnconv.formats.keras.containers import read_model
 from nnconv.formats.keras.lifting import lift
 from nnconv.formats.keras.network import build_graph
 from nnconv.ir import Graph, ModelInfo
@@ -17,4 +17,7 @@ __all__ = ["lift", "read"]
 
 def read(path: Path, options: ReadOptions) -> Graph:
     info = ModelInfo(str(path), "keras")
-    return build_graph(read_model(Hdf5File(path), info), info)
+    try:
+        return build_graph(read_model(path, options, info), info)
+    except (TypeError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        raise ModelError(f"its architecture is malformed ({error!r})") from error

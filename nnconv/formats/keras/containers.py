@@ -1,0 +1,91 @@
+"""Finds the architecture and the weights in each kind of file that Keras writes."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from nnconv.errors import ModelError, OptionError
+from nnconv.formats.interface import ReadOptions
+from nnconv.formats.keras import archive
+from nnconv.formats.keras.architecture import LayerSpec, parse_architecture
+from nnconv.formats.keras.hdf5 import Hdf5File
+from nnconv.formats.keras.legacy_h5 import LegacyWeights
+from nnconv.formats.keras.members import Folder, Member, Zip
+from nnconv.ir import ModelInfo
+
+
+def read_model(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
+    if options.keras_backend not in (None, "tensorflow", "theano"):
+        raise OptionError(
+            f"keras_backend must be 'tensorflow' or 'theano', not {options.keras_backend!r}"
+        )
+    if path.is_dir():
+        return _read_archive(Folder(path), options, info)
+    head = Member(path, 0, 2).read()
+    if head == b"PK":
+        return _read_archive(Zip(path), options, info)
+    if head.startswith(b"{"):
+        model = parse_architecture(_separate_architecture(path, options))
+        archive.attach_weights(archive.open_shards(Member.whole(path), Folder(path.parent)), model)
+        return model
+    return _read_hdf5(path, options, info)
+
+
+def _read_hdf5(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
+    file = Hdf5File(Member.whole(path))
+    weights = LegacyWeights(file)
+    text = file.attribute("", "model_config")
+    is_archive = not weights.layer_names and archive.is_archive(file)
+    if isinstance(text, str) and not options.architecture:
+        model = parse_architecture(text, weights.version)
+    elif weights.layer_names or is_archive:
+        model = parse_architecture(_separate_architecture(path, options))
+    else:
+        raise ModelError("this HDF5 file holds no Keras model")
+    if weights.version:
+        info.metadata["keras_version"] = str(weights.version)
+    if is_archive:
+        archive.attach_weights([file], model)
+    else:
+        weights.attach(model, info, options.keras_backend)
+    return model
+
+
+def _separate_architecture(weights: Path, options: ReadOptions) -> bytes:
+    if options.architecture:
+        if not options.architecture.is_file():
+            raise OptionError(f"the architecture {str(options.architecture)!r} is not a file")
+        return options.architecture.read_bytes()
+    names = [f"{weights.stem.removesuffix('.weights')}.json", f"{weights.stem}.json"]
+    for name in names:
+        if name != weights.name and (beside := weights.with_name(name)).is_file():
+            return beside.read_bytes()
+    raise ModelError(
+        f"this file holds weights but no architecture; put the text of model.to_json() beside it "
+        f"as {names[0]}, name it with --architecture, or save the model with model.save()"
+    )
+
+
+def _read_archive(files: Folder | Zip, options: ReadOptions, info: ModelInfo) -> LayerSpec:
+    if (config := files.find("config.json")) is None:
+        raise ModelError("it holds no config.json, so it is not a .keras model")
+    if version := _stated_version(files.find("metadata.json")):
+        info.metadata["keras_version"] = version
+    text = _separate_architecture(Path(), options) if options.architecture else config.read()
+    model = parse_architecture(text, version)
+    if whole := files.find("model.weights.h5"):
+        shards = [Hdf5File(whole)]
+    elif index := files.find("model.weights.json"):
+        shards = archive.open_shards(index, files)
+    else:
+        raise ModelError("it holds no model.weights.h5; save the model with its weights as HDF5")
+    archive.attach_weights(shards, model)
+    return model
+
+
+def _stated_version(metadata: Member | None) -> str | None:
+    try:
+        return str(json.loads(metadata.read())["keras_version"]) if metadata else None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None  # the architecture tells the generation too

@@ -1,0 +1,130 @@
+"""The files of a .keras model, in its zip or in the folder that it was unzipped to."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnconv.errors import ModelError
+from nnconv.limits import FREE_INFLATION, MAX_INFLATION
+
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+def check_inflation(inflated: int, stored: int) -> None:
+    if inflated > max(FREE_INFLATION, stored * MAX_INFLATION):
+        raise ModelError(f"{stored} bytes of it claim to decompress to {inflated}")
+
+
+class Member(NamedTuple):
+    """A run of bytes in a file on disk."""
+
+    path: Path
+    start: int
+    size: int
+    keeper: Any = None
+    """Deletes a temporary file once it is dropped."""
+
+    @staticmethod
+    def whole(path: Path) -> Member:
+        return Member(path, 0, path.stat().st_size)
+
+    def open(self) -> _Window:
+        return _Window(self)
+
+    def read(self) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            return file.read(self.size)
+
+
+class _Window(io.FileIO):
+    """A file that seems to start and end where a member does."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member.path)
+        self._start, self._end = member.start, member.start + member.size
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        base = self._start if whence == os.SEEK_SET else self._end
+        return super().seek(base + offset) - self._start
+
+    def tell(self) -> int:
+        return super().tell() - self._start
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def find(self, name: str) -> Member | None:
+        path = self._path / name
+        if Path(name).name != name:
+            raise ModelError(f"{name!r} lies outside the model's folder, and is not followed")
+        if path.is_symlink() and path.resolve().parent != self._path.resolve():
+            raise ModelError(f"{name!r} is a link out of the model's folder, and is not followed")
+        return Member.whole(path) if path.is_file() else None
+
+
+class Zip:
+    """Members are only ever looked up by name, so their own paths lead nowhere."""
+
+    def __init__(self, path: Path) -> None:
+        import zipfile
+
+        self._path = path
+        self._inflated = 0
+        try:
+            with zipfile.ZipFile(path) as archive:
+                self.entries = {entry.filename: entry for entry in archive.infolist()}
+        except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+            raise ModelError(f"this zip is truncated or damaged ({error})") from None
+        # Zipping an unzipped model again often adds its folder.
+        configs = [name for name in self.entries if name.rpartition("/")[2] == "config.json"]
+        self._folder = min(configs, key=len, default="").removesuffix("config.json")
+
+    def find(self, name: str) -> Member | None:
+        if (entry := self.entries.get(self._folder + name)) is None:
+            return None
+        if entry.flag_bits & 1:
+            raise ModelError(f"its {name} is encrypted")
+        if entry.compress_type:
+            return self._inflate(entry)
+        header = Member(self._path, max(entry.header_offset, 0), _LOCAL_HEADER.size).read()
+        if len(header) == _LOCAL_HEADER.size and header.startswith(b"PK\3\4"):
+            start = entry.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header))
+            if start + entry.file_size <= self._path.stat().st_size:
+                return Member(self._path, start, entry.file_size)
+        raise ModelError(f"its {name} is truncated or damaged")
+
+    def _inflate(self, entry: Any) -> Member:
+        """Into a temporary file, so that weights are mapped like any others."""
+        import shutil
+        import tempfile
+        import weakref
+        import zipfile
+        import zlib
+
+        if entry.compress_type != zipfile.ZIP_DEFLATED:
+            raise ModelError(f"its {entry.filename} is not deflated or stored; unzip it first")
+        self._inflated += entry.file_size
+        check_inflation(self._inflated, self._path.stat().st_size)
+        descriptor, name = tempfile.mkstemp(prefix="nnconv-")
+        keeper = _Keeper()
+        weakref.finalize(keeper, os.unlink, name)
+        try:
+            with open(descriptor, "wb") as copy, zipfile.ZipFile(self._path) as archive:
+                shutil.copyfileobj(archive.open(entry), copy)
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+            raise ModelError(f"its {entry.filename} is damaged ({error})") from None
+        return Member.whole(Path(name))._replace(keeper=keeper)
+
+
+class _Keeper:
+    """Lives as long as a temporary file is needed."""

@@ -1,0 +1,18 @@
+"""The two ends of a TimeDistributed model, which runs with its time steps as more of the batch."""
+
+from __future__ import annotations
+
+from nnconv.formats.keras.layer import Layer
+from nnconv.formats.keras.registry import keras_layer
+from nnconv.ir import Value
+from nnconv.ops import Builder
+
+
+@keras_layer("TimeToBatch", takes_integers=True)
+def time_to_batch(layer: Layer, build: Builder, x: Value) -> Value:
+    return build.reshape(x, (-1, *x.shape[2:]))
+
+
+@keras_layer("BatchToTime", takes_integers=True)
+def batch_to_time(layer: Layer, build: Builder, y: Value, sequence: Value) -> Value:
+    return build.reshape(y, (*sequence.shape[:2], *y.shape[1:]))
