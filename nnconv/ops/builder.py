@@ -112,6 +112,10 @@ class Builder:
         ratios = np.array([size_tensors.Ratio(size) for size in x.shape], object)
         return size_tensors.tensor_of(self, ratios, dtype)
 
+    def size(self, size: Size, dtype: DType = INT64) -> Value:
+        """One size as a tensor of rank 0."""
+        return size_tensors.tensor_of(self, np.array(size_tensors.Ratio(size), object), dtype)
+
     def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else self.Cast(x, to=dtype)
 

@@ -2,10 +2,20 @@
 
 from nnconv.formats.keras.layers import (  # noqa: F401
     activation,
+    applications,
+    attention,
     convolution,
     core,
+    features,
+    images,
+    lambda_layer,
+    locally_connected,
     merging,
     normalization,
+    operations,
     pooling,
+    recurrent,
+    refused,
     reshaping,
+    sequences,
 )

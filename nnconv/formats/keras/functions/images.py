@@ -1,0 +1,313 @@
+"""Convolutions, pools and resizes as functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.formats.keras.functions.arguments import (
+    choice,
+    floats,
+    integer,
+    integers,
+    is_channels_first,
+    sizes,
+    tensor,
+)
+from nnconv.formats.keras.functions.shapes import pad
+from nnconv.formats.keras.functions.table import function
+from nnconv.formats.keras.layers.convolution import window_padding
+from nnconv.formats.keras.layers.reshaping import SAMPLINGS
+from nnconv.ir import FLOAT32, Value
+from nnconv.ir.sizes import fixed
+from nnconv.ops import Builder, Sampling, algebra
+
+
+def _on_image(build: Builder, x: Any, data_format: Any, change: Callable[[Value], Value]) -> Value:
+    value = floats(build, x)
+    if is_channels_first(data_format):
+        return change(value)
+    return build.move_axis(change(build.move_axis(value, -1, 1)), 1, -1)
+
+
+def _steps(item: Any, rank: int, data_format: Any) -> tuple[int, ...]:
+    """One number for each spatial axis, from one, that many, or one for every axis."""
+    steps = integers(1 if item is None else item)
+    if len(steps) == rank + 2:
+        batch, channel, *space = (
+            steps if is_channels_first(data_format) else (steps[0], steps[-1], *steps[1:-1])
+        )
+        choice((batch, channel), "a window over the batch or channels", (1, 1))
+        return tuple(space)
+    return steps * rank if len(steps) == 1 else steps
+
+
+def _padding(padding: Any, x: Value, extents: ops.Steps, strides: ops.Steps) -> ops.Padding:
+    kind = choice(padding, "padding", "valid", "same", "causal")
+    return window_padding(kind, x.shape[2:], extents, strides)
+
+
+@function("K.conv1d K.conv2d K.conv3d ops.conv tf.conv2d tf.conv3d tf.convolution")
+def conv(
+    build: Builder,
+    x: Any,
+    kernel: Any,
+    strides: Any = 1,
+    padding: Any = "valid",
+    data_format: Any = None,
+    dilations: Any = 1,
+) -> Value:
+    weight = floats(build, kernel)
+    rank = weight.rank - 2
+    weight = build.transpose(weight, (rank + 1, rank, *range(rank)))
+    steps, gaps = _steps(strides, rank, data_format), _steps(dilations, rank, data_format)
+
+    def apply(x: Value) -> Value:
+        pads = _padding(padding, x, ops.extents(ops.kernel_of(weight), gaps), steps)
+        group = fixed(x.shape[1] // weight.shape[1], "the number of channels")
+        bias = build.full(weight.shape[:1], 0)
+        return build.Conv(x, weight, bias, strides=steps, dilations=gaps, pads=pads, group=group)
+
+    return _on_image(build, x, data_format, apply)
+
+
+function("tf.conv1d")(
+    lambda build, x, kernel, stride, padding, data_format=None, dilations=1: conv(
+        build, x, kernel, stride, padding, data_format, dilations
+    )
+)
+
+
+@function("tf,K.depthwise_conv2d ops.depthwise_conv")
+def depthwise_conv(
+    build: Builder,
+    x: Any,
+    kernel: Any,
+    strides: Any = 1,
+    padding: Any = "valid",
+    data_format: Any = None,
+    dilations: Any = 1,
+) -> Value:
+    weight = floats(build, kernel)
+    grouped = build.reshape(weight, (*weight.shape[:-2], 1, -1))
+    return conv(build, x, grouped, strides, padding, data_format, dilations)
+
+
+@function("K.separable_conv2d ops.separable_conv")
+def separable_conv(
+    build: Builder,
+    x: Any,
+    depthwise_kernel: Any,
+    pointwise_kernel: Any,
+    strides: Any = 1,
+    padding: Any = "valid",
+    data_format: Any = None,
+    dilations: Any = 1,
+) -> Value:
+    y = depthwise_conv(build, x, depthwise_kernel, strides, padding, data_format, dilations)
+    return conv(build, y, pointwise_kernel, data_format=data_format)
+
+
+def _pool(names: str, op: str) -> Callable[..., Value]:
+    @function(names)
+    def pool(
+        build: Builder,
+        x: Any,
+        window: Any,
+        strides: Any = None,
+        padding: Any = "valid",
+        data_format: Any = None,
+    ) -> Value:
+        def apply(x: Value) -> Value:
+            rank = x.rank - 2
+            kernel = _steps(window, rank, data_format)
+            steps = kernel if strides is None else _steps(strides, rank, data_format)
+            pads = _padding(padding, x, kernel, steps)
+            return getattr(build, op)(
+                x, kernel=kernel, strides=steps, dilations=(1,) * rank, pads=pads
+            )
+
+        return _on_image(build, x, data_format, apply)
+
+    return pool
+
+
+_POOLS = {
+    "max": _pool("tf,ops.max_pool tf.max_pool1d tf.max_pool2d tf.max_pool3d", "MaxPool"),
+    "avg": _pool(
+        "ops.average_pool tf.avg_pool tf.avg_pool1d tf.avg_pool2d tf.avg_pool3d", "AveragePool"
+    ),
+}
+
+
+@function("K.pool2d K.pool3d")
+def pool_by_mode(
+    build: Builder,
+    x: Any,
+    window: Any,
+    strides: Any = 1,
+    padding: Any = "valid",
+    data_format: Any = None,
+    pool_mode: str = "max",
+) -> Value:
+    return _POOLS[choice(pool_mode, "pool_mode", *_POOLS)](
+        build, x, window, strides, padding, data_format
+    )
+
+
+def _blocks(name: str, op: str) -> None:
+    @function(f"tf,ops.{name}")
+    def apply(build: Builder, x: Any, block_size: Any, data_format: Any = None) -> Value:
+        # Keras orders the channels as PyTorch does when they come first.
+        attrs = {"block": integer(block_size), "blocks_first": data_format != "channels_first"}
+        return _on_image(build, x, data_format, lambda x: getattr(build, op)(x, **attrs))
+
+
+_blocks("depth_to_space", "DepthToSpace")
+_blocks("space_to_depth", "SpaceToDepth")
+
+
+def _resize(
+    build: Builder, x: Any, size: Any, sampling: Sampling, data_format: Any = None
+) -> Value:
+    value = tensor(build, x)
+    if value.rank == 3:
+        return build.squeeze(
+            _resize(build, build.unsqueeze(value, [0]), size, sampling, data_format), [0]
+        )
+    y = _on_image(
+        build,
+        value,
+        data_format,
+        lambda x: build.Resize(x, sizes=tuple(sizes(size)), sampling=sampling),
+    )
+    return build.cast(y, value.dtype) if sampling.mode == "nearest" else y
+
+
+def _sampling(method: Any, antialias: bool) -> Sampling:
+    sampling = SAMPLINGS[choice(method, "method", *SAMPLINGS)]
+    if not antialias or sampling.mode in ("nearest", "area"):
+        return sampling
+    return sampling._replace(antialias=True, exclude_outside=True, table_steps=0)
+
+
+@function("tf.image.resize")
+def resize(
+    build: Builder,
+    x: Any,
+    size: Any,
+    method: Any = "bilinear",
+    preserve_aspect_ratio: bool = False,
+    antialias: bool = False,
+) -> Value:
+    if preserve_aspect_ratio:
+        old = np.array(integers(tensor(build, x).shape[-3:-1]), FLOAT32)
+        size = np.rint((np.array(integers(size), FLOAT32) / old).min() * old)
+    return _resize(build, x, size, _sampling(method, antialias))
+
+
+@function("ops.image.resize")
+def keras_resize(
+    build: Builder,
+    x: Any,
+    size: Any,
+    interpolation: Any = "bilinear",
+    antialias: bool = False,
+    *,
+    fill_mode: Any = None,
+    fill_value: Any = None,
+    data_format: Any = None,
+) -> Value:
+    """The fill matters only when padding to the aspect ratio, which is refused."""
+    return _resize(build, x, size, _sampling(interpolation, antialias), data_format)
+
+
+@function("K.resize_images")
+def enlarge(
+    build: Builder,
+    x: Any,
+    height_factor: Any,
+    width_factor: Any,
+    data_format: Any,
+    interpolation: Any = "nearest",
+) -> Value:
+    height, width = x.shape[2:] if is_channels_first(data_format) else x.shape[1:3]
+    new = [height * integer(height_factor), width * integer(width_factor)]
+    return _resize(build, x, new, _sampling(interpolation, False), data_format)
+
+
+def _legacy_resize(name: str, method: str) -> Callable[..., Value]:
+    @function(f"v1.image.resize_{name}")
+    def apply(
+        build: Builder,
+        x: Any,
+        size: Any,
+        align_corners: bool = False,
+        *,
+        half_pixel_centers: bool = False,
+    ) -> Value:
+        if half_pixel_centers:
+            return _resize(build, x, size, SAMPLINGS[method])
+        sampling = Sampling(
+            SAMPLINGS[method].mode,
+            "align_corners" if align_corners else "asymmetric",
+            "round_prefer_ceil" if align_corners else "floor",
+            table_steps=SAMPLINGS[method].table_steps,
+        )
+        return _resize(build, x, size, sampling)
+
+    return apply
+
+
+_LEGACY_RESIZES = {
+    method: _legacy_resize(name, method)
+    for name, method in (
+        ("bilinear", "bilinear"),
+        ("nearest_neighbor", "nearest"),
+        ("bicubic", "bicubic"),
+    )
+}
+
+
+@function("v1.image.resize v1.image.resize_images")
+def legacy_resize(
+    build: Builder, x: Any, size: Any, method: Any = 0, align_corners: bool = False
+) -> Value:
+    by_code = dict(enumerate(_LEGACY_RESIZES.values())) | _LEGACY_RESIZES
+    return by_code[choice(method, "method", *by_code)](build, x, size, align_corners)
+
+
+@function("K.spatial_2d_padding")
+def spatial_padding(
+    build: Builder, x: Any, padding: Any = ((1, 1), (1, 1)), data_format: Any = None
+) -> Value:
+    return _on_image(build, x, data_format, lambda x: pad(build, x, [0, 0, 0, 0, padding]))
+
+
+@function("tf.image.crop_to_bounding_box")
+def crop_to_box(
+    build: Builder,
+    x: Any,
+    offset_height: Any,
+    offset_width: Any,
+    target_height: Any,
+    target_width: Any,
+) -> Value:
+    top, left, height, width = sizes([offset_height, offset_width, target_height, target_width])
+    return build.slice(build.slice(tensor(build, x), -3, top, top + height), -2, left, left + width)
+
+
+@function("tf.image.rgb_to_grayscale")
+def grayscale(build: Builder, x: Any) -> Value:
+    value = tensor(build, x)
+    choice(value.dtype.name, "dtype", "float32")
+    return algebra.matmul(build, value, build.constant([[0.2989], [0.5870], [0.1140]]))
+
+
+@function("ops.image.rgb_to_grayscale")
+def keras_grayscale(build: Builder, x: Any, data_format: Any = None) -> Value:
+    axis = -3 if is_channels_first(data_format) else -1
+    return build.move_axis(grayscale(build, build.move_axis(x, axis, -1)), -1, axis)
