@@ -8,6 +8,7 @@ from nnconv.ir import CONSTANT as Constant
 from nnconv.ir import INPUT as Input
 from nnconv.ir import OUTPUT as Output
 from nnconv.ops.activations import *
+from nnconv.ops.attention import *
 from nnconv.ops.builder import Builder, inverse, moved, normal_axis
 from nnconv.ops.define import CORE_OPS
 from nnconv.ops.einsum import einsum, einsum_labels
@@ -15,6 +16,7 @@ from nnconv.ops.elementwise import *
 from nnconv.ops.linear import *
 from nnconv.ops.movement import *
 from nnconv.ops.normalization import *
+from nnconv.ops.recurrent import *
 from nnconv.ops.reductions import *
 from nnconv.ops.resize import *
 from nnconv.ops.size_tensors import *

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nnconv.formats.keras.architecture import LayerSpec
-from nnconv.formats.keras.registry import LAYER_RULES
+from nnconv.formats.keras.registry import LAYER_RULES, UnknownInnerLayer
 
 Roles = Callable[[Mapping[str, Any]], list[str]]
 
@@ -18,11 +18,22 @@ def roles_of(layer: LayerSpec) -> list[str] | None:
     if layer.kind == "InputLayer":
         return []
     rule = LAYER_RULES.get(layer.kind)
-    return None if rule is None else rule.weights(layer.config) if rule.weights else []
+    try:
+        return None if rule is None else rule.weights(layer.config) if rule.weights else []
+    except UnknownInnerLayer:
+        return None
+
+
+def inner_roles(folder: str, spec: Mapping[str, Any]) -> list[str]:
+    """The roles that a wrapper has for the layer that it holds."""
+    rule = LAYER_RULES.get(spec["class_name"])
+    if rule is None:
+        raise UnknownInnerLayer(spec)
+    return [f"{folder}/{role}" for role in (rule.weights(spec["config"]) if rule.weights else [])]
 
 
 def is_trained(role: str) -> bool:
-    return role.rpartition("/")[2] not in _STATISTICS
+    return role.rpartition("/")[2] not in (*_STATISTICS, "mean", "variance", "count", "vector_u")
 
 
 def with_bias(*kernels: str) -> Roles:

@@ -4,30 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from nnconv import ops
+from nnconv.errors import ModelError
 from nnconv.formats.keras.activations import activate
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-def _number(option: Any) -> float:
-    """Some versions store a number as a serialised NumPy array."""
+MASK_PENALTY = -1e9
+
+
+def numbers(option: Any) -> NDArray[Any]:
+    """Some versions store numbers as a serialised NumPy array or tensor."""
     while isinstance(option, dict):
         option = option.get("config", option)["value"]
-    return float(option)
+    if option is None:
+        raise ModelError("one of its numbers is missing")
+    return np.asarray(option, FLOAT32)
 
 
-@keras_layer("Activation")
+def _number(option: Any) -> float:
+    return float(numbers(option))
+
+
+def axes_of(axis: int | Sequence[int], x: Value) -> list[int]:
+    return [ops.normal_axis(one, x.rank) for one in ([axis] if isinstance(axis, int) else axis)]
+
+
+@keras_layer("Activation", keeps_mask=True)
 def named_activation(layer: Layer, build: Builder, x: Value, *, activation: Any) -> Value:
     y = activate(layer, build, x, activation)
     return build.Identity(x) if y is x else y
 
 
-@keras_layer("ReLU")
+@keras_layer("ReLU", keeps_mask=True)
 def relu(
     layer: Layer,
     build: Builder,
@@ -49,24 +67,24 @@ def relu(
     return y if high == inf else build.Clip(y, high=high)
 
 
-@keras_layer("LeakyReLU")
+@keras_layer("LeakyReLU", keeps_mask=True)
 def leaky_relu(
     layer: Layer, build: Builder, x: Value, *, alpha: Any = 0.3, negative_slope: Any = None
 ) -> Value:
     return build.LeakyRelu(x, alpha=_number(alpha if negative_slope is None else negative_slope))
 
 
-@keras_layer("ELU")
+@keras_layer("ELU", keeps_mask=True)
 def elu(layer: Layer, build: Builder, x: Value, *, alpha: Any = 1.0) -> Value:
     return build.Elu(x, alpha=_number(alpha))
 
 
-@keras_layer("ThresholdedReLU")
+@keras_layer("ThresholdedReLU", keeps_mask=True)
 def thresholded_relu(layer: Layer, build: Builder, x: Value, *, theta: Any = 1.0) -> Value:
     return build.Mul(x, build.cast(build.Greater(x, _number(theta)), FLOAT32))
 
 
-@keras_layer("PReLU", weights=lambda config: ["alpha"])
+@keras_layer("PReLU", weights=lambda config: ["alpha"], keeps_mask=True)
 def prelu(
     layer: Layer, build: Builder, x: Value, *, shared_axes: Sequence[int] | None = None
 ) -> Value:
@@ -76,10 +94,22 @@ def prelu(
     return build.PRelu(x, layer.weight("alpha", *shape))
 
 
-@keras_layer("Softmax")
+@keras_layer("Softmax", keeps_mask=True)
 def softmax(layer: Layer, build: Builder, x: Value, *, axis: int | Sequence[int] = -1) -> Value:
-    axes = [ops.normal_axis(one, x.rank) for one in ([axis] if isinstance(axis, int) else axis)]
+    return masked_softmax(layer, build, x, axes_of(axis, x), layer.mask(x))
+
+
+def masked_softmax(
+    layer: Layer, build: Builder, x: Value, axes: list[int], mask: Value | None
+) -> Value:
+    """The mask broadcasts from the right. Keras 3 gives zeros where it hides everything."""
+    if mask is not None:
+        kept = build.cast(mask, FLOAT32)
+        x = build.Mul(x, kept) if layer.generation >= 3 else x
+        x = build.Add(x, build.Mul(build.Sub(1, kept), MASK_PENALTY))
     if len(axes) == 1:
-        return build.Softmax(x, axis=axes[0])
-    powers = build.Exp(build.Sub(x, build.reduce("max", x, axes)))
-    return build.Div(powers, build.reduce("sum", powers, axes))
+        y = build.Softmax(x, axis=axes[0])
+    else:
+        powers = build.Exp(build.Sub(x, build.reduce("max", x, axes)))
+        y = build.Div(powers, build.reduce("sum", powers, axes))
+    return y if mask is None or layer.generation < 3 else build.Mul(y, kept)

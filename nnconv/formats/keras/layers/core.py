@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
+from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.activations import activate
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import RANKS
+from nnconv.formats.keras.network import flatten
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.formats.keras.weight_roles import with_bias
 from nnconv.ir import Value
@@ -22,19 +25,52 @@ def refuse_training(training: Any) -> None:
         )
 
 
-@keras_layer("Dense", weights=with_bias("kernel"), ignores=("use_bias",))
+# Keras adds a low-rank adapter to the kernel as it saves it.
+_MERGED = ("lora_rank", "lora_alpha")
+
+
+@keras_layer("Dense", weights=with_bias("kernel"), ignores=("use_bias", *_MERGED), keeps_mask=True)
 def dense(layer: Layer, build: Builder, x: Value, *, units: int, activation: Any = None) -> Value:
     kernel = layer.weight("kernel", x.shape[-1], units)
     y = build.Dense(x, kernel.transpose(1, 0), layer.weight_or("bias", 0, units))
     return activate(layer, build, y, activation)
 
 
+def _einsum_roles(config: Mapping[str, Any]) -> list[str]:
+    return ["kernel", *["bias"] * (config.get("bias_axes") is not None)]
+
+
+@keras_layer("EinsumDense", weights=_einsum_roles, ignores=("output_shape", "bias_axes", *_MERGED))
+def einsum_dense(
+    layer: Layer, build: Builder, x: Value, *, equation: str, activation: Any = None
+) -> Value:
+    rank = len(equation.partition(",")[2].partition("->")[0].strip())
+    y = ops.einsum(build, equation, x, build.constant(layer.weight("kernel", *[None] * rank)))
+    if "bias" in layer.weights:  # stored in a shape that broadcasts
+        y = build.Add(y, layer.weights["bias"])
+    return activate(layer, build, y, activation)
+
+
+@keras_layer("Identity", "Layer", takes_integers=True)
+def identity(layer: Layer, build: Builder, inputs: Any) -> list[Value]:
+    parts = list(flatten(inputs, Value))
+    if layer.generation >= 3:
+        layer.set_masks(*map(layer.mask, parts))
+    return list(map(build.Identity, parts))
+
+
+@keras_layer("ActivityRegularization", ignores=("l1", "l2"), takes_integers=True, keeps_mask=True)
+def activity_regularization(layer: Layer, build: Builder, x: Value) -> Value:
+    return build.Identity(x)
+
+
 @keras_layer(
-    "Dropout",
+    *("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
     *[f"SpatialDropout{rank}" for rank in RANKS],
-    ignores=("rate", "noise_shape", "data_format"),
+    ignores=("rate", "noise_shape", "data_format", "stddev"),
     takes_integers=True,
+    keeps_mask=True,
 )
 def dropout(layer: Layer, build: Builder, x: Value, *, training: Any = None) -> Value:
-    refuse_training(training and layer.config.get("rate"))
+    refuse_training(training and (layer.config.get("rate") or layer.config.get("stddev")))
     return build.Identity(x)

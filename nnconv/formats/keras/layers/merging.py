@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
+from string import ascii_lowercase, ascii_uppercase
 
+from nnconv import ops
 from nnconv.errors import ModelError
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.registry import keras_layer
-from nnconv.ir import Value
+from nnconv.ir import BOOL, Value
 from nnconv.ops import Builder
 
 _MERGES = {
@@ -29,15 +32,87 @@ def merge(layer: Layer, build: Builder, inputs: Value | list[Value]) -> Value:
     parts = _as_list(inputs)
     if layer.kind == "Subtract" and len(parts) != 2:
         raise ModelError(f"it has {len(parts)} inputs, not 2")
+    layer.set_masks(lambda: _merged_mask(layer, build, _as_list(inputs)))
     rank = max(part.rank for part in parts)
     # Keras broadcasts from the right too, but keeps each batch axis in front.
     parts = [build.unsqueeze(part, range(1, 1 + rank - part.rank)) for part in parts]
+    skips_masked = layer.generation >= 3 and layer.kind in ("Multiply", "Maximum", "Minimum")
+    if skips_masked and any(layer.mask(part) is not None for part in parts):
+        return _merge_unmasked_steps(layer, build, parts)
     y = reduce(getattr(build, _MERGES[layer.kind]), parts)
     return build.Mul(y, 1 / len(parts)) if layer.kind == "Average" else y
+
+
+def _merged_mask(layer: Layer, build: Builder, parts: list[Value]) -> Value | None:
+    masks = [mask for part in parts if (mask := layer.mask(part)) is not None]
+    if layer.generation >= 3:
+        return reduce(build.Or, masks) if len(masks) == len(parts) else None
+    return reduce(build.And, masks) if masks else None
+
+
+def _merge_unmasked_steps(layer: Layer, build: Builder, parts: list[Value]) -> Value:
+    """Keras 3 leaves an operand out where it is masked."""
+    masks = [
+        None if (m := layer.mask(part)) is None else build.unsqueeze(m, [-1]) for part in parts
+    ]
+    if layer.kind == "Multiply":
+        factors = [x if m is None else build.Where(m, x, 1.0) for x, m in zip(parts, masks)]
+        y = reduce(build.Mul, factors)
+        return y if None in masks else build.Where(reduce(build.Or, masks), y, 0.0)
+    y, seen = parts[0], masks[0]
+    for x, mask in zip(parts[1:], masks[1:]):
+        x = x if mask is None else build.Where(mask, x, y)
+        y = y if seen is None else build.Where(seen, y, x)
+        seen = None if mask is None or seen is None else build.Or(seen, mask)
+        y = getattr(build, _MERGES[layer.kind])(y, x)
+    return y
+
+
+def _joined_mask(layer: Layer, build: Builder, parts: list[Value], axis: int) -> Value | None:
+    found = list(map(layer.mask, parts))
+    if all(mask is None for mask in found):
+        return None
+    masks = [
+        build.full(part.shape[:-1], True, BOOL) if mask is None else mask
+        for part, mask in zip(parts, found)
+    ]
+    if axis < parts[0].rank - 1:
+        return build.concat(masks, axis)
+    return reduce(build.Or if layer.generation >= 3 else build.And, masks)
 
 
 @keras_layer("Concatenate")
 def concatenate(
     layer: Layer, build: Builder, inputs: Value | list[Value], *, axis: int = -1
 ) -> Value:
-    return build.concat(_as_list(inputs), axis)
+    parts = _as_list(inputs)
+    layer.set_masks(lambda: _joined_mask(layer, build, parts, axis % parts[0].rank))
+    return build.concat(parts, axis)
+
+
+@keras_layer("Dot")
+def dot(
+    layer: Layer,
+    build: Builder,
+    inputs: list[Value],
+    *,
+    axes: int | Sequence[int],
+    normalize: bool = False,
+) -> Value:
+    if len(inputs) != 2:
+        raise ModelError(f"it has {len(inputs)} inputs, not 2")
+    operands, terms, kept = [], [], "a"
+    pair = [axes, axes] if isinstance(axes, int) else axes
+    for x, given, letters in zip(inputs, pair, (ascii_lowercase, ascii_uppercase), strict=True):
+        axis = ops.normal_axis(given, x.rank)
+        if axis == 0:
+            raise ModelError("it sums over the batch")
+        if normalize:
+            x = build.L2Normalize(
+                x, axes=(axis,), epsilon=1e-14 if layer.generation >= 3 else 1e-12
+            )
+        operands.append(x)
+        terms.append(f"a{letters[1:axis]}z{letters[axis + 1 : x.rank]}")
+        kept += terms[-1][1:].replace("z", "")
+    y = ops.einsum(build, f"{','.join(terms)}->{kept}", *operands)
+    return build.unsqueeze(y, [1]) if y.rank == 1 else y

@@ -3,10 +3,13 @@
 from nnconv.formats.ncnn.layers import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
+    gather,
     linear,
     movement,
     normalization,
     powers,
+    recurrent,
     reductions,
     repeats,
     resize,

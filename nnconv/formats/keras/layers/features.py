@@ -1,0 +1,115 @@
+"""Preprocessing layers for numbers and categories."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras.layer import Layer
+from nnconv.formats.keras.layers.activation import axes_of, numbers
+from nnconv.formats.keras.registry import keras_layer
+from nnconv.ir import FLOAT32, INT64, Value
+from nnconv.ir.sizes import static
+from nnconv.limits import MAX_MADE_ELEMENTS
+from nnconv.ops import Builder
+
+_EPSILON = np.float32(1e-7)
+_ENCODINGS = ("one_hot", "multi_hot", "binary", "count")
+
+
+def _keep_mask_in_keras3(layer: Layer, x: Value) -> None:
+    if layer.generation >= 3:
+        layer.set_masks(lambda: layer.mask(x))
+
+
+@keras_layer("Rescaling")
+def rescaling(layer: Layer, build: Builder, x: Value, *, scale: Any, offset: Any = 0.0) -> Value:
+    _keep_mask_in_keras3(layer, x)
+    y, shift = build.Mul(x, numbers(scale)), numbers(offset)
+    return build.Add(y, shift) if shift.any() or shift.ndim else y
+
+
+def _adapted_roles(config: Mapping[str, Any]) -> list[str]:
+    return ["mean", "variance", "count"] if config.get("mean") is None else []
+
+
+@keras_layer("Normalization", weights=_adapted_roles)
+def normalization(
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    *,
+    axis: int | Sequence[int] | None = -1,
+    mean: Any = None,
+    variance: Any = None,
+    invert: bool = False,
+) -> Value:
+    _keep_mask_in_keras3(layer, x)
+    axes = [] if axis is None else sorted(axes_of(axis, x))
+    sizes = static([x.shape[one] for one in axes], "the size to normalise")
+    shape = [size if one in axes else 1 for one, size in enumerate(x.shape)]
+    if mean is None:
+        statistics = [layer.weight(role, *sizes).numpy() for role in ("mean", "variance")]
+    else:
+        statistics = [numbers(mean), numbers(variance)]
+    # Keras 3 aligns given statistics with the kept axes, and Keras 2 with all of them.
+    aligned = sizes if mean is None or layer.generation >= 3 else static(shape, "its input")
+    centre, spread = (np.broadcast_to(one, aligned).reshape(shape).copy() for one in statistics)
+    deviation = np.maximum(np.sqrt(spread), _EPSILON)
+    if invert:
+        return build.Add(build.Mul(x, deviation), centre)
+    return build.Div(build.Sub(x, centre), deviation)
+
+
+def _encoded(build: Builder, ids: Value, depth: int, mode: str) -> Value:
+    """`ids` holds whole numbers as floats."""
+    if not 0 < depth <= MAX_MADE_ELEMENTS:
+        raise ModelError(f"it cannot have {depth} categories")
+    if mode != "one_hot" and ids.rank != 2:
+        raise UnsupportedError(f"its {mode} input is not a batch of lists")
+    keeps_rank = mode == "one_hot" and ids.shape[-1] == 1 and ids.rank > 1
+    column = ids if keeps_rank else build.unsqueeze(ids, [-1])
+    hot = build.cast(build.Equal(column, np.arange(depth, dtype=FLOAT32)), FLOAT32)
+    if mode == "one_hot":
+        return hot
+    return build.reduce("sum" if mode == "count" else "max", hot, [1], keep=False)
+
+
+@keras_layer("CategoryEncoding", choices={"output_mode": _ENCODINGS, "sparse": (False,)})
+def category_encoding(
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    *,
+    num_tokens: int,
+    output_mode: str = "multi_hot",
+    sparse: bool = False,
+) -> Value:
+    return _encoded(build, build.Trunc(x), num_tokens, output_mode)
+
+
+@keras_layer(
+    "Discretization",
+    ignores=("num_bins", "epsilon"),
+    choices={"output_mode": ("int", *_ENCODINGS), "sparse": (False,)},
+)
+def discretization(
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    *,
+    bin_boundaries: Any = None,
+    output_mode: str = "int",
+    sparse: bool = False,
+) -> Value:
+    if bin_boundaries is None:
+        raise UnsupportedError("the file does not list its bin_boundaries; give them to the layer")
+    edges = numbers(bin_boundaries)
+    above = build.cast(build.Greater(edges, build.unsqueeze(x, [-1])), FLOAT32)
+    bins = build.Sub(edges.size, build.reduce("sum", above, [-1], keep=False))
+    if output_mode == "int":
+        return build.cast(bins, INT64)
+    return _encoded(build, bins, edges.size + 1, output_mode)

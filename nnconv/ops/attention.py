@@ -1,0 +1,63 @@
+"""Scaled dot-product attention. A mask is an optional last operand, added to the scores."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from nnconv.ir import Trait, Type, Value
+from nnconv.ir.types import broadcast, same_size
+from nnconv.ops.define import op, require
+
+if TYPE_CHECKING:
+    from nnconv.ops.builder import Builder
+
+
+def attention_weights(build: Builder, q: Value, k: Value, *mask: Value, scale: float) -> Value:
+    """(..., queries, keys)"""
+    scores = build.MatMul(q if scale == 1 else build.Mul(q, scale), build.move_axis(k, -1, -2))
+    return build.Softmax(build.Add(scores, *mask) if mask else scores, axis=scores.rank - 1)
+
+
+def _attention(build: Builder, q: Value, k: Value, v: Value, *mask: Value, scale: float) -> Value:
+    return build.MatMul(attention_weights(build, q, k, *mask, scale=scale), v)
+
+
+@op(expand=_attention)
+def Attention(q: Value, k: Value, v: Value, *mask: Value, scale: float) -> Type:
+    """softmax(q @ k.T * scale + mask) @ v on (..., steps, width). Leading axes broadcast."""
+    require(min(q.rank, k.rank, v.rank) >= 2, "its operands must be matrices")
+    same_size(q.shape[-1], k.shape[-1], "the widths of its queries and keys")
+    keys = same_size(k.shape[-2], v.shape[-2], "the lengths of its keys and values")
+    outer = broadcast([x.shape[:-2] for x in (q, k, v)])
+    scores = broadcast([(*outer, q.shape[-2], keys), *[x.shape for x in mask]])
+    return Type(q.dtype, (*scores[:-2], q.shape[-2], v.shape[-1]))
+
+
+def _multi_head(build: Builder, *operands: Value, heads: int, scale: float) -> Value:
+    split = []
+    for x, weight, bias in zip(operands[:3], operands[3:9:2], operands[4:9:2]):
+        y = build.reshape(
+            build.Dense(x, weight, bias), (*x.shape[:2], heads, bias.shape[0] // heads)
+        )
+        split.append(build.transpose(y, (0, 2, 1, 3)))
+    y = build.transpose(build.Attention(*split, *operands[11:], scale=scale), (0, 2, 1, 3))
+    return build.Dense(build.reshape(y, (*y.shape[:2], heads * y.shape[3])), *operands[9:11])
+
+
+@op(Trait.KEEPS_AXES, data_operands=3, expand=_multi_head)
+def MultiHeadAttention(
+    q: Value, k: Value, v: Value, *rest: Value, heads: int, scale: float
+) -> Type:
+    """Attention with its projections, on (batch, steps, width).
+
+    After the data come a weight and a bias, as for Dense, for each of the queries, keys, values and
+    result, and then perhaps a mask that broadcasts to (batch, heads, queries, keys).
+    """
+    require(q.rank == k.rank == v.rank == 3, "its inputs are not sequences")
+    for x, weight in zip((q, k, v), rest[:6:2]):
+        same_size(x.shape[2], weight.shape[1], "the widths of its input and its kernel")
+        require(weight.shape[0] % heads == 0, "its heads do not divide its projections")
+    keys = same_size(k.shape[1], v.shape[1], "the lengths of its keys and values")
+    batch = broadcast([x.shape[:1] for x in (q, k, v)])
+    scores = broadcast([(*batch, heads, q.shape[1], keys), *[x.shape for x in rest[8:]]])
+    return Type(q.dtype, (scores[0], q.shape[1], rest[6].shape[0]))
