@@ -21,11 +21,15 @@ if TYPE_CHECKING:
         PassError,
         UnsupportedError,
     )
+    from nnconv.formats.keras.extension import Layer, keras_activation, keras_layer
     from nnconv.ir import Graph, Node, Value
+    from nnconv.ops import Builder
     from nnconv.passes import register_pass
 
 __all__ = [
+    "Builder",
     "Graph",
+    "Layer",
     "ModelError",
     "NnconvError",
     "Node",
@@ -36,6 +40,8 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "convert",
+    "keras_activation",
+    "keras_layer",
     "load",
     "ops",
     "optimize",
@@ -43,7 +49,7 @@ __all__ = [
     "save",
 ]
 
-_HOMES = ("errors", "ir", "passes", "api")
+_HOMES = ("errors", "ir", "ops", "passes", "api", "formats.keras.extension")
 
 
 def __getattr__(name: str) -> Any:

@@ -23,3 +23,6 @@ MAX_INFLATION = 100
 
 FREE_INFLATION = 2**28
 """Bytes that a file of any size may decompress to."""
+
+MAX_UNROLLED_STEPS = 2048
+"""Length of a sequence over which a recurrent layer is unrolled."""

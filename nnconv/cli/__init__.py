@@ -13,6 +13,7 @@ from typing import NoReturn
 from nnconv.errors import NnconvError
 
 COMMANDS = {
+    "ops": "list what each source and target supports",
     "passes": "list the passes",
 }
 """Each has a module of the same name with a `main`. Anything else is a conversion."""

@@ -2,29 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from nnconv.errors import ModelError, NnconvError, Problem, UnsupportedError
-from nnconv.ir import Graph, Origin
+from nnconv.ir import Graph, Node, Origin
 from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves
 
 _MAX_LISTED = 50
 
 
+class Reason(str):
+    """The text of a refusal that can say more once it sees the refused node."""
+
+    about: Callable[[Node], str]
+
+
 def raise_refusals(graph: Graph) -> None:
-    """Raise one error with the first refusal of each source layer, if there is any."""
+    """Raise one error with the first refusal of each source layer, if there is any.
+
+    A refusal's first line is its reason. Further lines are advice, shown once after the list.
+    """
     errors: dict[Origin, NnconvError] = {}
+    texts: dict[Origin, str] = {}
     for node in graph:
         if node.refusal:
             origin = node.origins[0] if node.origins else Origin(0, node.name, node.op.name)
             errors.setdefault(origin, node.refusal)
+            reason = node.refusal.args[0]
+            texts.setdefault(origin, reason.about(node) if isinstance(reason, Reason) else reason)
     if not errors:
         return
-    problems = [
-        Problem(origin.name, origin.kind, f"{errors[origin]}{_way_out(graph, errors[origin])}")
-        for origin in sorted(errors)
-    ]
+    problems = []
+    advice: dict[str, None] = {}
+    for origin in sorted(errors):
+        reason, _, lines = texts[origin].partition("\n")
+        problems.append(Problem(origin.name, origin.kind, reason + _way_out(graph, errors[origin])))
+        advice |= {lines: None} if lines else {}
     message = str(problems[0])
     if len(problems) > 1:
         message = f"{len(problems)} layers cannot be converted:" + _listed(problems)
+    if advice:
+        others = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        closing = f"Not converted: {problems[0]}{others}"
+        message = "\n\n".join([message, *list(advice)[:_MAX_LISTED], closing])
     if all(isinstance(error, ModelError) for error in errors.values()):
         raise ModelError(message)
     raise UnsupportedError(message, problems)

@@ -1,0 +1,105 @@
+"""Lets a plug-in give rules for Keras layers and activations, in place of any built-in ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import wraps
+from typing import Any
+
+from nnconv.errors import ModelError, NnconvError, PassError, UnsupportedError
+from nnconv.formats.keras import layers, registry  # noqa: F401  (built-in rules come first)
+from nnconv.formats.keras.activations import ACTIVATIONS
+from nnconv.formats.keras.layer import Layer
+from nnconv.formats.keras.lifting import _apply, check_options
+from nnconv.formats.keras.registry import LAYER_RULES, Function, LayerRule
+from nnconv.formats.keras.way_out import way_out
+from nnconv.ir import Value
+from nnconv.ops import Builder
+
+__all__ = ["Layer", "keras_activation", "keras_layer"]
+
+
+def keras_layer(
+    kind: str,
+    *,
+    name: str | None = None,
+    weights: Sequence[str] | Callable[[Mapping[str, Any]], list[str]] = (),
+    ignores: Container[str] = (),
+    takes_integers: bool = False,
+    keeps_mask: bool = False,
+) -> Callable[[Function], Function]:
+    """Declare `function(layer, build, *inputs, **options)` as the rule for a Keras class.
+
+    Its keyword-only parameters receive the config keys and call arguments of the same names, and
+    any other key refuses the layer unless it is in `ignores`. `weights` names the layer's weights
+    in the file's order. With `name`, the rule is for that one layer and need not read any key.
+    """
+    if not isinstance(kind, str) or isinstance(weights, str):
+        raise PassError("write @nnconv.keras_layer('ClassName', weights=['kernel', ...])")
+
+    def register(function: Function) -> Function:
+        others = LAYER_RULES.get(kind)
+        registry.keras_layer(
+            kind,
+            weights=weights if callable(weights) else lambda config: list(weights),
+            ignores=ignores,
+            takes_integers=takes_integers,
+            keeps_mask=keeps_mask,
+        )(function)
+        rule = LAYER_RULES[kind]._replace(function=_guarded(function))
+        LAYER_RULES[kind] = rule if name is None else _for_one_layer(name, rule, others)
+        return function
+
+    return register
+
+
+def keras_activation(name: str) -> Callable[[Function], Function]:
+    """Declare `function(build, x)` as the activation that Keras stores under `name`."""
+
+    def register(function: Function) -> Function:
+        ACTIVATIONS[name] = _guarded(function)
+        return function
+
+    return register
+
+
+def _for_one_layer(name: str, own: LayerRule, others: LayerRule | None) -> LayerRule:
+    @wraps((others or own).function)
+    def choose(layer: Layer, build: Builder, /, *args: Any, **kwargs: Any) -> list[Value]:
+        if build.origins[0].name == name:
+            return _apply(own, layer, build, list(args), kwargs)
+        if others is None:
+            raise UnsupportedError(way_out(layer.kind, name, layer.config))
+        if not others.reads_all:
+            check_options(others, {**layer.config, **kwargs})
+        return _apply(others, layer, build, list(args), kwargs)
+
+    weights = (others or own).weights
+    return LayerRule(choose, frozenset(), weights, (), {}, takes_integers=True, reads_all=True)
+
+
+def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with its faults laid at its own door rather than the model's."""
+    code = function.__code__
+    culprit = f"the rule {function.__name__!r} ({code.co_filename}, line {code.co_firstlineno})"
+
+    @wraps(function)
+    def guarded(*args: Any, **options: Any) -> Any:
+        build = next(arg for arg in args if isinstance(arg, Builder))
+        where = f"layer {build.origins[0].name!r} ({build.origins[0].kind})"
+        try:
+            result = function(*args, **options)
+        except ModelError as error:
+            raise ModelError(f"in {culprit}: {error}") from error
+        except (NnconvError, MemoryError):
+            raise
+        except Exception as error:
+            raise PassError(f"{where}: {culprit} raised {error!r}") from error
+        results = result if isinstance(result, list | tuple) and result else [result]
+        for value in results:
+            if not isinstance(value, Value) or value.producer not in build.graph:
+                kind = type(value).__name__
+                raise PassError(f"{where}: {culprit} returned a {kind}, not a result of `build`")
+        return result
+
+    return guarded

@@ -1,0 +1,16 @@
+"""What `nnconv ops` says of ncnn."""
+
+from __future__ import annotations
+
+from nnconv.formats.ncnn.target import TARGET
+from nnconv.ops import CORE_OPS
+
+
+def supported() -> dict[str, list[str]]:
+    direct = {name for name, op in CORE_OPS.items() if op in TARGET.ops}
+    respelled = {match for rule in TARGET.rules for match in rule.matches}
+    spelled = {name for name, op in CORE_OPS.items() if op.expand or op in respelled} - direct
+    return {
+        "To ncnn: core ops with layers of their own": list(direct),
+        "To ncnn: core ops spelt in others": list(spelled),
+    }
