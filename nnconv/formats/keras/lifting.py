@@ -10,7 +10,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.activations import check_activation
 from nnconv.formats.keras.layer import Layer, Mask
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
-from nnconv.formats.keras.registry import LAYER_RULES, LayerRule
+from nnconv.formats.keras.registry import LAYER_RULES, LayerRule, UnknownInnerLayer
 from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
 from nnconv.ops import Builder
 
@@ -52,6 +52,7 @@ class _Lifter:
         self.masks: dict[Value, Mask] = {}
         """By source value, since a layer that does nothing may still drop or set a mask."""
         self.states: list[tuple[str, Value]] = []
+        self._stateful_configs: set[int] = set()
 
     def lift_layer(
         self, node: Node, counterpart: Callable[[Value], Value], build: Builder
@@ -75,7 +76,16 @@ class _Lifter:
                     inputs[position] = build.Identity(inputs[position])
                 layer.input_masks[inputs[position]] = mask
             args, kwargs = map_leaves(list(detail.call), Operand, lambda at: inputs[at.position])
+            known_states = len(self.states)
             results = _apply(rule, layer, build, args, kwargs)
+            if len(self.states) > known_states:
+                if id(node.attrs) in self._stateful_configs:
+                    raise UnsupportedError("it is stateful, and the model calls it more than once")
+                self._stateful_configs.add(id(node.attrs))
+        except UnknownInnerLayer as error:
+            (spec,) = error.args
+            reason = _unknown(spec["class_name"], node.name, spec["config"])
+            raise UnsupportedError(f"in its {spec['class_name']}: {reason}") from error
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise ModelError(f"its configuration is malformed ({error})") from error
         if len(results) < len(node.outputs):
@@ -104,12 +114,16 @@ def apply_layer(
 def checked_rule(layer: Layer, kwargs: Mapping[str, Any], name: str) -> LayerRule:
     rule = LAYER_RULES.get(layer.kind)
     if rule is None:
-        from nnconv.formats.keras.way_out import way_out
-
-        raise UnsupportedError(way_out(layer.kind, name, layer.config))
+        raise _unknown(layer.kind, name, layer.config)
     if not rule.reads_all:
         check_options(rule, {**layer.config, **kwargs})
     return rule
+
+
+def _unknown(kind: str, name: str, config: Mapping[str, Any]) -> UnsupportedError:
+    from nnconv.formats.keras.way_out import way_out
+
+    return UnsupportedError(way_out(kind, name, config))
 
 
 def _apply(

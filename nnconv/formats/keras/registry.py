@@ -20,6 +20,10 @@ class LayerRule(NamedTuple):
     folds: bool = False
 
 
+class UnknownInnerLayer(Exception):
+    """Raised by `weights` with the class name and config of a wrapped layer that has no rule."""
+
+
 LAYER_RULES: dict[str, LayerRule] = {}
 
 

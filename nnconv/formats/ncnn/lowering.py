@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.ncnn.frames import MAX_RANK, fit, framed
-from nnconv.formats.ncnn.net import Net
-from nnconv.ir import FLOAT32, Graph, Node, Op, Port, Shape, Trait, Type, Value
+from nnconv.formats.ncnn.ids import find_ids
+from nnconv.formats.ncnn.net import Net, Weight
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Port, Shape, Trait, Type, Value
 from nnconv.rewrite import Replacement, Rule, raise_refusals
+from nnconv.tensor import Strided
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Value | Sequence[Value]])
 
@@ -45,14 +49,34 @@ def respells(*matches: Op | Trait) -> Callable[[Callable[[Node, ops.Builder], Re
 def lower(core: Graph) -> Graph:
     graph = Graph(core.info, core.target)
     net = Net(graph)
+    order = core.sorted()[:-1]
+    ids = find_ids(core, order)
+    id_net = net.add_ids() if ids else net
     for value, port in zip(core.inputs, core.input_ports):
         port, shape = _as_blob(port, value, "input")
-        net.bind(value, graph.add_input(port, Type(FLOAT32, shape), value.producer.origins))
+        holder, dtype = (id_net, INT32) if value in ids else (net, FLOAT32)
+        holder.bind(value, graph.add_input(port, Type(dtype, shape), value.producer.origins))
+        if value in ids:
+            graph.info.note(f"feed {port.name!r} as int32 ids, from 0 to the last row of its table")
+        elif value.dtype.kind != "f":
+            graph.info.note(
+                f"feed {port.name!r} as float32: ncnn cannot compute with {value.dtype}"
+            )
 
     is_complete = True
-    for node in core.sorted()[:-1]:
-        if node.op is not ops.Constant and node.op is not ops.Input:
-            net.origins = node.origins
+    for node in order:
+        if node.op is ops.Constant:
+            continue
+        net.origins = id_net.origins = node.origins
+        if ids and node.outputs and node.output in ids:
+            if node.op is ops.Cast:
+                id_net.bind(node.output, id_net.blob(node.inputs[0]))
+            elif node.op is not ops.Input:
+                is_complete &= _lower_node(id_net, node)
+            for value in filter(ids.get, node.outputs):
+                numbers = Weight(Strided(np.arange(ids[value], dtype=FLOAT32)), True, exact=True)
+                net.bind(value, net.embed(id_net.blob(value), numbers))
+        elif node.op is not ops.Input:
             is_complete &= _lower_node(net, node)
     if not is_complete:
         raise_refusals(core)

@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.expressions import AXIS_LETTERS, Expressions
 from nnconv.formats.ncnn.frames import fit, framed
-from nnconv.ir import FLOAT32, Graph, Op, Origin, Shape, Size, Type, Value
-from nnconv.ir.sizes import is_fixed, is_static
+from nnconv.ir import FLOAT32, INT32, Graph, Op, Origin, Shape, Size, Type, Value
+from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.tensor import Deferred, Strided, Tensor
 
 Param = int | float | str | Sequence[int] | Sequence[float]
@@ -24,6 +27,8 @@ class Weight(NamedTuple):
     tensor: Tensor
     tagged: bool = False
     """Whether the array has a type tag before it, which also lets it be float16."""
+    exact: bool = False
+    """Whether it stays float32 all the same."""
 
 
 @cache
@@ -58,6 +63,30 @@ class Net:
         self._blobs: dict[Value, Value] = {}
         self._reshaped: dict[tuple[Value, Shape], Value] = {}
         self._size_holders: dict[Size, Value] = {}
+        self._dtype = FLOAT32
+        self.ids: Net | None = None
+        """Holds the int32 blobs of the same graph, if it has any."""
+
+    def add_ids(self) -> Net:
+        self.ids = Net(self.graph)
+        self.ids._dtype, self.ids._size_holders = INT32, self._size_holders
+        return self.ids
+
+    def embed(self, ids: Value, table: Weight) -> Value:
+        """The rows of a table for an int32 blob."""
+        assert self.ids is not None
+        self.ids.origins = self.origins
+        count, rows, size = product(ids.shape), table.tensor.shape[0], table.tensor.size
+        params = {0: size // rows, 1: rows, 2: 0, 3: size}
+        flat = self.ids.reshape(ids, (count,))
+        return self.layer("Embed", [flat], (count, size // rows), params, [table])
+
+    def data(self, numbers: ArrayLike) -> Value:
+        """A constant that is no core value."""
+        tensor = Strided(np.asarray(numbers, FLOAT32))
+        return self.layer(
+            "MemoryData", [], tensor.shape, size_params(tensor.shape), [Weight(tensor)]
+        )
 
     def bind(self, value: Value, blob: Value) -> None:
         self._blobs[value] = blob
@@ -120,7 +149,7 @@ class Net:
         if any(0 in shape for shape in shapes):
             raise UnsupportedError("ncnn has no empty tensors")
         attrs = {"params": dict(params or {}), "weights": tuple(weights)}
-        types = [Type(FLOAT32, shape) for shape in shapes]
+        types = [Type(self._dtype, shape) for shape in shapes]
         return self.graph.add(layer_op(kind), inputs, attrs, types, self.origins).outputs
 
     def needs_release(self, release: str, feature: str) -> None:

@@ -13,7 +13,7 @@ from nnconv.formats.interface import WriteOptions
 from nnconv.formats.naming import Names
 from nnconv.formats.ncnn.net import Param, size_params
 from nnconv.formats.staging import StagedFiles
-from nnconv.ir import FLOAT32, Graph, Node, Value
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Value
 from nnconv.tensor import Chunk, Stored, Tensor, write_chunks
 
 MAGIC = 7767517
@@ -23,6 +23,7 @@ FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")
 
 _FLOAT16 = np.dtype(np.float16)
 _LARGEST = float(np.finfo(np.float32).max)
+_KEEP_32_BITS = {31: 6}  # float16 and bfloat16 storage would destroy int32 ids
 _MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
 _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
@@ -41,8 +42,8 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
 
 def _chunks(layers: list[Node], fp16: bool, too_large: Collection[Tensor] = ()) -> Iterator[Chunk]:
     for node in layers:
-        for tensor, tagged in node.attrs.get("weights", ()):
-            if tagged and fp16 and tensor not in too_large:
+        for tensor, tagged, exact in node.attrs.get("weights", ()):
+            if tagged and fp16 and not exact and tensor not in too_large:
                 yield from (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
             else:
                 yield from (FLOAT32_TAG if tagged else b"", Stored(tensor, FLOAT32))
@@ -57,6 +58,8 @@ def _param_text(graph: Graph, layers: list[Node]) -> str:
             kind, name = "Split", f"{name}_split"
         elif node.op is ops.Input:
             params = {key: n for key, n in size_params(node.output.shape).items() if n != -1}
+        if node.inputs and node.inputs[0].dtype == INT32:
+            params = params | _KEEP_32_BITS
         words = [f"{kind:<24} {layer_names.claim(name):<24} {len(node.inputs)} {len(node.outputs)}"]
         words += [blobs[value] for value in (*node.inputs, *node.outputs)]
         words += [_spelt(key, params[key]) for key in sorted(params)]

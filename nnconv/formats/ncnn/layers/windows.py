@@ -11,13 +11,14 @@ from nnconv.formats.ncnn.layers.reductions import POOLING_LAYERS
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net, Param
 from nnconv.ir import Node, Trait, Value
-from nnconv.ir.sizes import fixed, maximum
+from nnconv.ir.sizes import fixed, is_fixed, maximum
 from nnconv.ops import Padding, Pads, Steps
 from nnconv.rewrite import Replacement
 
 _SAME_PADS = {"same_upper": -233, "same_lower": -234}
 _POOL_PAD_MODES = {"same_upper": 2, "same_lower": 3}
 _FLOOR_MODE = 1
+_MAX_SEPARATE_IMAGES = 32
 
 # Parameter ids, each for the width, the height and the depth.
 _KERNEL = (1, 11, 21)
@@ -48,8 +49,22 @@ def one_image_at_a_time(node: Node, build: ops.Builder) -> Replacement:
     if not parameters and node.output.shape[1] == channels:
         y = build.like(node, build.reshape(x, (1, batch * channels, *x.shape[2:])))
         return build.reshape(y, node.output.shape)
+    # ncnn's 3-D layers are slow, but a layer for each image repeats the weights.
+    is_many = x.rank == 3 or not is_fixed(batch) or batch > _MAX_SEPARATE_IMAGES
+    if node.op in (ops.Conv, ops.ConvTranspose) and x.rank < 5 and is_many:
+        return _with_batch_as_space(node, build)
     images = build.split(x, 0, [1] * fixed(batch, "the number of images"))
     return build.concat([build.like(node, image, *parameters) for image in images], 0)
+
+
+def _with_batch_as_space(conv: Node, build: ops.Builder) -> Value:
+    """The batch becomes a spatial axis on which the window is one cell."""
+    (x, weight, bias), pads = conv.inputs, conv.attrs["pads"]
+    steps = {key: (1, *conv.attrs[key]) for key in ("strides", "dilations")}
+    x, weight = build.unsqueeze(build.move_axis(x, 0, 1), [0]), build.unsqueeze(weight, [2])
+    pads = pads if isinstance(pads, str) else ((0, 0), *pads)
+    y = build.like(conv, x, weight, bias, pads=pads, **steps)
+    return build.move_axis(build.squeeze(y, [0]), 1, 0)
 
 
 @respells(ops.Conv, ops.MaxPool, ops.AveragePool)

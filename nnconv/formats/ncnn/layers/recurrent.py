@@ -1,0 +1,101 @@
+"""ncnn's own RNN, GRU and LSTM, wherever they are exact."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.formats.ncnn.lowering import lowers, respells
+from nnconv.formats.ncnn.net import Net, Weight, weight_of
+from nnconv.ir import Node, Value
+from nnconv.ir.sizes import FreeSizeError, fixed
+from nnconv.ops.recurrent import state_names
+from nnconv.passes.legalize import expand
+from nnconv.rewrite import Replacement
+from nnconv.tensor import Strided, concatenate
+
+_DIRECTIONS = {"forward": 0, "reverse": 1, "bidirectional": 2}
+_GATE_ORDERS = {"rnn": (0,), "gru": (1, 0, 2), "lstm": (0, 2, 1, 3)}
+
+
+def _lacking(node: Node) -> str | None:
+    """What ncnn's own layer would get wrong."""
+    attrs, cell = node.attrs, node.attrs["cell"]
+    faults = {
+        "other activations than sigmoid and tanh": any(
+            tuple(each) != ops.USUAL_ACTIVATIONS[cell] for each in attrs["activations"]
+        ),
+        "masks": "mask" in attrs["extras"],
+        "reset_after=False": cell == "gru" and not attrs["reset_after"],
+        "peepholes": "peepholes" in attrs["extras"],
+        "clipping": attrs["clip"] is not None,
+        "coupled gates": attrs["coupled"],
+        "computed weights": any(value.const is None for value in node.inputs[1:4]),
+    }
+    return next((fault for fault, applies in faults.items() if applies), None)
+
+
+@respells(ops.Recurrent)
+def unusual_recurrence(node: Node, build: ops.Builder) -> Replacement:
+    if lacking := _lacking(node):
+        try:
+            return expand(node, build)
+        except FreeSizeError as error:
+            reason = f"ncnn's {node.attrs['cell'].upper()} cannot do {lacking}, and {error}"
+            raise FreeSizeError(reason, error.size) from error
+    x, *weights = node.inputs[:4]
+    if x.shape[0] == 1:
+        return None
+    ones = [1] * fixed(x.shape[0], "the number of sequences")
+    samples = zip(*[build.split(value, 0, ones) for value in (x, *node.inputs[4:])])
+    runs = [build.emit(node.op, [one, *weights, *states], node.attrs) for one, *states in samples]
+    return [build.concat(parts, 0) for parts in zip(*runs)]
+
+
+def _reordered(matrix: Value, order: tuple[int, ...]) -> Weight:
+    tensor = weight_of(matrix).tensor
+    gates = [part.split(len(order), 1) for part in tensor.split(tensor.shape[0])]
+    return Weight(concatenate([own[gate] for own in gates for gate in order], 1), tagged=True)
+
+
+def _bias(bias: Value, cell: str) -> Weight:
+    halves = weight_of(bias).tensor.numpy().reshape(bias.shape[0], 2, ops.GATES[cell], -1)
+    rows = halves.sum(axis=1)[:, list(_GATE_ORDERS[cell])]
+    if cell == "gru":  # the reset gate stands between the candidate's two biases
+        rows = np.concatenate([rows[:, :2], halves[:, :, 2]], axis=1)
+    return Weight(Strided(rows), tagged=True)
+
+
+@lowers(ops.Recurrent)
+def recurrent(
+    net: Net,
+    node: Node,
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    bias: Value,
+    *more: Value,
+    **attrs: Any,
+) -> list[Value]:
+    cell, given = attrs["cell"], dict(zip(attrs["extras"], more))
+    order = _GATE_ORDERS[cell]
+    weights = [_reordered(weight, order), _bias(bias, cell), _reordered(recurrence, order)]
+    count, _, units = weight_of(recurrence).tensor.shape
+    inputs = [net.blob(x, x.shape[1:])]
+    for name in state_names(cell) if given else ():
+        state = given.get(name)
+        inputs.append(
+            net.blob(state, (count, units)) if state else net.data(np.zeros((count, units)))
+        )
+    params = {0: units, 1: weights[0].tensor.size, 2: _DIRECTIONS[attrs["direction"]]}
+    shapes = [(x.shape[1], count * units)]
+    if any(state.uses for state in node.outputs[1:]):
+        shapes += [(count, units)] * len(node.outputs[1:])
+    blobs = list(net.multi_layer(cell.upper(), inputs, shapes, params, weights))
+    if unused := [blob for blob, value in zip(blobs, node.outputs) if not value.uses]:
+        # A blob that no layer reads would pass for a model output.
+        used = next(value.index for value in node.outputs if value.uses)
+        blobs[used] = net.layer("Noop", [blobs[used], *unused])
+    return blobs
