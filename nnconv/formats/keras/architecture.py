@@ -96,6 +96,13 @@ def _is_model(entry: dict[str, Any]) -> bool:
     return entry["class_name"] in _MODEL_KINDS or ("input_layers" in config and "layers" in config)
 
 
+def _is_operation(layer: LayerSpec) -> bool:
+    """Keras 3's operations share names with layers, and an .h5 file does not give the module."""
+    if layer.module:
+        return layer.module.startswith(("keras.src.ops", "keras.ops"))
+    return bool(layer.calls) and "name" in layer.config and "trainable" not in layer.config
+
+
 def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
     if depth > MAX_NESTING:
         raise ModelError(f"its models are nested more than {MAX_NESTING} deep")
@@ -115,11 +122,13 @@ def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
         layer.outputs = _with_refs(with_lists(config["output_layers"]))
     elif kind == "TimeDistributed" and _is_model(config["layer"]):
         _distribute(layer, _parse(config["layer"], generation, depth + 1))
+    elif generation == 3 and _is_operation(layer):
+        layer.kind, layer.config = "Operation", {**config, "class": kind}
     elif kind == "Merge":
         layer.kind, layer.config = keras1.modernise_merge(config)
     elif generation == 1:
         layer.kind, layer.config = keras1.modernise(kind, config)
-    elif kind != "GetItem":  # whose key means one thing as a tuple and another as a list
+    else:
         layer.config = {
             key: with_lists(value) if type(value) in (tuple, list, dict) else value
             for key, value in config.items()
