@@ -31,6 +31,7 @@ _SHORT_NAMES = {
     "K.backend": "K",
     "K.tf": "tf",
     "keras.ops": "ops",
+    "keras.layers.concatenate": "K.concatenate",
 }
 _DTYPES = ("bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8")
 _CONSTANTS: dict[str, Any] = {

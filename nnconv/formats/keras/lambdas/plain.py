@@ -90,7 +90,7 @@ def operate(name: str, operands: list[Any]) -> Any:
     if name == "mul" and len(sequences) == 1:
         times = number(operands[operands[0] is sequences[0]])
         _within(times * len(sequences[0]) <= MAX_LAMBDA_ITEMS)
-        return sequences[0] * operator.index(times)  # type: ignore[arg-type]
+        return function(sequences[0], times)
     numbers = list(map(number, operands))
     if name in ("pow", "lshift") and all(isinstance(item, int) for item in numbers):
         _within(numbers[1] <= _MAX_BITS)

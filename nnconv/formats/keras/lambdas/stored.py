@@ -49,7 +49,7 @@ class StoredFunction:
             return evaluator.run(self.code, self._variables(self.code, args, kwargs))
         if not str(self.module).startswith(("keras.", "tf_keras.", "tensorflow.")):
             raise UnsupportedError(f"the file has only the name of its function, {self.name!r}")
-        module = imported(self.module, 0, True)
+        module = imported(str(self.module), 0, True)
         return evaluator.call(dotted(f"{module.path}.{self.name}"), args, kwargs)
 
     def _variables(self, code: Code, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

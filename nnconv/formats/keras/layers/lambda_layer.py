@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
@@ -43,14 +44,22 @@ def _call(layer: Layer, build: Builder, x: Any, arguments: Any, training: bool) 
         arguments = {**arguments, "mask": _masks(layer, x)}
     results = _tensors(function.call(build, layer.generation, [x], arguments))
 
-    if layer.config.get("mask") is not None:
+    name = build.origins[0].name
 
-        def mask(place: int) -> Value | None:
+    def mask(place: int) -> Value | None:
+        if layer.config.get("mask") is not None:
             stored = StoredFunction(layer.config, "mask")
             masks = stored.call(build, layer.generation, [x, _masks(layer, x)], {})
             return None if masks is None else _tensors(masks)[place]
+        if layer.mask(results[place]) is not None:
+            raise UnsupportedError(
+                f"Lambda {name!r} returns its masked input unchanged, and Keras releases differ on "
+                "whether the mask survives; give that layer a rule, with or without keeps_mask"
+            )
+        return None
 
-        layer.set_masks(*[lambda place=place: mask(place) for place in range(len(results))])
+    if layer.config.get("mask") is not None or any(map(layer.input_masks.get, results)):
+        layer.set_masks(*[partial(mask, place) for place in range(len(results))])
     return results
 
 

@@ -10,6 +10,7 @@ import nnconv
 from tests.support.keras_models import chain, check, keras2, keras3
 
 K, ops, tf = keras2().backend, keras3().ops, import_module("tensorflow")
+keras = keras2()
 FORMS = [(keras2, ".h5"), (keras3, ".h5"), (keras3, ".keras")]
 
 
@@ -33,6 +34,7 @@ def test_tensorflow_and_backend_functions_over_free_sizes():
     functions = [
         lambda x: tf.nn.depth_to_space(x, 2),
         lambda x: K.l2_normalize(x, axis=-1) / (K.max(K.abs(x), axis=1, keepdims=True) + 1),
+        lambda x: keras.layers.concatenate([x, -x]),
         lambda x: tf.cast(x > 0, tf.float32) * x + K.epsilon(),
         lambda x: tf.reshape(x, (-1, tf.shape(x)[1] * tf.shape(x)[2], x.get_shape().as_list()[3])),
     ]
@@ -60,6 +62,13 @@ def test_masks(keras, suffix, mask):
     x = np.random.default_rng(0).normal(size=(1, 5, 3)).astype(np.float32)
     x[:, 3:] = 0
     check(model, inputs=[x], suffix=suffix)
+
+
+def test_the_mask_of_an_unchanged_input_is_not_guessed():
+    layers = keras2().layers
+    steps = layers.Masking(), layers.Lambda(lambda x: x), layers.GlobalAveragePooling1D()
+    with pytest.raises(nnconv.UnsupportedError, match="whether the mask survives"):
+        check(chain(keras2(), (5, 3), *steps))
 
 
 def test_random_results_are_refused():
