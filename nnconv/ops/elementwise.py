@@ -53,14 +53,20 @@ def _floor_remainder(build: Builder, a: Value, b: Value) -> Value:
 
 
 def _truncated_remainder(build: Builder, a: Value, b: Value) -> Value:
-    quotient = build.Div(a, b)
-    return build.Sub(a, build.Mul(build.Trunc(quotient) if a.dtype.kind == "f" else quotient, b))
+    return build.Mul(build.Mod(build.Abs(a), build.Abs(b)), build.Sign(a))
+
+
+def floor_from_estimate(build: Builder, a: Value, b: Value, estimate: Value) -> Value:
+    """a // b, from a whole number that is right or one too large."""
+    overshoots = build.Greater(build.Mul(build.Sub(build.Mul(estimate, b), a), build.Sign(b)), 0)
+    return build.Sub(estimate, build.cast(overshoots, a.dtype))
 
 
 def _floor_divide(build: Builder, a: Value, b: Value) -> Value:
-    if a.dtype.kind == "f":
-        return build.Floor(build.Div(a, b))
-    return build.Div(build.Sub(a, build.Mod(a, b)), b)
+    quotient = build.Div(a, b)
+    return (
+        build.Floor(quotient) if a.dtype.kind == "f" else floor_from_estimate(build, a, b, quotient)
+    )
 
 
 def _sign(build: Builder, x: Value) -> Value:

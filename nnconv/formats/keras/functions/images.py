@@ -19,7 +19,9 @@ from nnconv.formats.keras.functions.arguments import (
 )
 from nnconv.formats.keras.functions.shapes import pad
 from nnconv.formats.keras.functions.table import function
+from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import window_padding
+from nnconv.formats.keras.layers.images import resizing
 from nnconv.formats.keras.layers.reshaping import SAMPLINGS
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import fixed
@@ -72,6 +74,22 @@ def conv(
         return build.Conv(x, weight, bias, strides=steps, dilations=gaps, pads=pads, group=group)
 
     return _on_image(build, x, data_format, apply)
+
+
+@function("v1.conv2d v1.conv1d")
+def legacy_conv(
+    build: Builder,
+    x: Any,
+    kernel: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: Any = None,
+    data_format: Any = None,
+    dilations: Any = 1,
+    *,
+    stride: Any = None,
+) -> Value:
+    return conv(build, x, kernel, strides or stride, padding, data_format, dilations)
 
 
 function("tf.conv1d")(
@@ -161,9 +179,8 @@ def pool_by_mode(
 def _blocks(name: str, op: str) -> None:
     @function(f"tf,ops.{name}")
     def apply(build: Builder, x: Any, block_size: Any, data_format: Any = None) -> Value:
-        # Keras orders the channels as PyTorch does when they come first.
-        attrs = {"block": integer(block_size), "blocks_first": data_format != "channels_first"}
-        return _on_image(build, x, data_format, lambda x: getattr(build, op)(x, **attrs))
+        make, block = getattr(build, op), integer(block_size)
+        return _on_image(build, x, data_format, lambda x: make(x, block=block))
 
 
 _blocks("depth_to_space", "DepthToSpace")
@@ -216,13 +233,29 @@ def keras_resize(
     size: Any,
     interpolation: Any = "bilinear",
     antialias: bool = False,
-    *,
-    fill_mode: Any = None,
-    fill_value: Any = None,
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: bool = False,
+    fill_mode: str = "constant",
+    fill_value: float = 0.0,
     data_format: Any = None,
 ) -> Value:
-    """The fill matters only when padding to the aspect ratio, which is refused."""
-    return _resize(build, x, size, _sampling(interpolation, antialias), data_format)
+    if not (crop_to_aspect_ratio or pad_to_aspect_ratio):
+        return _resize(build, x, size, _sampling(interpolation, antialias), data_format)
+    height, width = integers(size)
+    return resizing(
+        Layer("Resizing", {}, {}, 3),
+        build,
+        x,
+        height=height,
+        width=width,
+        interpolation=choice(interpolation, "interpolation", *SAMPLINGS),
+        crop_to_aspect_ratio=crop_to_aspect_ratio,
+        pad_to_aspect_ratio=pad_to_aspect_ratio,
+        fill_mode=choice(fill_mode, "fill_mode", "constant"),
+        fill_value=fill_value,
+        antialias=antialias,
+        data_format=data_format,
+    )
 
 
 @function("K.resize_images")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnconv import ops
-from nnconv.errors import UnsupportedError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.functions.arguments import (
     axes_of,
     booleans,
@@ -22,6 +22,7 @@ from nnconv.formats.keras.functions.arguments import (
 )
 from nnconv.formats.keras.functions.table import function
 from nnconv.ir import BOOL, INT32, INT64, Value
+from nnconv.ir.sizes import product
 from nnconv.ops import Builder, algebra
 from nnconv.ops.einsum import einsum
 
@@ -47,6 +48,13 @@ def _through_floats(kind: str) -> Reducer:
     return lambda build, x, axes: build.cast(build.reduce(kind, floats(build, x), axes), x.dtype)
 
 
+def _mean(build: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype == FLOAT32:
+        return build.reduce("mean", x, axes)
+    count = product([x.shape[axis] for axis in axes])
+    return build.Div(build.reduce("sum", x, axes), build.size(count, x.dtype))
+
+
 def _numbers(build: Builder, x: Any) -> Value:
     return numbers(build, x)[0]
 
@@ -55,10 +63,10 @@ _reduction("tf.reduce_sum K,ops,np.sum", _kind("sum"), _numbers)
 _reduction("tf.reduce_prod K,ops,np,math.prod", _kind("prod"), _numbers)
 _reduction("tf.reduce_max K,ops,np.max ops,np.amax", _kind("max"), tensor)
 _reduction("tf.reduce_min K,ops,np.min ops,np.amin", _kind("min"), tensor)
-_reduction("tf.reduce_mean", _through_floats("mean"), tensor)
+_reduction("tf.reduce_mean", _mean, tensor)
 _reduction(
     "K.mean",
-    _through_floats("mean"),
+    _mean,
     lambda build, x: floats(build, x) if tensor(build, x).dtype == BOOL else tensor(build, x),
 )
 _reduction("ops,np.mean", _kind("mean"), floats)
@@ -253,4 +261,6 @@ def summation(
     build: Builder, *operands: Any, subscripts: str | None = None, optimize: Any = None
 ) -> Value:
     equation, *terms = operands if subscripts is None else (subscripts, *operands)
+    if not terms:
+        raise ModelError("Keras did not save its operands; use an EinsumDense or Lambda layer")
     return einsum(build, equation, *numbers(build, *terms))

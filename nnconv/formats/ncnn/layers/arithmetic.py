@@ -7,10 +7,11 @@ from math import isfinite
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.ncnn.frames import broadcast_kinds, fit, framed
+from nnconv.formats.ncnn.frames import MAX_RANK, broadcast_kinds, fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net
 from nnconv.ir import BOOL, FLOAT32, Node, Value
+from nnconv.ir.sizes import product
 from nnconv.ir.types import with_rank
 from nnconv.rewrite import Replacement
 
@@ -50,6 +51,19 @@ def with_scalar(net: Net, blob: Value, code: int, scalar: float) -> Value:
     return net.layer("BinaryOp", [blob], params={0: code, 1: 1, 2: float(scalar)})
 
 
+def without_depth(net: Net, blob: Value) -> Value:
+    """In old runtimes, some elementwise layers cover only the first plane of each 4-D channel."""
+    return (
+        blob
+        if blob.rank < MAX_RANK
+        else net.reshape(blob, (*blob.shape[:2], product(blob.shape[2:])))
+    )
+
+
+def _above(net: Net, blob: Value, bound: float) -> Value:
+    return net.layer("Threshold", [without_depth(net, blob)], params={0: float(bound)})
+
+
 def _plain_scalar(value: Value) -> float | None:
     """The number, if a .param file can spell it."""
     scalar = value.scalar
@@ -64,7 +78,7 @@ def unary(net: Net, node: Node, x: Value) -> Value:
 @lowers(ops.Log)
 def logarithm(net: Net, node: Node, x: Value) -> Value:
     """UnaryOp's logarithm of 0 is NaN."""
-    return net.layer("Log", [net.blob(x)])
+    return net.layer("Log", [without_depth(net, net.blob(x))])
 
 
 def combine(net: Net, a: Value, b: Value, result: Value, codes: tuple[int, int]) -> Value:
@@ -90,18 +104,33 @@ def combine(net: Net, a: Value, b: Value, result: Value, codes: tuple[int, int])
 
 @lowers(*_BINARY_CODES)
 def binary(net: Net, node: Node, a: Value, b: Value) -> Value:
-    blob = combine(net, a, b, node.output, _BINARY_CODES[node.op])
-    if node.op is ops.Div and a.dtype.kind != "f":
-        return net.layer("UnaryOp", [blob], params={0: _UNARY_CODES[ops.Trunc]})
-    return blob
+    return combine(net, a, b, node.output, _BINARY_CODES[node.op])
+
+
+@respells(ops.Div)
+def whole_quotient(node: Node, build: ops.Builder) -> Replacement:
+    """ncnn may multiply by a reciprocal, which leaves 49 / 49 just short of 1."""
+    if node.output.dtype.kind == "f":
+        return None
+    a, b = (build.cast(operand, FLOAT32) for operand in node.inputs)
+    return build.Cast(
+        build.Div(build.Add(a, build.Clip(a, low=-0.5, high=0.5)), b), to=node.output.dtype
+    )
+
+
+@respells(ops.FloorDiv)
+def floored_quotient(node: Node, build: ops.Builder) -> Replacement:
+    a, b = (build.cast(operand, FLOAT32) for operand in node.inputs)
+    floored = ops.floor_from_estimate(build, a, b, build.Round(build.Div(a, b)))
+    return build.cast(floored, node.output.dtype)
 
 
 @lowers(ops.Greater)
 def greater(net: Net, node: Node, a: Value, b: Value) -> Value:
     if (bound := _plain_scalar(b)) is not None:
-        return net.layer("Threshold", [net.blob(a)], params={0: float(bound)})
+        return _above(net, net.blob(a), bound)
     difference = combine(net, a, b, node.output, _BINARY_CODES[ops.Sub])
-    return net.layer("Threshold", [difference], params={0: 0.0})
+    return _above(net, difference, 0)
 
 
 @lowers(ops.Not)
@@ -131,7 +160,7 @@ def cast(net: Net, node: Node, x: Value, to: object) -> Value:
     blob, dtype = net.blob(x), node.output.dtype
     if dtype == BOOL and x.dtype != BOOL:
         size = net.layer("UnaryOp", [blob], params={0: _UNARY_CODES[ops.Abs]})
-        return net.layer("Threshold", [size], params={0: 0.0})
+        return _above(net, size, 0)
     if dtype.kind in "iu" and x.dtype.kind == "f":
         return net.layer("UnaryOp", [blob], params={0: _UNARY_CODES[ops.Trunc]})
     return blob

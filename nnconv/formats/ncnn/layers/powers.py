@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.ncnn.layers.arithmetic import combine
+from nnconv.formats.ncnn.layers.arithmetic import combine, without_depth
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net
 from nnconv.ir import FLOAT32, Node, Value
@@ -63,5 +63,7 @@ def exact_power(node: Node, build: ops.Builder) -> Replacement:
 @lowers(ops.Pow)
 def power(net: Net, node: Node, base: Value, exponent: Value) -> Value:
     if exponent.scalar is not None:
-        return net.layer("Power", [net.blob(base)], params={0: float(exponent.scalar)})
+        return net.layer(
+            "Power", [without_depth(net, net.blob(base))], params={0: float(exponent.scalar)}
+        )
     return combine(net, base, exponent, node.output, _POW_CODES)

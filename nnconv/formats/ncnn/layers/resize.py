@@ -44,10 +44,15 @@ def _interp_type(node: Node) -> int | None:
         # Interp reads two or four cells whatever the size, and divides by one less than the new.
         if new == 1 or (is_fixed(old) and old < (2 if sampling.mode == "linear" else 4)):
             return None
-    if sampling.antialias or sampling.coordinates not in (
-        "half_pixel",
-        "pytorch_half_pixel",
-        "align_corners",
+    if (
+        sampling.antialias
+        or sampling.table_steps
+        or sampling.coordinates
+        not in (
+            "half_pixel",
+            "pytorch_half_pixel",
+            "align_corners",
+        )
     ):
         return None
     if sampling.mode == "cubic" and sampling.cubic_a == -0.75 and not sampling.exclude_outside:
