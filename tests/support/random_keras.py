@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nnconv
-from tests.support import keras_models
+from tests.support import keras_models, random_feedforward  # noqa: F401
 from tests.support.random_layers import MAKERS, Draw
 
 PASSES = (

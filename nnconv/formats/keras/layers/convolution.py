@@ -19,6 +19,8 @@ from nnconv.tensor import Tensor
 PerAxis = int | Sequence[int]
 
 RANKS = ("1D", "2D", "3D")
+ADAPTER_OPTIONS = ("lora_rank", "lora_alpha")
+"""Keras adds a low-rank adapter to the kernel as it saves it."""
 _PADDINGS = {"padding": ("valid", "same", "causal")}
 
 
@@ -51,7 +53,7 @@ def _convolve(
 @keras_layer(
     *[f"Conv{rank}" for rank in RANKS],
     weights=with_bias("kernel"),
-    ignores=("use_bias",),
+    ignores=("use_bias", *ADAPTER_OPTIONS),
     choices=_PADDINGS,
 )
 def conv(

@@ -9,10 +9,10 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.activations import activate
 from nnconv.formats.keras.layer import Layer
-from nnconv.formats.keras.layers.convolution import RANKS
+from nnconv.formats.keras.layers.convolution import ADAPTER_OPTIONS, RANKS
 from nnconv.formats.keras.network import flatten
 from nnconv.formats.keras.registry import keras_layer
-from nnconv.formats.keras.weight_roles import with_bias
+from nnconv.formats.keras.weight_roles import inner_roles, with_bias
 from nnconv.ir import Value
 from nnconv.ops import Builder
 
@@ -25,11 +25,9 @@ def refuse_training(training: Any) -> None:
         )
 
 
-# Keras adds a low-rank adapter to the kernel as it saves it.
-_MERGED = ("lora_rank", "lora_alpha")
-
-
-@keras_layer("Dense", weights=with_bias("kernel"), ignores=("use_bias", *_MERGED), keeps_mask=True)
+@keras_layer(
+    "Dense", weights=with_bias("kernel"), ignores=("use_bias", *ADAPTER_OPTIONS), keeps_mask=True
+)
 def dense(layer: Layer, build: Builder, x: Value, *, units: int, activation: Any = None) -> Value:
     kernel = layer.weight("kernel", x.shape[-1], units)
     y = build.Dense(x, kernel.transpose(1, 0), layer.weight_or("bias", 0, units))
@@ -40,7 +38,9 @@ def _einsum_roles(config: Mapping[str, Any]) -> list[str]:
     return ["kernel", *["bias"] * (config.get("bias_axes") is not None)]
 
 
-@keras_layer("EinsumDense", weights=_einsum_roles, ignores=("output_shape", "bias_axes", *_MERGED))
+@keras_layer(
+    "EinsumDense", weights=_einsum_roles, ignores=("output_shape", "bias_axes", *ADAPTER_OPTIONS)
+)
 def einsum_dense(
     layer: Layer, build: Builder, x: Value, *, equation: str, activation: Any = None
 ) -> Value:
@@ -67,10 +67,30 @@ def activity_regularization(layer: Layer, build: Builder, x: Value) -> Value:
 @keras_layer(
     *("Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise"),
     *[f"SpatialDropout{rank}" for rank in RANKS],
-    ignores=("rate", "noise_shape", "data_format", "stddev"),
+    ignores=("rate", "noise_shape", "data_format", "stddev", "rng_type"),
     takes_integers=True,
     keeps_mask=True,
 )
 def dropout(layer: Layer, build: Builder, x: Value, *, training: Any = None) -> Value:
     refuse_training(training and (layer.config.get("rate") or layer.config.get("stddev")))
     return build.Identity(x)
+
+
+def _pipeline_roles(config: Mapping[str, Any]) -> list[str]:
+    if any(inner_roles("layers", entry) for entry in config["layers"]):
+        raise UnsupportedError("a Pipeline holds layers with weights; use a Sequential model")
+    return []
+
+
+@keras_layer("Pipeline", weights=_pipeline_roles, takes_integers=True)
+def pipeline(layer: Layer, build: Builder, x: Value, *, layers: list[dict[str, Any]]) -> Value:
+    from nnconv.formats.keras.lifting import apply_layer
+
+    masks = [layer.input_masks.get(x)]
+    for entry in layers:
+        inner = layer.inner(entry["class_name"], entry["config"], {})
+        inner.input_masks = {x: masks[0]}
+        (x,) = apply_layer(inner, build, [x])
+        masks = [*inner.output_masks, None]
+    layer.set_masks(masks[0])
+    return x

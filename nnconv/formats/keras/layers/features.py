@@ -50,13 +50,13 @@ def normalization(
     _keep_mask_in_keras3(layer, x)
     axes = [] if axis is None else sorted(axes_of(axis, x))
     sizes = static([x.shape[one] for one in axes], "the size to normalise")
-    shape = [size if one in axes else 1 for one, size in enumerate(x.shape)]
+    shape = static([n if one in axes else 1 for one, n in enumerate(x.shape)], "its input")
     if mean is None:
         statistics = [layer.weight(role, *sizes).numpy() for role in ("mean", "variance")]
     else:
         statistics = [numbers(mean), numbers(variance)]
     # Keras 3 aligns given statistics with the kept axes, and Keras 2 with all of them.
-    aligned = sizes if mean is None or layer.generation >= 3 else static(shape, "its input")
+    aligned = sizes if mean is None or layer.generation >= 3 else shape
     centre, spread = (np.broadcast_to(one, aligned).reshape(shape).copy() for one in statistics)
     deviation = np.maximum(np.sqrt(spread), _EPSILON)
     if invert:

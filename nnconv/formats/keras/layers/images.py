@@ -109,7 +109,7 @@ def resizing(
     return build.cast(y, x.dtype)
 
 
-@keras_layer("CenterCrop", "RandomCrop", ignores=_BOXES)
+@keras_layer("CenterCrop", "RandomCrop", ignores=(*_BOXES, "rng_type"))
 def crop(
     layer: Layer,
     build: Builder,

@@ -25,6 +25,9 @@ _KINDS = {
     "it wraps a model of another framework, whose code is not in the file; export that to ONNX": (
         *("TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"),
     ),
+    "nnconv has no rule for its reverse call; use an Embedding and a Dense layer": (
+        "ReversibleEmbedding",
+    ),
     "its kernel is quantised as it runs; copy the ternary kernel into a Dense layer": (
         "TernaryDense",
     ),
