@@ -62,7 +62,8 @@ def selection(draw, x):
 def reduction(draw, x):
     apply = _named(
         draw,
-        "reduce_mean:mean reduce_max:max reduce_min:min reduce_sum:sum reduce_variance:var reduce_logsumexp:logsumexp",
+        "reduce_mean:mean reduce_max:max reduce_min:min reduce_sum:sum "
+        "reduce_variance:var reduce_logsumexp:logsumexp",
     )
     axes, keep = draw.axes(x), draw.chance()
     return Function(lambda x: apply(x, axis=axes, keepdims=keep))

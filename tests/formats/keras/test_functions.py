@@ -46,7 +46,11 @@ TENSORFLOW = OPERATORS | {
     "math": [
         *each(
             "tf.math.{}(x)",
-            "sin cos atan sinh cosh asinh expm1 erf erfc sign floor ceil round square log_sigmoid softplus is_finite",
+            "sin cos atan sinh cosh asinh expm1 erf erfc sign floor ceil round square",
+        ),
+        *each(
+            "tf.math.{}(x)",
+            "log_sigmoid softplus is_finite",
         ),
         *each("tf.math.{}(abs(x) + 1.1)", "log log1p sqrt rsqrt acosh reciprocal"),
         *each("tf.math.{}(tf.sin(x) * 0.9)", "asin acos atanh tan"),
@@ -230,9 +234,10 @@ KERAS = OPERATORS | {
         ),
     ],
     "networks": [
+        *each("ops.{}(x)", "relu6 gelu celu silu hard_sigmoid hard_silu hard_tanh hard_shrink"),
         *each(
             "ops.{}(x)",
-            "relu6 gelu celu silu hard_sigmoid hard_silu hard_tanh hard_shrink soft_shrink tanh_shrink sparse_plus squareplus glu leaky_relu log_softmax",
+            "soft_shrink tanh_shrink sparse_plus squareplus glu leaky_relu log_softmax",
         ),
         *(
             "ops.softmax(x, (1, 2))",
@@ -325,7 +330,7 @@ def model_of_raw_ops(expressions):
         operands = [made[tensor.name] for tensor in op.inputs]
         constants = {i: x.numpy() for i, x in enumerate(operands) if isinstance(x, tf.Tensor)}
         layer = raw_op(
-            op.node_def,
+            op.node_def.SerializeToString(),
             op.name.replace("/", "_"),
             constants={i: np.asarray(x) for i, x in constants.items()},
         )

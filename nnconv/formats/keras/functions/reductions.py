@@ -21,7 +21,7 @@ from nnconv.formats.keras.functions.arguments import (
     tensor,
 )
 from nnconv.formats.keras.functions.table import function
-from nnconv.ir import BOOL, INT32, INT64, Value
+from nnconv.ir import BOOL, FLOAT32, INT32, INT64, Value
 from nnconv.ir.sizes import product
 from nnconv.ops import Builder, algebra
 from nnconv.ops.einsum import einsum

@@ -7,6 +7,7 @@ from typing import Any
 
 from nnconv import ops
 from nnconv.formats.ncnn.frames import fit, framed, place
+from nnconv.formats.ncnn.layers.arithmetic import without_depth
 from nnconv.formats.ncnn.lowering import LOWERINGS, lowers, respells
 from nnconv.formats.ncnn.net import Net, weight_of
 from nnconv.ir import Node, Op, Value
@@ -64,7 +65,8 @@ def unusual_bounds(node: Node, build: ops.Builder) -> Replacement:
 @lowers(*_LAYERS)
 def activation(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
     params = dict(enumerate(_parameters(node.op, attrs)))
-    return net.layer(_LAYERS[node.op][0], [net.blob(x)], params=params)
+    blob = without_depth(net, net.blob(x)) if node.op is ops.Erf else net.blob(x)
+    return net.layer(_LAYERS[node.op][0], [blob], params=params)
 
 
 @lowers(ops.Gelu)

@@ -57,7 +57,9 @@ def where_by_bounds(node: Node, build: ops.Builder) -> Replacement:
         if not _may_be_nan(branch):
             return build.Min(x, bound)
         # On x86 a minimum drops NaN from one side, but which depends on the release and the shapes.
-        x, bound = (build.broadcast_to(value, node.output.shape) for value in (x, bound))
+        if x.shape != bound.shape:
+            x = build.Min(x, bound)
+            bound = build.Add(bound, build.cast(build.Greater(x, 0), FLOAT32))  # only broadcasts
         return build.Min(bound, build.Min(x, bound))
 
     return build.cast(build.Max(bounded(a, gate), bounded(b, build.Neg(gate))), node.output.dtype)
