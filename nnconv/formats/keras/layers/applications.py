@@ -14,7 +14,7 @@ def layer_scale(layer: Layer, build: Builder, x: Value, *, projection_dim: int) 
     return build.Mul(x, layer.weight("gamma", projection_dim))
 
 
-@keras_layer("CustomScaleLayer")
+@keras_layer("CustomScaleLayer", "Custom>CustomScaleLayer")
 def scaled_sum(layer: Layer, build: Builder, inputs: list[Value], *, scale: float) -> Value:
     shortcut, branch = inputs
     return build.Add(shortcut, build.Mul(branch, float(scale)))
