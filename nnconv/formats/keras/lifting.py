@@ -9,6 +9,7 @@ from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.activations import check_activation
 from nnconv.formats.keras.layer import Layer, Mask
+from nnconv.formats.keras.masks import mask_across_time_batches
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
 from nnconv.formats.keras.registry import LAYER_RULES, LayerRule, UnknownInnerLayer
 from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
@@ -154,6 +155,8 @@ def _apply(
     }
     result = rule.function(layer, build, *args, **(options | kwargs if rule.reads_all else options))
     results = [result] if isinstance(result, Value) else list(result)
+    if masks and layer.kind in ("TimeToBatch", "BatchToTime"):
+        layer.set_masks(mask_across_time_batches(layer, build, *args))
     if masks and rule.keeps_mask and not layer.output_masks:
         first = next(flatten([args, kwargs], Value))
         layer.set_masks(*[masks.get(first)] * len(results))

@@ -12,6 +12,7 @@ from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import RANKS
 from nnconv.formats.keras.layers.core import refuse_training
 from nnconv.formats.keras.lifting import checked_rule
+from nnconv.formats.keras.masks import passed_on
 from nnconv.formats.keras.network import flatten
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.formats.keras.scans import Scan, Start, one_direction, run_cells, run_layer
@@ -43,7 +44,7 @@ def _swapped(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 def _arguments(
-    layer: Layer, build: Builder, inputs: Any, initial_state: Any
+    layer: Layer, build: Builder, inputs: Any, initial_state: Any, given_mask: Any
 ) -> tuple[Value, Value | None, list[Value]]:
     """The sequence, its mask and the initial states, which Keras 2 stores as further inputs."""
     x, *states = flatten(inputs, Value)
@@ -51,6 +52,10 @@ def _arguments(
     if initial_state is not None and not states:
         raise UnsupportedError("its initial state is not a tensor of the model")
     mask = layer.mask(x)
+    if mask and states and layer.generation > 2 and given_mask is None:
+        name = build.origins[0].name
+        build.graph.info.note(f"as in Keras 3, {name!r} ignores its mask: it has an initial state")
+        return _swapped(layer, build, x), None, states
     if mask is not None:
         if mask.rank == x.rank and mask.shape[-1] == 1:
             mask = build.squeeze(mask, [-1])
@@ -58,9 +63,9 @@ def _arguments(
     return _swapped(layer, build, x), mask, states
 
 
-def _pass_mask(layer: Layer, inner: Layer, inputs: Any, outputs: int) -> None:
+def _pass_mask(layer: Layer, build: Builder, inner: Layer, inputs: Any, outputs: int) -> None:
     if inner.config.get("return_sequences"):
-        layer.set_masks(*[layer.mask(next(flatten(inputs, Value)))] * outputs)
+        layer.set_masks(*[passed_on(build, layer.mask(next(flatten(inputs, Value))))] * outputs)
 
 
 def recurrent(
@@ -70,6 +75,7 @@ def recurrent(
     state: Any = None,
     *,
     initial_state: Any = None,
+    mask: Any = None,
     training: Any = None,
     padding: str = "valid",
     data_format: str | None = None,
@@ -77,13 +83,13 @@ def recurrent(
 ) -> list[Value]:
     config = layer.config
     refuse_training(training and has_dropout(layer))
-    x, mask, given = _arguments(layer, build, inputs, initial_state or state)
+    x, mask, given = _arguments(layer, build, inputs, initial_state or state, mask)
     start = Start(layer, build, given, build.origins[0].name)
     y, last, states = run_layer(
         layer, build, x, start, mask, bool(config.get("zero_output_for_mask"))
     )
     start.finish(states)
-    _pass_mask(layer, layer, inputs, 1)
+    _pass_mask(layer, build, layer, inputs, 1)
     if config.get("return_sequences"):
         last = _swapped(layer, build, _reversed(build, y) if config.get("go_backwards") else y)
     return [last, *states] if config.get("return_state") else [last]
@@ -138,6 +144,7 @@ def bidirectional(
     *,
     merge_mode: str | None = "concat",
     initial_state: Any = None,
+    mask: Any = None,
     training: Any = None,
     num_constants: int = 0,
 ) -> list[Value]:
@@ -152,7 +159,7 @@ def bidirectional(
     is_turned, backward_turned = (bool(side.config.get("go_backwards")) for side in sides)
     if is_turned == backward_turned:
         raise ModelError("both of its layers run in the same direction")
-    x, mask, given = _arguments(forward, build, inputs, initial_state or state)
+    x, mask, given = _arguments(forward, build, inputs, initial_state or state, mask)
     name, half = build.origins[0].name, len(given) // 2
     starts = [
         Start(forward, build, given[:half], f"{name}_forward"),
@@ -183,5 +190,5 @@ def bidirectional(
         outputs = [
             _swapped(forward, build, _reversed(build, y) if is_turned else y) for y in outputs
         ]
-    _pass_mask(layer, forward, inputs, len(outputs))
+    _pass_mask(layer, build, forward, inputs, len(outputs))
     return [*outputs, *states[0], *states[1]] if forward.config.get("return_state") else outputs

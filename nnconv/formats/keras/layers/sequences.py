@@ -8,6 +8,7 @@ from typing import Any
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.lifting import apply_layer
+from nnconv.formats.keras.masks import distributed_mask
 from nnconv.formats.keras.network import flatten, map_leaves
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.formats.keras.weight_roles import inner_roles
@@ -41,13 +42,6 @@ def embedding(
         layer.set_masks(lambda: build.cast(x, BOOL))
     ids = x if x.dtype.kind in "iu" else build.cast(x, INT32)
     return build.Gather(layer.weight("embeddings", input_dim, output_dim), ids, axis=0)
-
-
-def _any(build: Builder, flags: Value, first_axis: int) -> Value:
-    axes = range(first_axis, flags.rank)
-    if not axes:
-        return flags
-    return build.Greater(build.reduce("max", build.cast(flags, FLOAT32), axes, keep=False), 0)
 
 
 @keras_layer("Masking")
@@ -99,10 +93,7 @@ def time_distributed(
     if len(layer.states) > known_states:
         raise UnsupportedError("it wraps a stateful layer")
 
-    mask = layer.mask(first)
-    if layer.generation < 3:  # Keras 3 does not ask the inner layer
-        own = inner.output_masks[0] if inner.output_masks else None
-        own = own() if callable(own) else own
-        mask = parted(own) if own else mask and _any(build, mask, 2)
-    layer.set_masks(mask)
+    own = inner.output_masks[0] if inner.output_masks else None
+    own = own() if callable(own) else own
+    layer.set_masks(distributed_mask(build, layer.generation, layer.mask(first), own, first))
     return list(map(parted, results))
