@@ -118,7 +118,7 @@ def rescaling(draw, x):
 
 @maker(0.7, ranks=(3, 4, 5), generations=(3,))
 def adaptive_pool(draw, x):
-    if None in x.shape[1:]:
-        raise ValueError("it needs a fixed size")
+    if None in x.shape[1:] or min(x.shape[1:]) < 2:
+        raise ValueError("it needs a fixed size, and TensorFlow crashes on a window past the end")
     kind = draw.of_rank(draw.one_of("AdaptiveAveragePooling{}D", "AdaptiveMaxPooling{}D"), x)
-    return kind(draw.per_axis(x, 1, 3), data_format=draw.data_format())
+    return kind(draw.per_axis(x, 2, 3), data_format=draw.data_format())
