@@ -22,7 +22,7 @@ def span_of(start: Size | None, stop: Size | None, step: int, size: Size) -> Spa
     require(step != 0, "the step of a slice cannot be 0")
     bounds: list[Any] = [start, stop]
     if is_fixed(size) and is_static(bound for bound in bounds if bound is not None):
-        taken = range(*slice(*bounds, step).indices(size))
+        taken = range(*slice(bounds[0], bounds[1], step).indices(size))
         return (taken.start, taken.stop, step) if taken else (0, 0, 1)
     # The low end can only fall short of the axis, and the high end only pass it.
     low, high = (start, stop) if step > 0 else (stop, start)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.ir import Size, Type, Value
-from nnconv.ir.sizes import Expr, is_fixed
+from nnconv.ir.sizes import Expr, is_fixed, static
 from nnconv.ir.types import DType
 from nnconv.ops.define import op
 
@@ -60,7 +60,7 @@ def ratios_of(value: Value) -> NDArray[Any] | None:
         ratios = [Ratio(*number.as_integer_ratio()) for number in numbers.ravel().tolist()]
     else:
         return None
-    return np.array(ratios, object).reshape(value.shape)
+    return np.array(ratios, object).reshape(static(value.shape, "its shape"))
 
 
 def sizes_of(value: Value) -> list[Size] | None:

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from tests.support.random_layers import maker
+from tests.support import random_layers
+
+MAKERS = []
+"""Apart from the layers' makers, so that importing this does not change what a seed builds."""
+
+
+def maker(weight=1.0, ranks=(2, 3, 4, 5)):
+    return lambda make: MAKERS.append(random_layers.Maker(make, weight, ranks, (2, 3)))
 
 
 class Function:
@@ -15,9 +22,12 @@ class Function:
 
     def __call__(self, inputs):
         try:
-            return self.apply(inputs)
+            y = self.apply(inputs)
         except (NotImplementedError, ZeroDivisionError) as error:
             raise ValueError(error) from error
+        if not 2 <= len(y.shape) <= 5:
+            raise ValueError("no maker takes this rank")
+        return y
 
 
 def _named(draw, names):

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import nnconv
+from tests.support import random_functions, random_keras
 from tests.support.keras_models import check, keras2, keras3
 
 SHAPE = (6, 8, 4)
@@ -69,6 +70,7 @@ TENSORFLOW = OPERATORS | {
         *(
             "tf.cast(x * 99, tf.int32) // 41",
             "tf.round(x * 99) % -7",
+            "tf.cast(abs(x) * 9, tf.uint8) - 20",
             "tf.reduce_mean(tf.cast(x * 9, tf.int32), 1)",
             "tf.cast(tf.cast(x * 300, tf.int32), tf.uint8)",
             "tf.cast(tf.round(x), tf.bool)",
@@ -161,6 +163,7 @@ TENSORFLOW = OPERATORS | {
         *(
             "K.relu(x, 0.1, 2.0, 0.5)",
             "K.hard_sigmoid(x)",
+            "K.sqrt(x)",
             "K.batch_dot(x[:, 0], y[:, 1], 2)",
             "K.std(x, 1)",
             "K.dot(x, tf.constant(w[0, 0]))",
@@ -343,7 +346,7 @@ def model_of_raw_ops(expressions):
     return keras.Model(inputs, [made[tensor.name] for tensor in graph.outputs])
 
 
-@pytest.mark.parametrize("group", ["slices", "shapes"])
+@pytest.mark.parametrize("group", ["slices", "math"])
 def test_raw_ops(group):
     check(model_of_raw_ops(TENSORFLOW[group]))
 
@@ -357,6 +360,24 @@ def test_volumes():
 @pytest.mark.parametrize("group", KERAS)
 def test_keras_operations(group, suffix):
     check(model_of(keras3(), KERAS[group]), suffix=suffix)
+
+
+@pytest.mark.parametrize("keras", [keras2, keras3])
+@pytest.mark.parametrize("expression", ["x * 2.0", "x[:, :]", "cast(x, 'float32')"])
+def test_masks_pass_only_where_keras_lets_them(keras, expression):
+    keras = keras()
+    ids = keras.Input((5,), dtype="int32")
+    x = keras.layers.Embedding(5, 3, mask_zero=True)(ids)
+    y = eval(expression, {"x": x, "cast": getattr(keras, "ops", tf).cast})
+    model = keras.Model(ids, keras.layers.GlobalAveragePooling1D()(y))
+    check(model, inputs=[np.array([[3, 1, 0, 2, 0]], np.int32)])
+
+
+@pytest.mark.parametrize("generation", [2, 3])
+def test_random_models(generation, monkeypatch):
+    monkeypatch.setattr(random_keras, "MAKERS", random_functions.MAKERS)
+    for seed in range(6):
+        random_keras.check_case(random_keras.random_case(seed, generation))
 
 
 def test_free_sizes():

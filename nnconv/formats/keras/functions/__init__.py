@@ -16,7 +16,9 @@ from nnconv.formats.keras.functions import (  # noqa: F401
     creation,
     images,
     reductions,
+    resizes,
     shapes,
+    slicing,
 )
 from nnconv.formats.keras.functions.arguments import integer, is_plain
 from nnconv.formats.keras.functions.table import call, find
@@ -44,6 +46,8 @@ def call_function(
         return args[0][args[1] if isinstance(args[1], slice) else integer(args[1])]
     if name == "operator.add" and all(are_sequences):
         return (*args[0], *args[1])
+    if name.startswith("operator.") and any(are_sequences) and Value not in map(type, args):
+        raise UnsupportedError(f"{name} on a list or tuple is not supported")
     result = call(_folding(build), name, args, kwargs, generation)
     is_python = name.startswith(("np.", "numpy.", "math.", "operator.")) and is_plain(args)
     if is_python and isinstance(result, Value) and result.const is not None:

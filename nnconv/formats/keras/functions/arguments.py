@@ -9,9 +9,10 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.ir import BOOL, FLOAT32, INT32, Size, Value
-from nnconv.ir.sizes import Expr, fixed, static
+from nnconv.ir.sizes import Expr, at_most, fixed, static
 from nnconv.ir.types import DType
 from nnconv.ops import Builder
+from nnconv.ops.define import require
 from nnconv.ops.indexing import stack
 from nnconv.tensor import Tensor
 
@@ -139,3 +140,9 @@ def is_channels_first(data_format: Any) -> bool:
         choice(data_format, "data_format", *first, None, "channels_last", "nwc", "nhwc", "ndhwc")
         in first
     )
+
+
+def lengths(item: Any, lowest: int = 0) -> list[Size]:
+    shape = sizes(item)
+    require(not any(at_most(size, lowest - 1) for size in shape), f"{shape} is not a shape")
+    return shape

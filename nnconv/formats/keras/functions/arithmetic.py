@@ -97,6 +97,7 @@ unary(f"{_ALL},operator.abs ops,np.absolute ops,np,math.fabs", "Abs", tensor)
 unary("tf,ops,np.negative operator.neg", "Neg", tensor)
 unary(f"{_ALL}.sign", "Sign", tensor)
 unary(f"{_ALL}.square", "Square", tensor)
+unary("K.sqrt", lambda build, x: build.Sqrt(build.Relu(x)))
 unary("tf,np.rint", "Round")
 unary(f"{_ALL}.log2", lambda build, x: build.Mul(build.Log(x), 1 / log(2)))
 unary(f"{_ALL}.log10", lambda build, x: build.Mul(build.Log(x), 1 / log(10)))
@@ -168,6 +169,9 @@ def python2_divide(build: Builder, x: Any, y: Any) -> Value:
 @function("tf.scalar_mul")
 def scalar_mul(build: Builder, scalar: Any, x: Any) -> Value:
     return build.Mul(*numbers(build, scalar, x))
+
+
+function("tf.identity_n")(lambda build, x: [tensor(build, item) for item in x])
 
 
 @function("tf.add_n")

@@ -12,6 +12,7 @@ from nnconv.formats.keras.functions.arguments import (
     element_type,
     integer,
     integers,
+    lengths,
     number,
     size,
     sizes,
@@ -20,18 +21,15 @@ from nnconv.formats.keras.functions.arguments import (
 )
 from nnconv.formats.keras.functions.table import function
 from nnconv.ir import FLOAT32, INT32, Value
-from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder, indexing
-from nnconv.ops.define import require
 
 
 @function("tf.fill ops,np.full")
 def full(
     build: Builder, shape: Any, fill_value: Any = None, dtype: Any = None, *, value: Any = None
 ) -> Value:
-    fill, lengths = tensor(build, value if fill_value is None else fill_value), sizes(shape)
-    require(not any(at_most(n, -1) for n in lengths), f"{lengths} is not a shape")
-    return build.broadcast_to(build.cast(fill, element_type(dtype, fill.dtype)), lengths)
+    fill = tensor(build, value if fill_value is None else fill_value)
+    return build.broadcast_to(build.cast(fill, element_type(dtype, fill.dtype)), lengths(shape))
 
 
 @function("ops,np.full_like")

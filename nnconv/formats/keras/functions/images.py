@@ -1,11 +1,9 @@
-"""Convolutions, pools and resizes as functions."""
+"""Convolutions, pools and other functions of images."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from nnconv import ops
 from nnconv.formats.keras.functions.arguments import (
@@ -19,16 +17,13 @@ from nnconv.formats.keras.functions.arguments import (
 )
 from nnconv.formats.keras.functions.shapes import pad
 from nnconv.formats.keras.functions.table import function
-from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import window_padding
-from nnconv.formats.keras.layers.images import resizing
-from nnconv.formats.keras.layers.reshaping import SAMPLINGS
-from nnconv.ir import FLOAT32, Value
+from nnconv.ir import Value
 from nnconv.ir.sizes import fixed
-from nnconv.ops import Builder, Sampling, algebra
+from nnconv.ops import Builder, algebra
 
 
-def _on_image(build: Builder, x: Any, data_format: Any, change: Callable[[Value], Value]) -> Value:
+def on_image(build: Builder, x: Any, data_format: Any, change: Callable[[Value], Value]) -> Value:
     value = floats(build, x)
     if is_channels_first(data_format):
         return change(value)
@@ -73,7 +68,7 @@ def conv(
         bias = build.full(weight.shape[:1], 0)
         return build.Conv(x, weight, bias, strides=steps, dilations=gaps, pads=pads, group=group)
 
-    return _on_image(build, x, data_format, apply)
+    return on_image(build, x, data_format, apply)
 
 
 @function("v1.conv2d v1.conv1d")
@@ -148,7 +143,7 @@ def _pool(names: str, op: str) -> Callable[..., Value]:
                 x, kernel=kernel, strides=steps, dilations=(1,) * rank, pads=pads
             )
 
-        return _on_image(build, x, data_format, apply)
+        return on_image(build, x, data_format, apply)
 
     return pool
 
@@ -180,144 +175,18 @@ def _blocks(name: str, op: str) -> None:
     @function(f"tf,ops.{name}")
     def apply(build: Builder, x: Any, block_size: Any, data_format: Any = None) -> Value:
         make, block = getattr(build, op), integer(block_size)
-        return _on_image(build, x, data_format, lambda x: make(x, block=block))
+        return on_image(build, x, data_format, lambda x: make(x, block=block))
 
 
 _blocks("depth_to_space", "DepthToSpace")
 _blocks("space_to_depth", "SpaceToDepth")
 
 
-def _resize(
-    build: Builder, x: Any, size: Any, sampling: Sampling, data_format: Any = None
-) -> Value:
-    value = tensor(build, x)
-    if value.rank == 3:
-        return build.squeeze(
-            _resize(build, build.unsqueeze(value, [0]), size, sampling, data_format), [0]
-        )
-    y = _on_image(
-        build,
-        value,
-        data_format,
-        lambda x: build.Resize(x, sizes=tuple(sizes(size)), sampling=sampling),
-    )
-    return build.cast(y, value.dtype) if sampling.mode == "nearest" else y
-
-
-def _sampling(method: Any, antialias: bool) -> Sampling:
-    sampling = SAMPLINGS[choice(method, "method", *SAMPLINGS)]
-    if not antialias or sampling.mode in ("nearest", "area"):
-        return sampling
-    return sampling._replace(antialias=True, exclude_outside=True, table_steps=0)
-
-
-@function("tf.image.resize")
-def resize(
-    build: Builder,
-    x: Any,
-    size: Any,
-    method: Any = "bilinear",
-    preserve_aspect_ratio: bool = False,
-    antialias: bool = False,
-) -> Value:
-    if preserve_aspect_ratio:
-        old = np.array(integers(tensor(build, x).shape[-3:-1]), FLOAT32)
-        size = np.rint((np.array(integers(size), FLOAT32) / old).min() * old)
-    return _resize(build, x, size, _sampling(method, antialias))
-
-
-@function("ops.image.resize")
-def keras_resize(
-    build: Builder,
-    x: Any,
-    size: Any,
-    interpolation: Any = "bilinear",
-    antialias: bool = False,
-    crop_to_aspect_ratio: bool = False,
-    pad_to_aspect_ratio: bool = False,
-    fill_mode: str = "constant",
-    fill_value: float = 0.0,
-    data_format: Any = None,
-) -> Value:
-    if not (crop_to_aspect_ratio or pad_to_aspect_ratio):
-        return _resize(build, x, size, _sampling(interpolation, antialias), data_format)
-    height, width = integers(size)
-    return resizing(
-        Layer("Resizing", {}, {}, 3),
-        build,
-        x,
-        height=height,
-        width=width,
-        interpolation=choice(interpolation, "interpolation", *SAMPLINGS),
-        crop_to_aspect_ratio=crop_to_aspect_ratio,
-        pad_to_aspect_ratio=pad_to_aspect_ratio,
-        fill_mode=choice(fill_mode, "fill_mode", "constant"),
-        fill_value=fill_value,
-        antialias=antialias,
-        data_format=data_format,
-    )
-
-
-@function("K.resize_images")
-def enlarge(
-    build: Builder,
-    x: Any,
-    height_factor: Any,
-    width_factor: Any,
-    data_format: Any,
-    interpolation: Any = "nearest",
-) -> Value:
-    height, width = x.shape[2:] if is_channels_first(data_format) else x.shape[1:3]
-    new = [height * integer(height_factor), width * integer(width_factor)]
-    return _resize(build, x, new, _sampling(interpolation, False), data_format)
-
-
-def _legacy_resize(name: str, method: str) -> Callable[..., Value]:
-    @function(f"v1.image.resize_{name}")
-    def apply(
-        build: Builder,
-        x: Any,
-        size: Any,
-        align_corners: bool = False,
-        *,
-        half_pixel_centers: bool = False,
-    ) -> Value:
-        if half_pixel_centers:
-            return _resize(build, x, size, SAMPLINGS[method])
-        sampling = Sampling(
-            SAMPLINGS[method].mode,
-            "align_corners" if align_corners else "asymmetric",
-            "round_prefer_ceil" if align_corners else "floor",
-            table_steps=SAMPLINGS[method].table_steps,
-        )
-        return _resize(build, x, size, sampling)
-
-    return apply
-
-
-_LEGACY_RESIZES = {
-    method: _legacy_resize(name, method)
-    for name, method in (
-        ("bilinear", "bilinear"),
-        ("nearest_neighbor", "nearest"),
-        ("bicubic", "bicubic"),
-    )
-}
-
-
-@function("v1.image.resize v1.image.resize_images")
-def legacy_resize(
-    build: Builder, x: Any, size: Any, method: Any = 0, align_corners: bool = False
-) -> Value:
-    by_code = dict(enumerate(_LEGACY_RESIZES.values())) | _LEGACY_RESIZES
-    return by_code[choice(method, "method", *by_code)](build, x, size, align_corners)
-
-
 @function("K.spatial_2d_padding")
 def spatial_padding(
     build: Builder, x: Any, padding: Any = ((1, 1), (1, 1)), data_format: Any = None
 ) -> Value:
-    return _on_image(build, x, data_format, lambda x: pad(build, x, [0, 0, 0, 0, padding]))
+    return on_image(build, x, data_format, lambda x: pad(build, x, [0, 0, 0, 0, padding]))
 
 
 @function("tf.image.crop_to_bounding_box")

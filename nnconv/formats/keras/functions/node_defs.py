@@ -16,6 +16,8 @@ _NAMES = {
     **dict.fromkeys(("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), "matmul"),
     **dict.fromkeys(("Pad", "PadV2", "MirrorPad"), "pad"),
     **{op: op.lower() for op in ("Conv2D", "Conv3D", "Log1p", "Expm1", "Atan2", "Relu6")},
+    "EuclideanNorm": "reduce_euclidean_norm",
+    "ResizeArea": "compat.v1.image.resize_area",
     "AddV2": "add",
     "Sub": "subtract",
     "Mul": "multiply",
@@ -81,7 +83,7 @@ def as_call(
         for key, value in attrs.items()
         if key not in _NO_EFFECT and not re.fullmatch(r"T[a-zA-Z_]*|Index", key)
     }
-    if op in ("Pack", "AddN"):
+    if op in ("Pack", "AddN", "IdentityN"):
         args = [args]
     elif op == "ConcatV2":
         args = [args[:-1], args[-1]]

@@ -1,4 +1,4 @@
-"""Functions that rearrange elements, read shapes or make tensors."""
+"""Functions that rearrange elements or read shapes."""
 
 from __future__ import annotations
 
@@ -15,25 +15,18 @@ from nnconv.formats.keras.functions.arguments import (
     integer,
     integers,
     is_number,
+    lengths,
     number,
     numbers,
     on_axis,
-    size,
     sizes,
     tensor,
     tensors,
 )
 from nnconv.formats.keras.functions.table import function
-from nnconv.ir import BOOL, INT32, Size, Value
-from nnconv.ir.sizes import at_most, is_fixed, product
+from nnconv.ir import INT32, Value
+from nnconv.ir.sizes import is_fixed, product
 from nnconv.ops import Builder, indexing
-from nnconv.ops.define import require
-
-
-def _shape(item: Any, lowest: int = 0) -> list[Size]:
-    shape = sizes(item)
-    require(not any(at_most(size, lowest - 1) for size in shape), f"{shape} is not a shape")
-    return shape
 
 
 @function("tf,K.shape")
@@ -58,7 +51,7 @@ function("tf.ensure_shape")(lambda build, x, shape: tensor(build, x))
 
 @function("tf,K,ops,np.reshape")
 def reshape(build: Builder, x: Any, shape: Any) -> Value:
-    return build.reshape(tensor(build, x), _shape(shape, -1))
+    return build.reshape(tensor(build, x), lengths(shape, -1))
 
 
 function("K.flatten ops,np.ravel")(lambda build, x: reshape(build, x, [-1]))
@@ -109,7 +102,7 @@ def moveaxis(build: Builder, x: Any, source: Any, destination: Any) -> Value:
 
 @function("tf,ops,np.broadcast_to")
 def broadcast_to(build: Builder, x: Any, shape: Any) -> Value:
-    return build.broadcast_to(tensor(build, x), _shape(shape))
+    return build.broadcast_to(tensor(build, x), lengths(shape))
 
 
 @function("tf.concat ops,np.concatenate")
@@ -149,7 +142,7 @@ def split_by_sizes(
     value, along = on_axis(build, tensor(build, x), axis)
     if _is_count(num_or_size_splits):
         return indexing.split_evenly(build, value, integer(num_or_size_splits), along)
-    parts = _shape(num_or_size_splits, -1)
+    parts = lengths(num_or_size_splits, -1)
     rest = value.shape[along] - sum(parts) - 1
     return list(build.split(value, along, [rest if part == -1 else part for part in parts]))
 
@@ -163,91 +156,6 @@ def split_at(build: Builder, x: Any, indices_or_sections: Any, axis: Any = 0) ->
     return [indexing.index(build, value, [*[slice(None)] * along, slice(*cut)]) for cut in cuts]
 
 
-def _index(build: Builder, item: Any) -> Any:
-    if isinstance(item, dict):
-        item = (
-            ...
-            if item.get("class_name") == "__ellipsis__"
-            else slice(item["start"], item["stop"], item["step"])
-        )
-    if item is None or item is ...:
-        return item
-    if isinstance(item, slice):
-        return slice(*[None if n is None else size(n) for n in (item.start, item.stop, item.step)])
-    value = tensor(build, item)
-    is_known = value.rank == 0 and value.dtype != BOOL and ops.sizes_of(value) is not None
-    return size(value) if is_known else value
-
-
-@function("tf,operator.getitem ops.get_item")
-def getitem(
-    build: Builder, x: Any, key: Any = None, var: None = None, *, slice_spec: Any = None
-) -> Value:
-    key = key if slice_spec is None else slice_spec
-    items = key if isinstance(key, list | tuple) else [key]
-    return indexing.index(build, tensor(build, x), [_index(build, item) for item in items])
-
-
-@function("tf.strided_slice")
-def strided_slice(
-    build: Builder,
-    x: Any,
-    begin: Any,
-    end: Any,
-    strides: Any = None,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Value:
-    starts, stops = sizes(begin), sizes(end)
-    steps = [1] * len(starts) if strides is None else sizes(strides)
-    key: list[Any] = []
-    for place, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
-        bit = 1 << place
-        if (ellipsis_mask | new_axis_mask) & bit:
-            key.append(... if ellipsis_mask & bit else None)
-        elif shrink_axis_mask & bit:
-            key.append(start)
-        else:
-            key.append(
-                slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step)
-            )
-    return indexing.index(build, tensor(build, x), key)
-
-
-@function("tf,K.slice")
-def block(build: Builder, x: Any, begin: Any, size: Any) -> Value:
-    spans = zip(_shape(begin), _shape(size, -1), strict=True)
-    key = [slice(start, None if length == -1 else start + length) for start, length in spans]
-    return indexing.index(build, tensor(build, x), key)
-
-
-function("ops.slice")(lambda build, x, start_indices, shape: block(build, x, start_indices, shape))
-
-
-@function("ops,np.take")
-def take(build: Builder, x: Any, indices: Any, axis: Any = None) -> Value:
-    value, along = on_axis(build, tensor(build, x), axis)
-    return indexing.take(build, value, tensor(build, indices), along)
-
-
-@function("tf,K.gather tf.embedding_lookup")
-def gather(
-    build: Builder,
-    x: Any,
-    indices: Any,
-    validate_indices: None = None,
-    *,
-    axis: Any = None,
-    batch_dims: int = 0,
-) -> Value:
-    choice(batch_dims, "batch_dims", 0)
-    choice(validate_indices, "validate_indices", None)
-    return take(build, x, indices, 0 if axis is None else axis)
-
-
 @function("tf,K,ops,np.tile")
 def tile(build: Builder, x: Any, repeats: Any) -> Value:
     return indexing.tile(build, tensor(build, x), sizes(repeats))
@@ -256,7 +164,7 @@ def tile(build: Builder, x: Any, repeats: Any) -> Value:
 @function("tf,ops,np.repeat K.repeat_elements")
 def repeat(build: Builder, x: Any, repeats: Any, axis: Any = None) -> Value:
     value, along = on_axis(build, tensor(build, x), axis)
-    counts = _shape(repeats)
+    counts = lengths(repeats)
     if len(counts) == 1:
         return indexing.repeat(build, value, counts[0], along)
     cells = build.split(value, along, [1] * len(counts))
@@ -300,7 +208,7 @@ def diff(build: Builder, x: Any, n: int = 1, axis: Any = -1) -> Value:
 def pad(
     build: Builder, x: Any, pads: Any, mode: str = "constant", constant_values: Any = 0
 ) -> Value:
-    value, widths = tensor(build, x), _shape(pads)
+    value, widths = tensor(build, x), lengths(pads)
     if len(widths) <= 2:
         widths = (widths * 2)[:2] * value.rank
     mode = choice(mode, "mode", "constant", "reflect", "symmetric", "edge", "wrap")

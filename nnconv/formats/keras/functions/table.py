@@ -28,8 +28,8 @@ _PREFIXES = (
 # The parameters of the table, and what the libraries also call them.
 _SPELLINGS = {
     "x": "input inputs input_tensor tensor features logits value values a x1 t images image "
-    "params input_ xs array variable m tensors indices arr",
-    "y": "b x2",
+    "params reference input_ xs array variable m tensors indices arr",
+    "y": "a b x2",
     "axis": "axes dim dims reduction_indices dimension squeeze_dims",
     "keepdims": "keep_dims",
     "shape": "newshape dims",

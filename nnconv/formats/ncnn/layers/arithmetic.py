@@ -10,7 +10,7 @@ from nnconv import ops
 from nnconv.formats.ncnn.frames import MAX_RANK, broadcast_kinds, fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net
-from nnconv.ir import BOOL, FLOAT32, Node, Value
+from nnconv.ir import BOOL, FLOAT32, INT32, Node, Value
 from nnconv.ir.sizes import product
 from nnconv.ir.types import with_rank
 from nnconv.rewrite import Replacement
@@ -142,6 +142,14 @@ def negation(net: Net, node: Node, x: Value) -> Value:
 def equal_by_difference(node: Node, build: ops.Builder) -> Replacement:
     a, b = (build.cast(operand, FLOAT32) for operand in node.inputs)
     return build.Not(build.Greater(build.Abs(build.Sub(a, b)), 0))
+
+
+@respells(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Square)
+def wrapping_arithmetic(node: Node, build: ops.Builder) -> Replacement:
+    dtype = node.output.dtype
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    return build.Cast(build.like(node, *[build.Cast(x, to=INT32) for x in node.inputs]), to=dtype)
 
 
 @respells(ops.Cast)

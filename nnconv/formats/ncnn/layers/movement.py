@@ -17,6 +17,7 @@ from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _TO_THE_END = -233
+_MAX_REVERSED = 2**16
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 
 
@@ -143,7 +144,9 @@ def stepped_slice(node: Node, build: ops.Builder) -> Replacement:
             folded = build.reshape(y, (*y.shape[:axis], count, stride, *y.shape[axis + 1 :]))
             y = build.squeeze(build.slice(folded, axis + 1, 0, 1), [axis + 1])
         if step < 0:
-            cells = build.split(y, axis, [1] * fixed(count, "the length to reverse"))
+            if (length := fixed(count, "the length to reverse")) > _MAX_REVERSED:
+                raise UnsupportedError(f"an axis of {length} elements is too long to reverse")
+            cells = build.split(y, axis, [1] * length)
             y = build.concat(cells[::-1], axis)
     return build.Identity(y)
 
