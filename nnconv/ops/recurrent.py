@@ -86,9 +86,14 @@ def scan(
         output = new[0]
         if masks is not None:
             mask = build.unsqueeze(masks[time], range(masks[time].rank, output.rank))
-            new = [build.Where(mask, fresh, old) for fresh, old in zip(new, states)]
-            before = outputs[-1] if repeats_output and outputs else 0.0
-            output = new[0] if is_state else build.Where(mask, output, before)
+            # Products with 0 and 1 are exact for finite states, and far cheaper than a Where.
+            taken = build.cast(mask, output.dtype)
+            left = build.Sub(1, taken)
+            fresh = [build.Mul(state, taken) for state in new]
+            new = [build.Add(part, build.Mul(old, left)) for part, old in zip(fresh, states)]
+            output = new[0] if is_state else fresh[0]
+            if repeats_output and outputs and not is_state:
+                output = build.Add(output, build.Mul(outputs[-1], left))
         outputs.append(output)
         states = new
     return outputs[:: -1 if reverse else 1], states

@@ -143,7 +143,8 @@ def random_case(seed, generation):
         main = recurrent if len(x.shape) == 3 else conv_lstm
         make = draw.one_of(main, main, distributed)
         x, *others = tf.nest.flatten(make(draw, x, make is conv_lstm or draw.chance(0.7)))
-        outputs += [other for other in others if draw.chance(0.6)]
+        # An initial state that reaches no output would show as one.
+        outputs += [other for other in others if draw.chance(0.6) or draw.tensors[1:]]
     model = keras.Model(draw.tensors, [x, *outputs])
     rng = np.random.default_rng(seed)
     first = sample(rng, steps)

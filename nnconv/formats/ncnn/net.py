@@ -14,6 +14,7 @@ from nnconv.formats.ncnn.expressions import AXIS_LETTERS, Expressions
 from nnconv.formats.ncnn.frames import fit, framed
 from nnconv.ir import FLOAT32, INT32, Graph, Op, Origin, Shape, Size, Type, Value
 from nnconv.ir.sizes import is_fixed, is_static, product
+from nnconv.ir.types import DType
 from nnconv.tensor import Deferred, Strided, Tensor
 
 Param = int | float | str | Sequence[int] | Sequence[float]
@@ -63,7 +64,7 @@ class Net:
         self._blobs: dict[Value, Value] = {}
         self._reshaped: dict[tuple[Value, Shape], Value] = {}
         self._size_holders: dict[Size, Value] = {}
-        self._dtype = FLOAT32
+        self._dtype: DType = FLOAT32
         self.ids: Net | None = None
         """Holds the int32 blobs of the same graph, if it has any."""
 

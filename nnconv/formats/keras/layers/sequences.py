@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import isfinite
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
@@ -17,14 +18,15 @@ from nnconv.ops import Builder
 
 
 def _is_quantised(config: Mapping[str, Any]) -> bool:
-    return "_from_" in str(config.get("dtype")) or "Quantized" in str(config.get("dtype"))
+    policy = str(config.get("dtype"))
+    return "_from_" in policy or "Quantized" in policy or bool(config.get("quantization_config"))
 
 
 @keras_layer(
     "Embedding",
     weights=lambda config: ["embeddings", *["embeddings_scale"] * _is_quantised(config)],
     # Keras adds a LoRA update to the table as it saves.
-    ignores=("input_length", "sparse", "lora_rank", "lora_alpha"),
+    ignores=("input_length", "sparse", "lora_rank", "lora_alpha", "quantization_config"),
     takes_integers=True,
 )
 def embedding(
@@ -46,6 +48,8 @@ def embedding(
 
 @keras_layer("Masking")
 def masking(layer: Layer, build: Builder, x: Value, *, mask_value: float = 0.0) -> Value:
+    if not isfinite(mask_value):
+        raise UnsupportedError(f"its mask_value is {mask_value}; use a finite number")
     offsets = build.Sub(x, float(mask_value)) if mask_value else x
     mask = build.Greater(build.reduce("max", build.Abs(offsets), [-1], keep=False), 0)
     layer.set_masks(mask)

@@ -61,7 +61,8 @@ def _reordered(matrix: Value, order: tuple[int, ...]) -> Weight:
 
 
 def _bias(bias: Value, cell: str) -> Weight:
-    halves = weight_of(bias).tensor.numpy().reshape(bias.shape[0], 2, ops.GATES[cell], -1)
+    numbers = weight_of(bias).tensor.numpy()
+    halves = numbers.reshape(len(numbers), 2, ops.GATES[cell], -1)
     rows = halves.sum(axis=1)[:, list(_GATE_ORDERS[cell])]
     if cell == "gru":  # the reset gate stands between the candidate's two biases
         rows = np.concatenate([rows[:, :2], halves[:, :, 2]], axis=1)
