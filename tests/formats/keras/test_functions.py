@@ -291,6 +291,7 @@ FREE_SIZES = [
 
 
 VOLUMES = [
+    *each("tf.tile(x, [1, {}])", "1,2,1,1 1,2,1,2 2,2,1,1 1,2,2,2 2,1,2,1 2,2,2,2"),
     *each("tf.nn.{}(x)", "elu selu softplus gelu silu relu6 leaky_relu softmax sigmoid tanh"),
     *(
         "x > y",

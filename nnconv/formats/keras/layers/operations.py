@@ -20,6 +20,10 @@ def _call(layer: Layer, build: Builder, name: str, args: Any, kwargs: dict[str, 
 
     options = {key: value for key, value in kwargs.items() if key != "training"}
     result = call_function(build, name, args, options, layer.generation)
+    is_unchanged = name.endswith((".cast", ".convert_to_tensor")) and args and result is args[0]
+    if is_unchanged and options.get("dtype") in (None, result.dtype.name):
+        # With nothing to do, these return the very tensor, and its mask with it.
+        layer.set_masks(layer.input_masks.get(result))
     return [tensor(build, y) for y in (result if isinstance(result, list) else [result])]
 
 

@@ -44,10 +44,14 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
         return net.blob(x)
     frame = fit(x.shape, net.held(x), alone=[axis for axis, n in enumerate(repeats) if n != 1])
     counts = [prod(repeats[axis] for axis in group) for group in frame]
-    if len(frame) == MAX_RANK and counts[1] == prod(counts):
-        # Old runtimes take repeating the depth alone for repeating nothing.
-        frame, counts = [*frame[:2], frame[2] + frame[3]], counts[:3]
     blob = net.blob(x, framed(x.shape, frame))
+    if len(frame) == MAX_RANK and counts[0] == 1 != counts[1]:
+        # Old runtimes repeat nothing if asked for the depth without the channels.
+        if prod(counts[2:]) > 1:
+            planes = (*blob.shape[:2], *framed(shape, frame[2:]))
+            blob = net.layer("Tile", [blob], planes, {2: [1, 1, *counts[2:]]})
+        frame, counts = [*frame[:2], frame[2] + frame[3]], [1, counts[1], 1]
+        blob = net.reshape(blob, (*blob.shape[:2], product(blob.shape[2:])))
     return net.layer("Tile", [blob], framed(shape, frame), {2: counts})
 
 
