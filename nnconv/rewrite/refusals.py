@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from nnconv.errors import ModelError, NnconvError, Problem, UnsupportedError
-from nnconv.ir import Graph, Node, Origin
+from nnconv.ir import Graph, Origin
 from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves
 
 _MAX_LISTED = 50
-
-
-class Reason(str):
-    """The text of a refusal that can say more once it sees the refused node."""
-
-    about: Callable[[Node], str]
 
 
 def raise_refusals(graph: Graph) -> None:
@@ -23,19 +15,16 @@ def raise_refusals(graph: Graph) -> None:
     A refusal's first line is its reason. Further lines are advice, shown once after the list.
     """
     errors: dict[Origin, NnconvError] = {}
-    texts: dict[Origin, str] = {}
     for node in graph:
         if node.refusal:
             origin = node.origins[0] if node.origins else Origin(0, node.name, node.op.name)
             errors.setdefault(origin, node.refusal)
-            reason = node.refusal.args[0]
-            texts.setdefault(origin, reason.about(node) if isinstance(reason, Reason) else reason)
     if not errors:
         return
     problems = []
     advice: dict[str, None] = {}
     for origin in sorted(errors):
-        reason, _, lines = texts[origin].partition("\n")
+        reason, _, lines = errors[origin].args[0].partition("\n")
         problems.append(Problem(origin.name, origin.kind, reason + _way_out(graph, errors[origin])))
         advice |= {lines: None} if lines else {}
     message = str(problems[0])

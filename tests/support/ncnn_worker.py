@@ -20,7 +20,8 @@ def run(param_path, bin_path, feeds, output_names):
     net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
     succeed(net.load_param(param_path), "load_param")
     succeed(net.load_model(bin_path), "load_model")
-    if sorted(net.output_names()) != sorted(output_names):
+    unused_inputs = set(feeds) - set(output_names)  # ncnn lists any blob that no layer reads
+    if sorted(set(net.output_names()) - unused_inputs) != sorted(output_names):
         raise RuntimeError(f"the outputs are {net.output_names()}, not {output_names}")
     outputs = []
     with net.create_extractor() as extractor:

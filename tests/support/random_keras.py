@@ -45,12 +45,12 @@ class _Growth:
         self._keep(x, list(map(tf.ones, shapes)))
         return x
 
-    def try_layer(self):
+    def try_layer(self, makers):
         import tensorflow as tf
 
         draw = self.draw
         x = draw.tensors[-1] if draw.chance(0.65) else draw.one_of(*draw.tensors)
-        makers = [m for m in MAKERS if len(x.shape) in m.ranks and draw.generation in m.generations]
+        makers = [m for m in makers if len(x.shape) in m.ranks and draw.generation in m.generations]
         (maker,) = draw.rng.choices(makers, [m.weight for m in makers])
         try:
             made = maker.make(draw, x)
@@ -96,7 +96,7 @@ def random_options(rng):
     }
 
 
-def random_case(seed, generation=2):
+def random_case(seed, generation=2, makers=MAKERS):
     rng = random.Random(seed)
     keras = keras_models.keras2() if generation == 2 else keras_models.keras3()
     draw = Draw(rng, keras, generation)
@@ -114,7 +114,7 @@ def random_case(seed, generation=2):
         shape = [draw.width(), *space] if is_first else [*space, draw.width()]
         inputs.append(growth.add_input(shape, batch))
     for _ in range(rng.randint(2, 12)):
-        while not growth.try_layer():
+        while not growth.try_layer(makers):
             pass
     outputs = [x for x in draw.tensors if id(x) not in growth.used or draw.chance(0.05)]
     return Case(keras.Model(inputs, outputs), sizes, random_options(rng))

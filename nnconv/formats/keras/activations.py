@@ -105,7 +105,10 @@ def check_activation(activation: Any) -> list[str]:
     if isinstance(activation, dict):
         kind = activation.get("class_name")
         activation = activation.get("config") if kind == "function" else kind
-    return [f"its activation {activation!r} is unknown"]
+    return [
+        f"its activation {activation!r} is unknown; "
+        "a --plugin can define it with nnconv.keras_activation"
+    ]
 
 
 def activate(layer: Layer, build: Builder, x: Value, activation: Any) -> Value:

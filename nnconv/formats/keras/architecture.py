@@ -100,6 +100,8 @@ def _is_operation(layer: LayerSpec) -> bool:
     """Keras 3's operations share names with layers, and an .h5 file does not give the module."""
     if layer.module:
         return layer.module.startswith(("keras.src.ops", "keras.ops"))
+    if layer.kind in ("Discretization", "Pipeline"):  # layers that do not store `trainable`
+        return False
     return bool(layer.calls) and "name" in layer.config and "trainable" not in layer.config
 
 
@@ -120,6 +122,8 @@ def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
         layer.layers = [_parse(inner, generation, depth + 1) for inner in config["layers"]]
         layer.inputs = _with_refs(with_lists(config["input_layers"]))
         layer.outputs = _with_refs(with_lists(config["output_layers"]))
+        if generation == 3:
+            layer.outputs = _counted_from_zero(layer.outputs, layer.layers)
     elif kind == "TimeDistributed" and _is_model(config["layer"]):
         _distribute(layer, _parse(config["layer"], generation, depth + 1))
     elif generation == 3 and _is_operation(layer):
@@ -136,6 +140,21 @@ def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
     if len({inner.name for inner in layer.layers}) != len(layer.layers):
         raise ModelError(f"model {name!r} has two layers of the same name")
     return layer
+
+
+def _counted_from_zero(outputs: Any, layers: list[LayerSpec]) -> Any:
+    """Keras 3 counts the calls of a nested Functional from 1, but only in a model's outputs."""
+    nested = {layer.name for layer in layers if "output_layers" in layer.config}
+
+    def recount(item: Any) -> Any:
+        if isinstance(item, Ref):
+            is_shifted = item.layer in nested and item.call > 0
+            return item._replace(call=item.call - 1) if is_shifted else item
+        if isinstance(item, dict):
+            return {key: recount(inner) for key, inner in item.items()}
+        return type(item)(map(recount, item)) if type(item) in (list, tuple) else item
+
+    return recount(outputs)
 
 
 def _distribute(wrapper: LayerSpec, model: LayerSpec) -> None:

@@ -97,13 +97,15 @@ class _Archive:
             layer.weights = {str(i): w for i, w in enumerate(self._variables(group))}
             return
         by_owner: dict[str, list[str]] = {}
-        for role in sorted(roles, key=lambda role: not is_trained(role)):
+        for role in sorted(roles, key=lambda role: not is_trained(layer, role)):
             by_owner.setdefault(role.rpartition("/")[0], []).append(role)
         found: dict[str, Tensor] = {}
         for owner, own_roles in by_owner.items():
             spellings = dict.fromkeys([owner, f"_{owner}", owner.lstrip("_")])
             paths = (self._join(group, *spelling.split("/")) for spelling in spellings)
             weights = next(filter(None, map(self._variables, paths)), [])
+            if own_roles == ["vector_u"]:  # SpectralNormalization stores the kernel again
+                weights = weights[-1:]
             if len(weights) != len(own_roles):
                 raise ModelError(
                     f"layer {layer.name!r} ({layer.kind}) needs {len(own_roles)} weights "

@@ -10,7 +10,7 @@ from nnconv.errors import ModelError, NnconvError, PassError, UnsupportedError
 from nnconv.formats.keras import layers, registry  # noqa: F401  (built-in rules come first)
 from nnconv.formats.keras.activations import ACTIVATIONS
 from nnconv.formats.keras.layer import Layer
-from nnconv.formats.keras.lifting import _apply, check_options
+from nnconv.formats.keras.lifting import apply_rule, check_options
 from nnconv.formats.keras.registry import LAYER_RULES, Function, LayerRule
 from nnconv.formats.keras.way_out import way_out
 from nnconv.ir import Value
@@ -46,7 +46,7 @@ def keras_layer(
             takes_integers=takes_integers,
             keeps_mask=keeps_mask,
         )(function)
-        rule = LAYER_RULES[kind]._replace(function=_guarded(function))
+        rule = LAYER_RULES[kind]._replace(function=_guarded(function), has_file_order=True)
         LAYER_RULES[kind] = rule if name is None else _for_one_layer(name, rule, others)
         return function
 
@@ -67,15 +67,16 @@ def _for_one_layer(name: str, own: LayerRule, others: LayerRule | None) -> Layer
     @wraps((others or own).function)
     def choose(layer: Layer, build: Builder, /, *args: Any, **kwargs: Any) -> list[Value]:
         if build.origins[0].name == name:
-            return _apply(own, layer, build, list(args), kwargs)
+            return apply_rule(own, layer, build, list(args), kwargs)
         if others is None:
-            raise UnsupportedError(way_out(layer.kind, name, layer.config))
+            raise UnsupportedError(way_out(layer.kind, layer.config, list(layer.weights)))
         if not others.reads_all:
             check_options(others, {**layer.config, **kwargs})
-        return _apply(others, layer, build, list(args), kwargs)
+        return apply_rule(others, layer, build, list(args), kwargs)
 
-    weights = (others or own).weights
-    return LayerRule(choose, frozenset(), weights, (), {}, takes_integers=True, reads_all=True)
+    lister = others or own
+    rule = LayerRule(choose, frozenset(), lister.weights, (), {}, True, reads_all=True)
+    return rule._replace(has_file_order=lister.has_file_order)
 
 
 def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:

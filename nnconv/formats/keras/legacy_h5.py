@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import count, takewhile
 from typing import TYPE_CHECKING
 
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras import old_weights
 from nnconv.formats.keras.architecture import LayerSpec, generation_of
 from nnconv.formats.keras.hdf5 import Hdf5File
-from nnconv.formats.keras.weight_roles import is_trained, roles_of
+from nnconv.formats.keras.weight_roles import has_file_order, is_trained, roles_of
 from nnconv.ir import ModelInfo
 
 if TYPE_CHECKING:
@@ -123,8 +123,8 @@ class LegacyWeights:
                 f"layer {layer.name!r} ({layer.kind}) needs {len(slots)} weights, "
                 f"but the file has {len(names)} for it"
             )
-        if layer.layers and len(names) == len(slots):
-            slots = _order_by_names(slots, names, layer)
+        if layer.layers:
+            slots = _order_in_model(slots, names, layer)
         for (leaf, role), weight in zip(slots, weights):
             leaf.weights[role] = weight
         for leaf, first in repeats:
@@ -165,12 +165,34 @@ def _split_slots(layer: LayerSpec) -> tuple[list[Slot], list[Slot]]:
     trained: list[Slot] = []
     others: list[Slot] = []
     for role in [] if layer.layers else roles_of(layer) or []:
-        (trained if is_trained(role) else others).append((layer, role))
+        (trained if is_trained(layer, role) else others).append((layer, role))
     for inner in layer.layers:
         slots = _split_slots(inner)
         trained += slots[0]
         others += slots[1]
     return (trained, others) if layer.config.get("trainable", True) else ([], trained + others)
+
+
+def _order_in_model(slots: list[Slot], names: list[str], model: LayerSpec) -> list[Slot]:
+    """A custom layer's untrained weights lie apart from its others, and only their names tell."""
+    owners = dict.fromkeys(leaf for leaf, _ in slots)
+    placed: dict[int, Slot] = {}
+    for leaf in filter(has_file_order, owners if len(owners) > 1 else ()):
+        roles = roles_of(leaf) or []
+        places = [i for i, name in enumerate(names) if f"/{leaf.name}/" in f"/{name}"]
+        if len(places) != len(roles) or len(names) != len(slots) or placed.keys() & places:
+            raise UnsupportedError(
+                f"layer {leaf.name!r} ({leaf.kind}): the file does not say which weights of "
+                f"{model.name!r} are this layer's; save the model as .keras"
+            )
+        own = [(leaf, role) for role in roles]
+        placed.update(zip(places, _order_by_names(own, [names[i] for i in places], leaf)))
+    if len(names) != len(slots):
+        return slots
+    taken = set(placed.values())
+    other_names = [name for i, name in enumerate(names) if i not in placed]
+    others = iter(_order_by_names([s for s in slots if s not in taken], other_names, model))
+    return [placed.get(i) or next(others) for i in range(len(slots))]
 
 
 def _order_by_names(slots: list[Slot], names: list[str], model: LayerSpec) -> list[Slot]:

@@ -9,7 +9,7 @@ from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.activations import check_activation
 from nnconv.formats.keras.layer import Layer, Mask
-from nnconv.formats.keras.masks import mask_across_time_batches
+from nnconv.formats.keras.masks import erases_input_masks, keras_tensor
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
 from nnconv.formats.keras.registry import LAYER_RULES, LayerRule, UnknownInnerLayer
 from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
@@ -54,6 +54,8 @@ class _Lifter:
         """By source value, since a layer that does nothing may still drop or set a mask."""
         self.states: list[tuple[str, Value]] = []
         self._stateful_configs: set[int] = set()
+        self._erased: set[Value] = set()
+        """Tensors that have lost their masks. Layers are lifted in the order that Keras runs."""
 
     def lift_layer(
         self, node: Node, counterpart: Callable[[Value], Value], build: Builder
@@ -66,26 +68,30 @@ class _Lifter:
         weights = dict(zip(detail.roles, tensors))
         layer = Layer(node.op.name, node.attrs, weights, detail.generation, self.states)
         try:
-            rule = checked_rule(layer, detail.call.kwargs, node.name)
+            rule = checked_rule(layer, detail.call.kwargs)
             if any(value.type.shape is None for value in inputs):
                 return None
             if rule.weights and rule.weights(node.attrs) and not detail.roles:
                 return None  # it shares a list of weights with an unknown layer, which is reported
             for position, source in enumerate(sources if self.masks else ()):
                 mask = self.masks.get(source)
+                if self._erased and keras_tensor(inputs[position]) in self._erased:
+                    mask = None
                 if layer.input_masks.get(inputs[position], mask) is not mask:
                     inputs[position] = build.Identity(inputs[position])
                 layer.input_masks[inputs[position]] = mask
             args, kwargs = map_leaves(list(detail.call), Operand, lambda at: inputs[at.position])
             known_states = len(self.states)
-            results = _apply(rule, layer, build, args, kwargs)
+            results = apply_rule(rule, layer, build, args, kwargs)
+            if self.masks and erases_input_masks(layer, build):
+                self._erased.update(map(keras_tensor, inputs))
             if len(self.states) > known_states:
                 if id(node.attrs) in self._stateful_configs:
                     raise UnsupportedError("it is stateful, and the model calls it more than once")
                 self._stateful_configs.add(id(node.attrs))
         except UnknownInnerLayer as error:
             (spec,) = error.args
-            reason = _unknown(spec["class_name"], node.name, spec["config"])
+            reason = _unknown(spec["class_name"], spec["config"], ())
             raise UnsupportedError(f"in its {spec['class_name']}: {reason}") from error
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise ModelError(f"its configuration is malformed ({error})") from error
@@ -104,30 +110,30 @@ def apply_layer(
 ) -> list[Value]:
     """Call a layer made by `Layer.inner`. Its `output_masks` are set afterwards."""
     try:
-        rule = checked_rule(layer, kwargs or {}, layer.config.get("name", layer.kind))
-        return _apply(rule, layer, build, list(args), dict(kwargs or {}))
+        rule = checked_rule(layer, kwargs or {})
+        return apply_rule(rule, layer, build, list(args), dict(kwargs or {}))
     except UnsupportedError as error:
         if type(error) is not UnsupportedError:
             raise
         raise UnsupportedError(f"in its {layer.kind}: {error}") from error
 
 
-def checked_rule(layer: Layer, kwargs: Mapping[str, Any], name: str) -> LayerRule:
+def checked_rule(layer: Layer, kwargs: Mapping[str, Any]) -> LayerRule:
     rule = LAYER_RULES.get(layer.kind)
     if rule is None:
-        raise _unknown(layer.kind, name, layer.config)
+        raise _unknown(layer.kind, layer.config, list(layer.weights))
     if not rule.reads_all:
         check_options(rule, {**layer.config, **kwargs})
     return rule
 
 
-def _unknown(kind: str, name: str, config: Mapping[str, Any]) -> UnsupportedError:
+def _unknown(kind: str, config: Mapping[str, Any], weights: Sequence[str]) -> UnsupportedError:
     from nnconv.formats.keras.way_out import way_out
 
-    return UnsupportedError(way_out(kind, name, config))
+    return UnsupportedError(way_out(kind, config, weights))
 
 
-def _apply(
+def apply_rule(
     rule: LayerRule, layer: Layer, build: Builder, args: list[Any], kwargs: dict[str, Any]
 ) -> list[Value]:
     if rule.folds:
@@ -155,8 +161,6 @@ def _apply(
     }
     result = rule.function(layer, build, *args, **(options | kwargs if rule.reads_all else options))
     results = [result] if isinstance(result, Value) else list(result)
-    if masks and layer.kind in ("TimeToBatch", "BatchToTime"):
-        layer.set_masks(mask_across_time_batches(layer, build, *args))
     if masks and rule.keeps_mask and not layer.output_masks:
         first = next(flatten([args, kwargs], Value))
         layer.set_masks(*[masks.get(first)] * len(results))

@@ -1,4 +1,4 @@
-"""How masks get through recurrent layers and TimeDistributed, which depends on the release."""
+"""How masks get through sequence and attention layers, which depends on the release."""
 
 from __future__ import annotations
 
@@ -6,31 +6,44 @@ import re
 
 from nnconv.formats.keras.layer import Layer, Mask
 from nnconv.ir import FLOAT32, Value
-from nnconv.ops import Builder
+from nnconv.ops import Builder, Identity
 
+_FIRST_TO_ERASE_MASKS = (3, 8)
 _FIRST_TO_DROP_MASKS = (3, 16)
+
+
+def _release(build: Builder) -> tuple[int, int] | None:
+    version = build.graph.info.metadata.get("keras_version", "")
+    found = re.match(r"(\d{1,4})\.(\d{1,4})", version)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def erases_input_masks(layer: Layer, build: Builder) -> bool:
+    """Whether the layer takes the masks off its inputs, for the layers that run after it too."""
+    if layer.kind != "MultiHeadAttention" or layer.generation < 3:
+        return False
+    return (_release(build) or _FIRST_TO_ERASE_MASKS) >= _FIRST_TO_ERASE_MASKS
+
+
+def keras_tensor(x: Value) -> Value:
+    """A layer that does nothing, such as dropout, hands on the very same tensor."""
+    while x.op is Identity:
+        x = x.producer.inputs[0]
+    return x
 
 
 def passed_on(build: Builder, mask: Value | None) -> Mask:
     """The output mask of a sequence layer. Newer releases of Keras drop it there."""
-    info = build.graph.info
-    version = re.match(r"(\d{1,4})\.(\d{1,4})", info.metadata.get("keras_version", ""))
-    if not mask or not version or tuple(map(int, version.groups())) < _FIRST_TO_DROP_MASKS:
+    release = _release(build)
+    if not mask or not release or release < _FIRST_TO_DROP_MASKS:
         return mask
+    info, version = build.graph.info, ".".join(map(str, release))
     name = build.origins[0].name
 
     def dropped() -> None:
-        info.note(f"as in Keras {version[0]}, which saved the model, the mask ends at {name!r}")
+        info.note(f"as in Keras {version}, which saved the model, the mask ends at {name!r}")
 
     return dropped
-
-
-def mask_across_time_batches(layer: Layer, build: Builder, x: Value, *sequence: Value) -> Mask:
-    """The output mask at either end of a whole model under TimeDistributed."""
-    mask = layer.mask(x)
-    if sequence:
-        return distributed_mask(build, layer.generation, layer.mask(*sequence), mask, *sequence)
-    return mask and build.reshape(mask, (-1, *mask.shape[2:]))
 
 
 def distributed_mask(

@@ -18,6 +18,8 @@ class LayerRule(NamedTuple):
     keeps_mask: bool = False
     reads_all: bool = False
     folds: bool = False
+    has_file_order: bool = False
+    """A plug-in lists its weights as the file does, and does not say which are trained."""
 
 
 class UnknownInnerLayer(Exception):

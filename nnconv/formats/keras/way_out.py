@@ -12,21 +12,14 @@ from typing import Any
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.lifting import check_options
 from nnconv.formats.keras.registry import LayerRule
-from nnconv.rewrite.refusals import Reason
 
 _READS_NOTHING = LayerRule(list, frozenset(), None, (), {}, takes_integers=False)
 _TAKEN = ("layer", "build", "inputs", "nnconv", "__debug__")
 _BODY = "raise NotImplementedError  # return the result, such as build.Relu(inputs[0])"
 
 
-def way_out(kind: str, name: str, config: Mapping[str, Any]) -> str:
+def way_out(kind: str, config: Mapping[str, Any], weights: Sequence[str]) -> str:
     """The reason for the refusal and, from the second line on, the advice."""
-    reason = Reason(_class_advice(kind, config, ()))
-    reason.about = lambda node: _class_advice(kind, config, node.detail.roles)
-    return reason
-
-
-def _class_advice(kind: str, config: Mapping[str, Any], weights: Sequence[str]) -> str:
     keys = [key for key in config if _needs_reading(key)]
     options = [key for key in keys if _is_parameter(key)]
     arguments = [ascii(kind)]

@@ -11,6 +11,7 @@ from nnconv.formats.keras.registry import LAYER_RULES, UnknownInnerLayer
 Roles = Callable[[Mapping[str, Any]], list[str]]
 
 _STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "renorm_mean", "renorm_stddev")
+_UNTRAINED = (*_STATISTICS, "mean", "variance", "count", "vector_u")
 
 
 def roles_of(layer: LayerSpec) -> list[str] | None:
@@ -32,8 +33,21 @@ def inner_roles(folder: str, spec: Mapping[str, Any]) -> list[str]:
     return [f"{folder}/{role}" for role in (rule.weights(spec["config"]) if rule.weights else [])]
 
 
-def is_trained(role: str) -> bool:
-    return role.rpartition("/")[2] not in (*_STATISTICS, "mean", "variance", "count", "vector_u")
+def has_file_order(layer: LayerSpec) -> bool:
+    """Whether a plug-in names the weights of this layer, or of one that it wraps."""
+    entries: list[Any] = [{"class_name": layer.kind, "config": layer.config}]
+    for entry in entries:
+        rule = LAYER_RULES.get(entry["class_name"])
+        if rule and rule.has_file_order:
+            return True
+        inner = entry["config"].get("layer") if rule and rule.weights else None
+        entries += [inner] if isinstance(inner, dict) and "class_name" in inner else []
+    return False
+
+
+def is_trained(layer: LayerSpec, role: str) -> bool:
+    """Files list these weights first. A plug-in's all count, which keeps them in its order."""
+    return role.rpartition("/")[2] not in _UNTRAINED or has_file_order(layer)
 
 
 def with_bias(*kernels: str) -> Roles:

@@ -229,6 +229,8 @@ def nan_to_num(
 @function("tf,K,ops.cast tf,ops.convert_to_tensor ops,np.array np.asarray")
 def cast(build: Builder, x: Any, dtype: Any = None) -> Value:
     value = tensor(build, x)
+    if str(getattr(dtype, "__name__", dtype)).endswith(("float16", "half")):
+        build.graph.info.note("casts to 16-bit floats do not round: the model computes in float32")
     return build.cast(value, element_type(dtype, value.dtype))
 
 

@@ -13,7 +13,6 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.activation import MASK_PENALTY, masked_softmax
 from nnconv.formats.keras.layers.core import refuse_training
-from nnconv.formats.keras.layers.live_masks import forget_taken_masks
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import BOOL, FLOAT32, Size, Value
 from nnconv.ir.sizes import fixed, is_fixed, product, static
@@ -81,7 +80,6 @@ def attention(
     return_attention_scores: bool = False,
     training: Any = None,
 ) -> list[Value]:
-    forget_taken_masks(layer)
     refuse_training(training and layer.config.get("dropout"))
     if len(inputs) not in (2, 3):
         raise ModelError(f"it has {len(inputs)} inputs, not 2 or 3")
@@ -171,7 +169,6 @@ def multi_head_attention(
     use_gate: bool = False,
     dropout: float = 0.0,
 ) -> list[Value]:
-    forget_taken_masks(layer)
     refuse_training(training and dropout)
     if len(inputs) > 3:
         raise UnsupportedError("its masks are passed by position; pass them by name")

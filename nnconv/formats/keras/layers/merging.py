@@ -9,7 +9,6 @@ from string import ascii_lowercase, ascii_uppercase
 from nnconv import ops
 from nnconv.errors import ModelError
 from nnconv.formats.keras.layer import Layer
-from nnconv.formats.keras.layers.live_masks import forget_taken_masks
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import BOOL, Value
 from nnconv.ops import Builder
@@ -30,7 +29,6 @@ def _as_list(inputs: Value | list[Value]) -> list[Value]:
 
 @keras_layer(*_MERGES)
 def merge(layer: Layer, build: Builder, inputs: Value | list[Value]) -> Value:
-    forget_taken_masks(layer)
     parts = _as_list(inputs)
     if layer.kind == "Subtract" and len(parts) != 2:
         raise ModelError(f"it has {len(parts)} inputs, not 2")
@@ -87,7 +85,6 @@ def _joined_mask(layer: Layer, build: Builder, parts: list[Value], axis: int) ->
 def concatenate(
     layer: Layer, build: Builder, inputs: Value | list[Value], *, axis: int = -1
 ) -> Value:
-    forget_taken_masks(layer)
     parts = _as_list(inputs)
     layer.set_masks(lambda: _joined_mask(layer, build, parts, axis % parts[0].rank))
     return build.concat(parts, axis)

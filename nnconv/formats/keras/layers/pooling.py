@@ -5,7 +5,6 @@ from __future__ import annotations
 from nnconv.errors import ModelError
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import RANKS, PerAxis, window_padding
-from nnconv.formats.keras.layers.live_masks import forget_taken_masks
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import ceil_divide, fixed, is_static
@@ -46,7 +45,6 @@ def global_pool(
     keepdims: bool = False,
 ) -> Value:
     kind = "max" if "Max" in layer.kind else "mean"
-    forget_taken_masks(layer)
     if layer.kind == "GlobalAveragePooling1D" and (mask := layer.mask(x)) is not None:
         steps = 2 if data_format == "channels_first" else 1
         kept = build.unsqueeze(build.cast(mask, FLOAT32), [3 - steps])
