@@ -151,7 +151,7 @@ def bidirectional(
     sides = []
     for folder, spec in _both_specs(layer.config).items():
         side = layer.inner(spec["class_name"], spec["config"], layer.weights_under(folder))
-        if checked_rule(side, {}, side.config.get("name", folder)).function is not recurrent:
+        if checked_rule(side, {}).function is not recurrent:
             raise UnsupportedError(f"it wraps a {side.kind}, which is not a recurrent layer")
         refuse_training(training and has_dropout(side))
         sides.append(side)
