@@ -114,6 +114,9 @@ def roll(build: Builder, x: Value, shift: int, axis: int) -> Value:
     cut = -shift % size
     if cut == 0:
         return x
+    if not is_fixed(size):  # one of the two parts could turn out empty, which ncnn cannot hold
+        start = size - shift % size if shift > 0 else cut
+        return build.slice(build.concat([x, x], axis), axis, start, start + size)
     return build.concat([build.slice(x, axis, cut, size), build.slice(x, axis, 0, cut)], axis)
 
 

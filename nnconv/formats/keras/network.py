@@ -170,7 +170,15 @@ class _Flattener:
         kwargs = {"training": True} if call.kwargs.get("training") else {}
         if others := [key for key, value in call.kwargs.items() if any(flatten(value, Ref))]:
             raise UnsupportedError(f"model {model.name!r} is called with {', '.join(others)}")
-        inputs = [values[ref] for ref in flatten(call.args, Ref)]
+        given = call.args
+        if len(given) == 1 and isinstance(given[0], dict):
+            is_keyed = isinstance(model.inputs, dict)
+            keys = (
+                sorted(model.inputs) if is_keyed else [r.layer for r in flatten(model.inputs, Ref)]
+            )
+            if given[0].keys() >= set(keys):  # Keras then goes by name, not by order
+                given = [given[0][key] for key in keys]
+        inputs = [values[ref] for ref in flatten(given, Ref)]
         return self.run_model(model, inputs, f"{prefix}{model.name}/", kwargs)
 
     def _add_call(

@@ -85,3 +85,20 @@ def test_untrained_weights_of_a_custom_layer(suffix, load, roles, monkeypatch):
 
     stack = keras.layers.BatchNormalization(), Whiten(), keras.layers.Dense(3), Whiten()
     check(chain(keras, (3,), Whiten(), chain(keras, (3,), *stack)), suffix=suffix)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("load", [keras2, keras3])
+def test_nested_model_called_by_input_names(suffix, load):
+    keras = load()
+    text, image = keras.Input((3,), name="text"), keras.Input((3,), name="image")
+    inner = keras.Model([text, image], keras.layers.Subtract()([text, image]))
+    a, b = keras.Input((3,)), keras.Input((3,))
+    check(keras.Model([a, b], inner({"text": a, "image": b})), suffix=suffix)
+
+
+@pytest.mark.parametrize("shift", [3, -3, 4])
+def test_roll_by_a_multiple_of_a_free_size(shift):
+    keras = keras3()
+    model = chain(keras, (None, 2), lambda x: keras.ops.roll(x, shift, 1))
+    check(model, sizes=[(1,), (2,), (3,), (7,)], suffix=".keras")

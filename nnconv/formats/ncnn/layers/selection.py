@@ -60,6 +60,7 @@ def where_by_bounds(node: Node, build: ops.Builder) -> Replacement:
         if x.shape != bound.shape:
             x = build.Min(x, bound)
             bound = build.Add(bound, build.cast(build.Greater(x, 0), FLOAT32))  # only broadcasts
-        return build.Min(bound, build.Min(x, bound))
+        # The side also depends on the layout, which the second takes from the first.
+        return build.Min(build.Min(bound, x), bound)
 
     return build.cast(build.Max(bounded(a, gate), bounded(b, build.Neg(gate))), node.output.dtype)
