@@ -21,7 +21,8 @@ _OTHER_FILES = {
     rb"\x80\x02\x8a\x0al\xfc\x9c": _PYTORCH,
     rb"\x80[\x02-\x05]": "a Python pickle, which can run code and is never opened; "
     "load it yourself if you trust it, and save the model with model.save()",
-    rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar": "a gzip or other archive; unpack it first",
+    rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar": "a gzip or other archive; "
+    "unpack it first",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head)": "a web page (HTML), not the model; "
     "download the raw file again",
     rb'\s*\{.*"(modelTopology|weightsManifest)"': "a TensorFlow.js model; "

@@ -119,7 +119,7 @@ class Zip:
         keeper = _Keeper()
         weakref.finalize(keeper, os.unlink, name)
         try:
-            with open(descriptor, "wb") as copy, zipfile.ZipFile(self._path) as archive:
+            with os.fdopen(descriptor, "wb") as copy, zipfile.ZipFile(self._path) as archive:
                 shutil.copyfileobj(archive.open(entry), copy)
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
             raise ModelError(f"its {entry.filename} is damaged ({error})") from None
