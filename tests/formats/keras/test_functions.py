@@ -375,10 +375,9 @@ def test_masks_pass_only_where_keras_lets_them(keras, expression):
 
 
 @pytest.mark.parametrize("generation", [2, 3])
-def test_random_models(generation, monkeypatch):
-    monkeypatch.setattr(random_keras, "MAKERS", random_functions.MAKERS)
+def test_random_models(generation):
     for seed in range(6):
-        random_keras.check_case(random_keras.random_case(seed, generation))
+        random_keras.check_case(random_keras.random_case(seed, generation, random_functions.MAKERS))
 
 
 def test_free_sizes():
