@@ -8,7 +8,7 @@ import platform
 import sys
 from importlib import import_module
 
-from bench.workspace import MODELS
+from bench.workspace import FAMILIES, MODELS
 
 SUITES = ("convert", "kernels", "accuracy")
 """Each has a module of the same name, whose `run` tells whether its checks held.
@@ -21,9 +21,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--suites", nargs="+", choices=SUITES, default=SUITES)
-    add("--models", nargs="+", default=MODELS, metavar="NAME", help="Keras applications")
+    add("--models", nargs="+", default=MODELS, metavar="NAME", help="applications, or 'families'")
     add("--runs", type=int, default=9, help="timed runs of each contender")
     options = parser.parse_args()
+    if options.models == ["families"]:
+        options.models = FAMILIES
     if options.runs < 1:
         parser.error("--runs must be at least 1")
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import nnconv
 from bench.tables import print_table
-from bench.workspace import WORK, ensure_models, model_path
+from bench.workspace import WORK, ensure_models, model_path, source_path
 
 TOLERANCE = 1e-3
 LEAST_DEPENDENCE = 10 * TOLERANCE
@@ -44,7 +44,7 @@ def run(options: Namespace) -> bool:
     rows, held = [], True
     for name in options.models:
         with np.load(model_path(name, ".npz")) as saved, TemporaryDirectory(dir=WORK) as out:
-            report = nnconv.convert(model_path(name, ".h5"), Path(out, "model.param"))
+            report = nnconv.convert(source_path(name), Path(out, "model.param"))
             got, expected = run_in_ncnn(report, saved["inputs"]), saved["outputs"]
         largest = np.abs(expected).max(axis=1)
         error = (np.abs(got - expected).max(axis=1) / largest).max()

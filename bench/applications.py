@@ -3,45 +3,65 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import tf_keras as keras
 
-from bench.workspace import model_path
+from bench.workspace import model_path, source_path
+
+_SMALL_IMAGE = (96, 128, 3)
 
 
 def seeded_weight(role: str, shape: tuple[int, ...], random: np.random.Generator) -> Any:
     if role.endswith("kernel"):
         fan_in = np.prod(shape[: -2 if role == "depthwise_kernel" else -1])
         return random.standard_normal(shape, np.float32) * np.float32(np.sqrt(2 / fan_in))
-    if role in ("gamma", "moving_variance"):
+    if role in ("gamma", "variance", "moving_variance"):
         return random.uniform(0.8, 1.2, shape).astype(np.float32)
     return random.normal(0, 0.1, shape).astype(np.float32)
 
 
 def build(name: str) -> None:
+    """`ResNet50` is the full-sized model; `ResNet50-keras2` and `-keras3` take small images."""
+    application, _, variant = name.partition("-")
+    keras = import_module("keras" if variant == "keras3" else "tf_keras")
     keras.backend.clear_session()
     random = np.random.default_rng(0)
-    model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
-    for weight in model.weights:
-        role = weight.name.rpartition("/")[2].partition(":")[0]
-        weight.assign(seeded_weight(role, tuple(weight.shape), random))
+    # Inception shrinks a small image to two cells, too few to fit a batch norm's statistics to.
+    is_small = variant and not application.startswith("Inception")
+    model = getattr(keras.applications, application)(
+        weights=None, classifier_activation=None, input_shape=_SMALL_IMAGE if is_small else None
+    )
+    for layer in model._flatten_layers():
+        for weight in layer.weights if not hasattr(layer, "layers") else ():
+            role = weight.name.rpartition("/")[2].partition(":")[0]
+            if isinstance(layer, keras.layers.DepthwiseConv2D) and role == "kernel":
+                role = "depthwise_kernel"
+            if role != "count":
+                weight.assign(seeded_weight(role, tuple(weight.shape), random))
 
     # Two images of different contrast: noise alone looks all the same after a global pool.
     shape = [size or 224 for size in model.input_shape[1:]]
     inputs = random.uniform(-1, 1, (2, *shape)).astype(np.float32)
     inputs[1] *= np.linspace(0, 1.5, shape[0], dtype=np.float32)[:, None, None]
 
+    if application.startswith(("ConvNeXt", "EfficientNet", "MobileNetV3", "RegNet", "ResNetRS")):
+        inputs = inputs * 127.5 + 127.5  # these rescale pixels themselves
+
     # With no momentum, one training call sets each batch norm's statistics to what it sees.
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
+        elif isinstance(layer, keras.layers.Normalization) and layer.weights:
+            layer.finalize_state()
     model(inputs, training=True)
 
-    path = model_path(name, ".h5")
+    path = source_path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     model.save(path)
+    if not variant:
+        model.save(model_path(name, ".keras"))
     np.savez(model_path(name, ".npz"), inputs=inputs, outputs=model(inputs, training=False).numpy())
 
 

@@ -45,7 +45,14 @@ def keras2ncnn(model: Path, out: Path) -> Command:
     return [python, "-m", "keras2ncnn", "-i", model, "-o", out]
 
 
-CONTESTS = [Contest("Keras .h5 to ncnn", ".h5", nnconv_to(".param"), "keras2ncnn", keras2ncnn)]
+def nnconv_from_h5(model: Path, out: Path) -> Command:
+    return nnconv_to(".param")(model.with_suffix(".h5"), out)
+
+
+CONTESTS = [
+    Contest("Keras .h5 to ncnn", ".h5", nnconv_to(".param"), "keras2ncnn", keras2ncnn),
+    Contest(".keras to ncnn", ".keras", nnconv_to(".param"), "from .h5", nnconv_from_h5),
+]
 
 
 def measure(tool: Tool, model: Path) -> Cost | None:

@@ -11,10 +11,24 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "bench" / ".work"
 MODELS = ("MobileNetV2", "DenseNet121", "ResNet50", "InceptionV3", "VGG16")
+_FAMILIES = "ConvNeXtTiny DenseNet121 EfficientNetB0 EfficientNetV2B0 InceptionResNetV2 InceptionV3"
+_FAMILIES += (
+    " MobileNet MobileNetV2 MobileNetV3Small NASNetMobile ResNet50 ResNet50V2 VGG16 Xception"
+)
+FAMILIES = (
+    *[f"{name}-keras2" for name in (*_FAMILIES.split(), "RegNetX002", "RegNetY002", "ResNetRS50")],
+    *[f"{name}-keras3" for name in _FAMILIES.split()],
+)
+"""One member of each family of applications, on small images."""
 
 
 def model_path(name: str, suffix: str) -> Path:
     return WORK / "models" / f"{name}{suffix}"
+
+
+def source_path(name: str) -> Path:
+    """The file in its generation's usual container."""
+    return model_path(name, ".keras" if name.endswith("keras3") else ".h5")
 
 
 def ensure_models(names: Sequence[str]) -> None:
