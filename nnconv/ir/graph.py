@@ -151,7 +151,10 @@ class Graph:
     def __init__(self, info: ModelInfo | None = None, target: Target | None = None) -> None:
         self.info = info or ModelInfo()
         self.target = target
-        """What the graph is being compiled for; None until it is lifted."""
+        """What the graph is being compiled for; None for one that was only read."""
+        self.is_lifted = target is not None
+        self.counterparts: dict[Value, Value] = {}
+        """Straight after lifting, the value that each of the source's became."""
         self.inputs: list[Value] = []
         self.sink = Node(OUTPUT, (), {"ports": ()}, (), (), None)
         self.rewrites_left: int | None = None
@@ -186,6 +189,10 @@ class Graph:
     @property
     def output_ports(self) -> list[Port]:
         return list(self.sink.attrs["ports"])
+
+    def can_run(self, op: Op) -> bool:
+        """Whether the target has a layer for the op, so that it need not be expanded."""
+        return self.target is not None and op in self.target.ops and self.target.offers(self, op)
 
     def add(
         self,
@@ -326,6 +333,7 @@ class Graph:
     def copy(self) -> Graph:
         """An independent graph that shares weights and attributes with this one."""
         twin = Graph(self.info.copy(), self.target)
+        twin.is_lifted = self.is_lifted
         values: dict[Value, Value] = {}
         for node in self.sorted()[:-1]:
             inputs = [values[value] for value in node.inputs]

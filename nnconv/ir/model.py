@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from nnconv.ir.graph import Node
+    from nnconv.ir.graph import Graph, Node
     from nnconv.ir.op import Op
     from nnconv.ir.sizes import Shape
 
@@ -42,6 +43,10 @@ class Target(NamedTuple):
     """Whether a free batch size becomes 1."""
     single_use: bool = False
     """Whether a value with several users needs a Fanout."""
+    offers: Callable[[Graph, Op], bool] = lambda graph, op: True
+    """Whether one of its `ops` exists in the version of the format that this graph needs."""
+    restore: Callable[[Graph], None] | None = None
+    """Turns core ops back into the nodes of a source in the target's own format, where it can."""
 
 
 class ModelInfo:
@@ -50,6 +55,8 @@ class ModelInfo:
     def __init__(self, path: str = "", source_format: str = "") -> None:
         self.path = path
         self.source_format = source_format
+        self.companions: Sequence[Path] = ()
+        """Further files that the model is read from."""
         self.metadata: dict[str, Any] = {}
         self.detail: Any = None
         """Whatever the source format keeps about the whole model."""

@@ -22,11 +22,14 @@ def _affine_axis(y: Value) -> int | None:
     """The axis along which a scale and a shift can move into the layer that gives `y`."""
     layer = y.producer
     is_weighted = Trait.WEIGHTED in layer.op.traits
-    if not (is_weighted or layer.op is ops.BatchNorm) or not y.has_one_use or y.dtype != FLOAT32:
+    is_norm = layer.op in (ops.BatchNorm, ops.LayerNorm, ops.GroupNorm)
+    if not (is_weighted or is_norm) or not y.has_one_use or y.dtype != FLOAT32:
         return None
     if layer.inputs[1].const is None or layer.inputs[2].const is None:
         return None
-    return ops.channel_axis(layer) if is_weighted else layer.attrs["axis"]
+    if is_weighted:
+        return ops.channel_axis(layer)
+    return y.rank - 1 if layer.op is ops.LayerNorm else layer.attrs.get("axis", 1)
 
 
 def _absorb(
@@ -122,7 +125,7 @@ def activation_into_layer(activation: Node, build: Builder) -> Value | None:
 
 register_rules(
     "fuse-scale",
-    "Fold constant scales and biases into the weighted layer or batch norm before them.",
+    "Fold constant scales and biases into the weighted layer or norm before them.",
     arithmetic_into_weights,
 )
 register_rules(

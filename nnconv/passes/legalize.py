@@ -5,6 +5,7 @@ from __future__ import annotations
 from nnconv import ops
 from nnconv.ir import Graph, Node, Trait, Value
 from nnconv.ops import Builder
+from nnconv.passes.duplicates import merge_duplicates
 from nnconv.passes.fold import fold_constants
 from nnconv.passes.fold_sizes import fold_sizes
 from nnconv.passes.layout import layout
@@ -18,8 +19,7 @@ def expand(node: Node, build: Builder) -> Replacement:
 
 @rule()
 def expand_missing_op(node: Node, build: Builder) -> Replacement:
-    target = build.graph.target
-    return None if target is None or node.op in target.ops else expand(node, build)
+    return None if build.graph.can_run(node.op) else expand(node, build)
 
 
 @rule(ops.Activated)
@@ -37,7 +37,11 @@ def unfuse_illegal_layer(fused: Node, build: Builder) -> Replacement:
 
 def legalize(graph: Graph) -> None:
     assert graph.target is not None
+    if not graph.is_lifted:
+        return
     graph.erase_dead()
+    if graph.target.restore:
+        graph.target.restore(graph)
     before = {node for node in graph if Trait.MOVES_DATA in node.op.traits}
     rules = [
         fold_constants,
@@ -46,7 +50,10 @@ def legalize(graph: Graph) -> None:
         unfuse_illegal_layer,
         expand_missing_op,
     ]
+    size = len(graph)
     apply_rules(graph, rules)
+    if len(graph) > size:  # layers that share an operand, such as a mask, each respell it
+        merge_duplicates(graph)
     if any(node.op is ops.Transpose and node not in before for node in graph):
         layout(graph)
         apply_rules(graph, rules)

@@ -15,7 +15,7 @@ TARGET = Target(
     ops=LOWERINGS,
     rules=RESPELLINGS,
     can_fuse=can_fuse,
-    default_passes="prune,fold,pool-reshape,fuse,layout",
+    default_passes="prune,fold,cse,fuse-scale,composites,pool-reshape,fuse,layout",
     single_sample=True,
     single_use=True,
 )

@@ -1,0 +1,45 @@
+"""`cse`: computes each common subexpression once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Value
+from nnconv.passes.registry import register_pass
+from nnconv.rewrite import spend_rewrite
+
+_MAX_COMPARED = 16
+
+
+@register_pass("cse")
+def merge_duplicates(graph: Graph) -> None:
+    """Compute each common subexpression once."""
+    alike: dict[Hashable, list[Node]] = {}
+    for node in graph.sorted():
+        if node.op.infer is None or node.op is ops.Fanout:  # a source's own ops may be random
+            continue
+        # Most nodes differ in op or computed operands, which is the cheap part to compare.
+        earlier = alike.setdefault((node.op, *filter(_is_computed, node.inputs)), [])
+        twin = next((other for other in earlier if _are_equal(node, other)), None)
+        if twin is None:
+            earlier[:] = [node, *earlier[: _MAX_COMPARED - 1]]
+        elif spend_rewrite(graph, f"merging {node.name!r} into {twin.name!r}"):
+            for old, new in zip(node.outputs, twin.outputs):
+                new.label = new.label or old.label
+                graph.replace_uses(old, new)
+            graph.erase_if_dead(node)
+
+
+def _is_computed(value: Value) -> bool:
+    return value.op is not ops.Constant and value.op is not ops.Sizes
+
+
+def _are_equal(a: Node, b: Node) -> bool:
+    return a.attrs == b.attrs and [*map(_identity, a.inputs)] == [*map(_identity, b.inputs)]
+
+
+def _identity(value: Value) -> Hashable:
+    if value.op is ops.Sizes:
+        return repr(value.producer.attrs)
+    return value if value.const is None else value.const.identity()
