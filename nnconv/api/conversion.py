@@ -12,6 +12,7 @@ from time import perf_counter
 from nnconv import formats
 from nnconv.api.ports import fix_input_shapes, name_ports
 from nnconv.api.report import Report, report_of
+from nnconv.edit.cut import cut
 from nnconv.errors import ModelError, NnconvError, OptionError, OutputError
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import ReadOptions, WriteOptions
@@ -23,6 +24,7 @@ from nnconv.passes.legalize import legalize
 from nnconv.passes.ordering import split, toposort, unsplit
 from nnconv.passes.pipeline import Observer, run_passes, run_step
 from nnconv.passes.registry import parse_passes
+from nnconv.rewrite import unlifted
 
 FilePath = str | PathLike[str]
 InputShapes = Mapping[str, Sequence[int | None]]
@@ -34,6 +36,8 @@ def convert(
     *,
     passes: str | Iterable[str] = "default",
     fp16: bool = False,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     input_shapes: InputShapes | None = None,
     architecture: FilePath | None = None,
     keras_backend: str | None = None,
@@ -48,7 +52,12 @@ def convert(
     passes = passes if isinstance(passes, str) else list(passes)
     pipeline_steps(target_name, passes)  # a misspelt pass should not wait for the model
     graph = load(
-        source, input_shapes=input_shapes, architecture=architecture, keras_backend=keras_backend
+        source,
+        inputs=inputs,
+        outputs=outputs,
+        input_shapes=input_shapes,
+        architecture=architecture,
+        keras_backend=keras_backend,
     )
     if observer:
         observer("read", graph)
@@ -66,6 +75,8 @@ def convert(
 def load(
     source: FilePath,
     *,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     input_shapes: InputShapes | None = None,
     architecture: FilePath | None = None,
     keras_backend: str | None = None,
@@ -78,6 +89,7 @@ def load(
             graph = formats.source_format(detect_format(path)).read(path, options)
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
+        cut(graph, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
         fix_input_shapes(graph, input_shapes or {})
     graph.info.timings.append(("read", perf_counter() - start))
     return graph
@@ -96,10 +108,13 @@ def optimize(
     goal = formats.target_format(target).TARGET
     chosen = parse_passes(passes, goal.default_passes)
     with _about(graph.info.path):
-        if graph.target is None:
-            graph = _lifted(graph, goal, io_layout or goal.default_io_layout, observer)
-        elif graph.target.name != target:
+        if graph.target is not None and graph.target.name != target:
             raise OptionError(f"the graph was optimised for {graph.target.name}, not {target}")
+        if not graph.is_lifted:
+            io_layout = io_layout or goal.default_io_layout
+            if (graph.info.source_format, io_layout) == (target, "source") and not chosen:
+                return unlifted(graph, goal)
+            graph = _lifted(graph, goal, io_layout, observer)
         elif io_layout:
             raise OptionError("io_layout can be chosen only when a graph is first optimised")
         else:
@@ -168,6 +183,15 @@ def _lowered(graph: Graph, observer: Observer | None) -> Graph:
     return run_step("toposort", toposort, graph, observer)
 
 
+def _protected_files(graph: Graph, target: Path) -> list[Path]:
+    """The source's files, unless the point is to replace the model with one of its own format."""
+    source = Path(graph.info.path)
+    is_in_place = source.resolve() == target.resolve()
+    if is_in_place and graph.info.source_format == formats.target_name(target):
+        return []
+    return [source, *graph.info.companions]
+
+
 def _finish(
     graph: Graph,
     path: Path,
@@ -181,7 +205,7 @@ def _finish(
     with _about(graph.info.path):
         name_ports(graph, blob_names)
         graph = _lowered(graph, observer)
-        with StagedFiles(protected=[Path(graph.info.path)]) as files:
+        with StagedFiles(_protected_files(graph, path)) as files:
             run_step(
                 "write", partial(writer.write, path=path, files=files, options=options), graph, None
             )

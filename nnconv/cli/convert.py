@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("source", nargs="?", metavar="SOURCE", help="a Keras model")
-    add("target", nargs="?", metavar="TARGET", help="OUT.param, written with OUT.bin")
+    add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin) or OUT.onnx")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
     add_plugin_option(parser)
@@ -43,6 +43,9 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=1,224,224,3",
         help="fix free sizes, in the source's layout",
     )
+    for side in ("inputs", "outputs"):
+        text = f"cut the model: the tensors or layers that become its {side}, by name or pattern"
+        add(f"--{side}", action="append", default=[], metavar="A,B", help=text)
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
     add("--report", metavar="FILE.json", help="write how to feed the converted model")
@@ -97,6 +100,8 @@ def _convert(
         target,
         passes=args.passes,
         fp16=args.fp16,
+        inputs=args.inputs,
+        outputs=args.outputs,
         input_shapes=dict(args.input_shape),
         architecture=args.architecture,
         keras_backend=args.keras_backend,

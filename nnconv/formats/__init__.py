@@ -8,7 +8,7 @@ from pathlib import Path
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.formats.interface import SourceFormat, TargetFormat
 
-TARGET_SUFFIXES = {"ncnn": ".param"}
+TARGET_SUFFIXES = {"ncnn": ".param", "onnx": ".onnx"}
 
 
 def source_format(name: str) -> SourceFormat:

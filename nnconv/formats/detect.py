@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from nnconv.errors import ModelError
+from nnconv.formats.signatures import is_onnx
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _SAVED_MODEL = (
@@ -53,12 +54,14 @@ def detect_format(path: Path) -> str:
         return "keras"
     if head.startswith(b"{") and b'"weight_map"' in head:  # the index of sharded weights
         return "keras"
+    if is_onnx(head) and not path.name.startswith("saved_model."):
+        return "onnx"
     for pattern, description in _OTHER_FILES.items():
         if re.match(pattern, head, re.DOTALL):
             raise ModelError(f"this is {description}")
     if path.name in ("saved_model.pb", "keras_metadata.pb"):
         raise ModelError(f"this is part of {_SAVED_MODEL}")
-    raise ModelError("this is not a model in a format that nnconv reads (Keras .h5 or .keras)")
+    raise ModelError("this is not a model in a format that nnconv reads (Keras or ONNX)")
 
 
 def _check_zip(path: Path) -> None:

@@ -14,13 +14,15 @@ class StagedFiles:
     """Hands out temporary paths, and moves them into place if the `with` block succeeds."""
 
     def __init__(self, protected: Collection[Path] = ()) -> None:
+        self._has_companions = False
         self._protected = protected
         self._staged: dict[Path, Path] = {}
         self._latest: Path | None = None
         self.paths: list[Path] = []
 
-    def stage(self, path: Path) -> Path:
-        """Where to write `path`. Stage the file that users open first, and its companions after."""
+    def stage(self, path: Path, companion: bool = False) -> Path:
+        """Where to write `path`. A `companion` holds data for the file that was staged first."""
+        self._has_companions |= companion
         self._latest = path
         final = Path(os.path.realpath(path))
         if final.is_symlink():
@@ -66,7 +68,7 @@ class StagedFiles:
         # The main file goes first and returns last, so that even after a kill it never sits
         # beside a companion from another run.
         finals = list(self._staged)
-        if len(finals) > 1:
+        if self._has_companions:
             finals[0].unlink(missing_ok=True)
         for final in reversed(finals):
             self._staged[final].replace(final)

@@ -1,7 +1,7 @@
 """The two ways a graph changes: local rules run to a fixpoint, and node-by-node lifting."""
 
 from nnconv.rewrite.driver import Replacement, Rule, apply_rules, rule, spend_rewrite
-from nnconv.rewrite.lifting import LiftNode, lift
+from nnconv.rewrite.lifting import LiftNode, lift, unlifted
 from nnconv.rewrite.refusals import raise_refusals
 
 __all__ = [
@@ -13,4 +13,5 @@ __all__ = [
     "raise_refusals",
     "rule",
     "spend_rewrite",
+    "unlifted",
 ]

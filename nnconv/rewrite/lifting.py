@@ -11,7 +11,7 @@ from nnconv.ir import CONSTANT, INPUT, Graph, Label, Node, Port, Target, Type, V
 from nnconv.ir.sizes import Expr, evaluate
 
 LiftNode: TypeAlias = Callable[
-    [Node, Callable[[Value], Value], ops.Builder], Sequence[Value] | None
+    [Node, Callable[[Value], Value], ops.Builder], Sequence[Value | None] | None
 ]
 """(source node, its operands' counterparts, builder) -> results, or None if an operand's type is
 unknown. The counterpart of a constant is made on request, since most rules rearrange weights."""
@@ -21,7 +21,7 @@ def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
     """A node that cannot be lifted stays as it is, with the reason as its `refusal`."""
     graph = Graph(source.info.copy(), target)
     build = ops.Builder(graph)
-    lifted: dict[Value, Value] = {}
+    lifted = graph.counterparts
     pinned = _batch_sizes(source) if target.single_sample else {}
 
     def pin(type: Type) -> Type:
@@ -53,18 +53,30 @@ def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
             kept = graph.add(node.op, inputs, node.attrs, types, node.origins, node.detail)
             kept.refusal, results = refusal, kept.outputs
         for value, result in zip(node.outputs, results):
-            lifted[value] = result
-            _label(result, value.label)
+            if result is not None:
+                lifted[value] = result
+                _label(result, value.label)
 
     outputs = [counterpart(value) for value in source.outputs]
     free_batch = next((port.source_shape for port in graph.input_ports if port.has_batch), None)
     ports = []
-    for port, value in zip(source.output_ports, outputs):
-        shape = value.type.shape
+    for port, value, declared in zip(source.output_ports, outputs, source.outputs):
+        shape = declared.type.shape if value.type.shape is None else value.type.shape
         if pinned and free_batch and port.has_batch and shape and shape[0] == 1:
             shape = (free_batch[0], *shape[1:])
         ports.append(_port(port, Type(None, shape)))
     graph.set_outputs(outputs, ports)
+    return graph
+
+
+def unlifted(source: Graph, target: Target) -> Graph:
+    """A copy to be written in its own format, with every node as it is."""
+    graph = source.copy()
+    graph.target = target
+    for value, port in zip(graph.inputs, graph.input_ports):
+        graph.update(value.producer, attrs={"port": _port(port, value.type)})
+    ends = zip(graph.output_ports, graph.outputs)
+    graph.set_outputs(graph.outputs, [_port(port, value.type) for port, value in ends])
     return graph
 
 

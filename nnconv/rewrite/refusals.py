@@ -5,6 +5,7 @@ from __future__ import annotations
 from nnconv.errors import ModelError, NnconvError, Problem, UnsupportedError
 from nnconv.ir import Graph, Origin
 from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves
+from nnconv.rewrite.tail_cut import propose_cut
 
 _MAX_LISTED = 50
 
@@ -30,11 +31,14 @@ def raise_refusals(graph: Graph) -> None:
     message = str(problems[0])
     if len(problems) > 1:
         message = f"{len(problems)} layers cannot be converted:" + _listed(problems)
+    is_malformed = all(isinstance(error, ModelError) for error in errors.values())
+    if not is_malformed and (option := propose_cut(graph)):
+        advice[f"To convert the rest and do these last steps in your app, add: {option}"] = None
     if advice:
         others = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         closing = f"Not converted: {problems[0]}{others}"
         message = "\n\n".join([message, *list(advice)[:_MAX_LISTED], closing])
-    if all(isinstance(error, ModelError) for error in errors.values()):
+    if is_malformed:
         raise ModelError(message)
     raise UnsupportedError(message, problems)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 FLOAT32 = np.dtype(np.float32)
 _MAX_SCALE_ELEMENTS = 2**20
+_MAX_COMPARED_ELEMENTS = 2**6
 _MAX_STEPS = 32
 
 
@@ -64,6 +65,15 @@ class Tensor(ABC):
     def scaled(self, factors: ArrayLike) -> Tensor:
         """Multiplied by factors that broadcast to this tensor's shape."""
         return self._computed(self.shape, lambda tensor: tensor.scaled(factors))
+
+    def as_float32(self) -> Tensor:
+        return Deferred(self.shape, FLOAT32, lambda: Strided(self.numpy().astype(FLOAT32)))
+
+    def identity(self) -> Hashable:
+        """Equal for two tensors only if their values are. It reads no large tensor's data."""
+        if self.size <= _MAX_COMPARED_ELEMENTS and self.dtype.kind in "fiub":
+            return self.dtype, self.shape, self.numpy().tobytes()
+        return self
 
     def split(self, count: int, axis: int = 0) -> list[Tensor]:
         step = self.shape[axis] // count
@@ -118,6 +128,18 @@ class Strided(Tensor):
         if self.file is not None:
             self.file.release()
         return out.reshape(self.shape)
+
+    def as_float32(self) -> Tensor:
+        if self.array.dtype.kind == "f" and self.array.dtype.isbuiltin == 1:
+            return Strided(self.array, self.file, FLOAT32, self.shape, self.scale)
+        return super().as_float32()
+
+    def identity(self) -> Hashable:
+        if self.size <= _MAX_COMPARED_ELEMENTS or self.scale is not None:
+            return super().identity()
+        array = self.array
+        place = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+        return self.dtype, self.shape, place
 
     def part(self, box: Any) -> Strided:
         """A box of the array, given as a NumPy index of slices."""

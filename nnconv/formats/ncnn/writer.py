@@ -31,7 +31,7 @@ _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
     layers = [node for node in graph if node.op is not ops.Output]
     files.stage(path).write_bytes(_param_text(graph, layers).encode())
-    weights_path = files.stage(path.with_suffix(".bin"))
+    weights_path = files.stage(path.with_suffix(".bin"), companion=True)
     too_large = write_chunks(weights_path, list(_chunks(layers, options.fp16)))
     if too_large:
         write_chunks(weights_path, list(_chunks(layers, options.fp16, too_large)))

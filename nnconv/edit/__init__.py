@@ -1,0 +1,1 @@
+"""Changes to a graph of a source's own layers, made in the source's terms."""

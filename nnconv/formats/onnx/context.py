@@ -1,0 +1,62 @@
+"""What a rule can ask about the node that it converts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.formats.onnx.proto import pb
+from nnconv.formats.onnx.types import dtype_of
+from nnconv.ir import FLOAT32, Size, Value
+from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves, static
+from nnconv.ir.types import DType
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class OnnxNode(NamedTuple):
+    op_type: str
+    opset: int
+    """The model's version of the node's domain."""
+    wanted: tuple[bool, ...]
+    """For each output, whether anything reads it."""
+    float32_only: bool
+    """Whether the target computes every float type as float32, as all but ONNX itself do."""
+    run_graph: Callable[[pb.GraphProto, Sequence[Value]], list[Value]]
+    """Lifts one of the node's subgraphs in place, on the given inputs."""
+    attributes: Mapping[str, Any]
+
+    def dtype(self, code: int) -> DType:
+        return self.computed(dtype_of(code))
+
+    def computed(self, dtype: DType) -> DType:
+        return computed_dtype(dtype, self.float32_only)
+
+
+def computed_dtype(dtype: DType, float32_only: bool) -> DType:
+    is_wide_float = dtype.kind == "f" or dtype.name == "bfloat16"
+    return FLOAT32 if float32_only and is_wide_float and dtype.itemsize > 1 else dtype
+
+
+def known_sizes(value: Value, what: str) -> list[Size]:
+    """An operand of integers that may depend on free sizes, but not on data."""
+    sizes = ops.sizes_of(value)
+    if sizes is None or any(atom.kind == "unknown" for size in sizes for atom in leaves(size)):
+        raise UnsupportedError(f"its {what} must not depend on the model's data")
+    return sizes
+
+
+def known_ints(value: Value, what: str) -> tuple[int, ...]:
+    return static(known_sizes(value, what), f"its {what}")
+
+
+def known_array(value: Value, what: str) -> NDArray[Any]:
+    if value.const is not None:
+        return value.const.numpy()
+    for ratio in value.producer.attrs["elements"] if value.op is ops.Sizes else ():
+        if not is_fixed(ratio.top):
+            raise FreeSizeError(f"its {what} must be fixed, but is {ratio}", ratio.top)
+    raise UnsupportedError(f"its {what} must be constant")

@@ -1,0 +1,87 @@
+"""Ops that are defined by a body of other ops: a model's own, and those that ONNX defines so."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nnconv.errors import UnsupportedError
+from nnconv.formats.onnx.nodes import ModelDetail, domain_of, subgraphs
+from nnconv.formats.onnx.proto import pb
+from nnconv.ir import Value
+
+
+def find_function(model: ModelDetail, node: pb.NodeProto, opset: int, has_rule: bool) -> Any:
+    """The model's FunctionProto for the node, or ONNX's schema if that has a body and is needed."""
+    if local := model.functions.get((domain_of(node), node.op_type, node.overload)):
+        return local
+    if has_rule or domain_of(node):
+        return None
+    import onnx
+
+    try:
+        schema: Any = onnx.defs.get_schema(node.op_type, opset)
+    except onnx.defs.SchemaError:
+        return None
+    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def function_body(
+    function: Any, call: pb.NodeProto, inputs: Sequence[Value | None], opsets: Mapping[str, int]
+) -> tuple[pb.GraphProto, dict[str, int]]:
+    """The body as a graph of the inputs given, with the call's attributes in it, and its opsets."""
+    defaults: list[pb.AttributeProto] = []
+    if not isinstance(function, pb.FunctionProto):
+        defaults = [a.default_value for a in function.attributes.values() if a.default_value.name]
+        function = _standard_body(function, call, inputs, opsets[""])
+    attributes = {a.name: a for a in (*defaults, *function.attribute_proto, *call.attribute)}
+    given = [name for name, value in zip(function.input, inputs) if value is not None]
+    body = pb.GraphProto(node=function.node)
+    for name in given:
+        body.input.add(name=name)
+    for name, _ in zip(function.output, call.output):
+        body.output.add(name=name)
+    _bind(body, attributes, omitted=set(function.input) - set(given))
+    return body, {**opsets, **{domain_of(entry): entry.version for entry in function.opset_import}}
+
+
+def _standard_body(
+    schema: Any, call: pb.NodeProto, inputs: Sequence[Value | None], opset: int
+) -> pb.FunctionProto:
+    import onnx
+
+    if schema.has_function:
+        versions = schema.function_opset_versions
+        version = max((version for version in versions if version <= opset), default=min(versions))
+        return pb.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    types = [
+        pb.TypeProto()
+        if value is None
+        else onnx.helper.make_tensor_type_proto(
+            onnx.helper.np_dtype_to_tensor_dtype(value.dtype),
+            [size if isinstance(size, int) else str(size) for size in value.shape],
+        )
+        for value in inputs
+    ]
+    body = schema.get_context_dependent_function(
+        call.SerializeToString(), [type.SerializeToString() for type in types]
+    )
+    if not body:
+        raise UnsupportedError("nnconv has no rule for this form of the op")
+    return pb.FunctionProto.FromString(body)
+
+
+def _bind(
+    body: pb.GraphProto, attributes: Mapping[str, pb.AttributeProto], omitted: set[str]
+) -> None:
+    for node in body.node:
+        node.input[:] = ["" if name in omitted else name for name in node.input]
+        for attribute in list(node.attribute):
+            if attribute.ref_attr_name in attributes:
+                name = attribute.name
+                attribute.CopyFrom(attributes[attribute.ref_attr_name])
+                attribute.name = name
+            elif attribute.ref_attr_name:
+                node.attribute.remove(attribute)
+        for graph in subgraphs(node):
+            _bind(graph, attributes, omitted)

@@ -1,0 +1,182 @@
+"""Applies the op rules to a graph of ONNX nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from nnconv import rewrite
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.onnx.context import OnnxNode, computed_dtype
+from nnconv.formats.onnx.functions import find_function, function_body
+from nnconv.formats.onnx.inference import output_types
+from nnconv.formats.onnx.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
+from nnconv.formats.onnx.proto import pb
+from nnconv.formats.onnx.reader import add_nodes, add_weights
+from nnconv.formats.onnx.registry import OP_RULES, keyword_names
+from nnconv.formats.onnx.unchanged import remember
+from nnconv.ir import CONSTANT, UNKNOWN, Graph, Node, Port, Target, Type, Value
+from nnconv.limits import MAX_NESTING
+from nnconv.ops import Builder, Sizes
+from nnconv.passes.fold import FoldingBuilder
+
+Results = Sequence[Value | None]
+
+_FIRST_OPTIMISED_OPSET = 7
+_NEGLIGIBLE_BYTES = 2**12
+
+
+def lift(source: Graph, target: Target) -> Graph:
+    float32_only = target.name != DOMAIN
+    if float32_only:
+        source = source.copy()
+        for value in (value for node in source for value in node.outputs):
+            if value.type.dtype is not None and value.op is not CONSTANT:
+                value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
+    return rewrite.lift(source, target, _Lifter(source.info.detail, float32_only).lift_node)
+
+
+def _grows_the_file(node: Node, results: Results) -> bool:
+    """Whether a node was folded to more bytes than the constants that die with it."""
+
+    def size(value: Value | None) -> int:
+        const = value and value.const
+        return const.size * const.dtype.itemsize if const else 0
+
+    made = sum(map(size, results))
+    if made <= _NEGLIGIBLE_BYTES:
+        return False
+    freed = [value for value in node.inputs if value.has_one_use]
+    is_chain = any(value.const is None for value in freed)  # sized when its own producer folded
+    return not is_chain and made > sum(map(size, freed)) + _NEGLIGIBLE_BYTES
+
+
+def _is_worth_restoring(node: Node, operands: Sequence[Value]) -> bool:
+    """Not if the core form is simpler: a taken branch, or a reshape that needs no sizes."""
+    if node.op.name == "Reshape":
+        return operands[-1].op is not Sizes
+    return not any(subgraphs(node.detail.proto))
+
+
+class _Lifter:
+    def __init__(self, model: ModelDetail, float32_only: bool) -> None:
+        self.model = model
+        self.float32_only = float32_only
+        self.depth = 0
+
+    def lift_node(
+        self, node: Node, counterpart: Callable[[Value], Value], build: Builder
+    ) -> Results | None:
+        folding = FoldingBuilder(build.graph, build.origins)
+        folding.made = build.made
+        operands = [*map(counterpart, node.inputs)]
+        if self.float32_only:
+            return self._apply(node, operands, folding, self.model.opsets)
+        results = None
+        if self.model.opsets.get("", 0) >= _FIRST_OPTIMISED_OPSET:
+            with suppress(UnsupportedError, ModelError):  # ONNX can hold what has no rule
+                results = self._apply(node, operands, folding, self.model.opsets)
+        if results is None:
+            types = output_types(self.model, node, operands)
+        elif _grows_the_file(node, results):
+            types = [UNKNOWN if value is None else value.type for value in results]
+        else:
+            if _is_worth_restoring(node, operands):
+                remember(node, operands, results[: len(node.outputs)])
+            return results
+        return build.graph.add(
+            node.op, operands, node.attrs, types, node.origins, node.detail
+        ).outputs
+
+    def _apply(
+        self, node: Node, operands: list[Value], build: Builder, opsets: Mapping[str, int]
+    ) -> Results | None:
+        detail: NodeDetail = node.detail
+        proto, rule = detail.proto, OP_RULES.get(node.op.name)
+        opset = opsets.get(domain_of(proto), 1)
+        function = find_function(self.model, proto, opset, has_rule=rule is not None)
+        if function is None:
+            if rule is None:
+                raise UnsupportedError("nnconv has no rule for this op")
+            if unread := node.attrs.keys() - rule.attributes - {"consumed_inputs"}:
+                raise UnsupportedError(f"its attribute {min(unread)!r} is unknown")
+        if any(None in value.type for value in operands):
+            return None
+        given = iter([self._computed(build, value) for value in operands])
+        inputs = [next(given) if name else None for name in proto.input]
+        scope = dict(zip(detail.captured, given))
+        if function is not None:
+            body, body_opsets = function_body(function, proto, inputs, opsets)
+            return self._run(body, [x for x in inputs if x is not None], {}, build, body_opsets)
+
+        assert rule is not None
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        context = OnnxNode(
+            proto.op_type,
+            opset,
+            tuple([bool(value.uses) for value in node.outputs]),
+            self.float32_only,
+            lambda body, values: self._run(body, values, scope, build, opsets),
+            node.attrs,
+        )
+        names = keyword_names(rule.function)
+        attributes = {key: value for key, value in node.attrs.items() if key in names}
+        try:
+            result = rule.function(context, build, *inputs, **attributes)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+            raise ModelError(f"its inputs or attributes are malformed ({error})") from error
+        results = [result] if isinstance(result, Value) else list(result)
+        results += [None] * (len(node.outputs) - len(results))
+        for index, (value, wanted) in enumerate(zip(results, context.wanted)):
+            if wanted and value is None:
+                raise UnsupportedError(f"its output {index} is not supported")
+        return results
+
+    def _computed(self, build: Builder, value: Value) -> Value:
+        """A constant in the element type that the target computes with."""
+        const = value.const
+        if const is None or computed_dtype(const.dtype, self.float32_only) == const.dtype:
+            return value
+        return build.constant(const.as_float32())
+
+    def _run(
+        self,
+        body: pb.GraphProto,
+        inputs: Sequence[Value],
+        scope: Mapping[str, Value],
+        build: Builder,
+        opsets: Mapping[str, int],
+    ) -> list[Any]:
+        """Lift a subgraph or a function's body in place."""
+        if self.depth >= MAX_NESTING:
+            raise ModelError(f"its functions or subgraphs are nested more than {MAX_NESTING} deep")
+        inner, tensors = Graph(), self.model.tensors
+        outer = dict(scope) | {declared.name: value for declared, value in zip(body.input, inputs)}
+        values = {name: inner.add_input(Port(name, name), UNKNOWN) for name in outer}
+        lifted: dict[Value, Any] = {values[name]: value for name, value in outer.items()}
+        values |= add_weights(inner, body, tensors, {})
+        add_nodes(inner, body.node, values, tensors, {})
+        names = [output.name for output in body.output]
+        if missing := [name for name in names if name not in values]:
+            raise ModelError(f"nothing in its body produces {missing[0]!r}")
+        inner.set_outputs([values[name] for name in names], [Port(name, name) for name in names])
+        inner.erase_dead()
+
+        self.depth += 1
+        try:
+            for node in inner.sorted()[len(outer) : -1]:
+                if node.op is CONSTANT:
+                    lifted[node.output] = self._computed(build, build.constant(node.attrs["value"]))
+                    continue
+                try:
+                    results = self._apply(node, [lifted[x] for x in node.inputs], build, opsets)
+                except UnsupportedError as error:
+                    error.args = (f"it contains {node.op.name} {node.name!r}, and {error}",)
+                    raise
+                assert results is not None
+                lifted.update(zip(node.outputs, results))
+        finally:
+            self.depth -= 1
+        return [lifted[value] for value in inner.outputs]

@@ -1,0 +1,12 @@
+"""One rule for each ONNX op, in every opset. Importing this registers them."""
+
+from nnconv.formats.onnx.rules import (  # noqa: F401
+    control,
+    elementwise,
+    linear,
+    normalization,
+    reductions,
+    shapes,
+    slicing,
+    windows,
+)

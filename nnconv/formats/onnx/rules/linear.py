@@ -1,0 +1,58 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from nnconv.formats.onnx.context import OnnxNode
+from nnconv.formats.onnx.registry import onnx_op
+from nnconv.ir import Value
+from nnconv.ops import Builder
+from nnconv.ops.einsum import einsum as contract
+
+
+def _times_matrix(build: Builder, x: Value, matrix: Value, bias: Value | None = None) -> Value:
+    bias = bias or build.full(matrix.shape[1:], 0, x.dtype)
+    return build.Dense(x, build.transpose(matrix, (1, 0)), bias)
+
+
+@onnx_op("MatMul")
+def matmul(node: OnnxNode, build: Builder, a: Value, b: Value) -> Value:
+    if b.const is not None and b.rank == 2 and a.const is None:
+        return _times_matrix(build, a, b)
+    y = build.MatMul(
+        build.unsqueeze(a, [0]) if a.rank == 1 else a, build.unsqueeze(b, [1]) if b.rank == 1 else b
+    )
+    return build.squeeze(y, [-2] * (a.rank == 1) + [-1] * (b.rank == 1))
+
+
+@onnx_op("Gemm", ignores=("broadcast",))
+def gemm(
+    node: OnnxNode,
+    build: Builder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    if node.opset < 7 and a.rank > 2:
+        a = build.reshape(a, (a.shape[0], -1))
+    a = build.transpose(a, (1, 0) if transA else (0, 1))
+    b = build.transpose(b, (1, 0) if transB else (0, 1))
+    if c is not None and beta != 1:
+        c = build.Mul(c, beta) if beta else None
+    if b.const is None:
+        y = build.MatMul(a, b) if alpha == 1 else build.Mul(build.MatMul(a, b), alpha)
+    else:
+        b = b if alpha == 1 else build.constant(b.const.scaled(alpha))
+        if c is not None and c.shape in (b.shape[1:], (1, b.shape[1])):
+            return _times_matrix(build, a, b, build.reshape(c, b.shape[1:]))
+        y = _times_matrix(build, a, b)
+    return y if c is None else build.Add(y, c)
+
+
+@onnx_op("Einsum")
+def einsum(node: OnnxNode, build: Builder, *inputs: Value, equation: str) -> Value:
+    return contract(build, equation, *inputs)

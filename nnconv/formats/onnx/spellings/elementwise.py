@@ -1,0 +1,106 @@
+"""Arithmetic, activations and reductions."""
+
+from __future__ import annotations
+
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.formats.onnx.emitter import Emitter
+from nnconv.formats.onnx.lowering import respells, spells
+from nnconv.formats.onnx.nodes import opset_of
+from nnconv.formats.onnx.types import code_of
+from nnconv.ir import Node, Value
+from nnconv.ir.types import DType
+from nnconv.passes.legalize import expand
+from nnconv.rewrite import Replacement
+
+# Core ops with ONNX's name and attributes, by the opset that brought them.
+_SAME_NAME = {
+    1: "Identity Abs Neg Floor Ceil Sqrt Reciprocal Exp Log Tanh Not Relu LeakyRelu Sigmoid "
+    "HardSigmoid Elu Selu Softplus Softsign MatMul",
+    7: "Add Sub Mul Div Pow Equal Greater Less And Or Xor Sin Cos Tan Asin Acos Atan",
+    8: "Max Min",
+    9: "Sign Erf Where",
+    11: "Round",
+    12: "GreaterOrEqual LessOrEqual Celu",
+    18: "Mish",
+}
+
+
+def same_name(out: Emitter, node: Node, *operands: Value, **attrs: float) -> Value:
+    return out.node(node.op.name, *operands, **{key: float(n) for key, n in attrs.items()})
+
+
+for _since, _names in _SAME_NAME.items():
+    spells(*[ops.CORE_OPS[name] for name in _names.split()], since=_since)(same_name)
+
+
+@spells(ops.Cast)
+def cast(out: Emitter, node: Node, x: Value, to: DType) -> Value:
+    return out.node("Cast", x, to=code_of(to))
+
+
+@respells(ops.Mod)
+def float_remainder(node: Node, build: ops.Builder) -> Replacement:
+    return expand(node, build) if node.output.dtype.kind == "f" else None
+
+
+@spells(ops.Mod, ops.FMod, since=10)
+def remainder(out: Emitter, node: Node, a: Value, b: Value) -> Value:
+    return out.node("Mod", a, b, fmod=int(node.op is ops.FMod))
+
+
+@spells(ops.Clip)
+def clip(out: Emitter, node: Node, x: Value, low: float, high: float) -> Value:
+    bounds = [float(bound) if isfinite(bound) else None for bound in (low, high)]
+    if out.opset < 11:
+        return out.node("Clip", x, min=bounds[0], max=bounds[1])
+    return out.node("Clip", x, *[None if n is None else out.array(n, x.dtype) for n in bounds])
+
+
+@respells(ops.HardSwish)
+def unusual_hard_swish(node: Node, build: ops.Builder) -> Replacement:
+    line = node.attrs["alpha"], node.attrs["beta"]
+    return None if np.allclose(line, (1 / 6, 0.5), rtol=1e-7, atol=0) else expand(node, build)
+
+
+@spells(ops.HardSwish, since=14)
+def hard_swish(out: Emitter, node: Node, x: Value, **line: float) -> Value:
+    return out.node("HardSwish", x)
+
+
+@spells(ops.Gelu, since=20)
+def gelu(out: Emitter, node: Node, x: Value, approximate: bool) -> Value:
+    return out.node("Gelu", x, approximate="tanh" if approximate else None)
+
+
+@respells(ops.PRelu)
+def widening_prelu(node: Node, build: ops.Builder) -> Replacement:
+    return None if node.inputs[0].type == node.output.type else expand(node, build)
+
+
+spells(ops.PRelu, since=7)(same_name)
+
+
+@respells(ops.Softmax, ops.LogSoftmax)
+def inner_softmax(node: Node, build: ops.Builder) -> Replacement:
+    """Before opset 13 it covers every axis from its own on."""
+    (x,), axis = node.inputs, node.attrs["axis"]
+    is_last = all(size == 1 for size in x.shape[axis + 1 :])
+    return None if is_last or opset_of(build.graph) >= 13 else expand(node, build)
+
+
+@spells(ops.Softmax, ops.LogSoftmax)
+def softmax(out: Emitter, node: Node, x: Value, axis: int) -> Value:
+    return out.node(node.op.name, x, axis=axis)
+
+
+@spells(ops.Reduce)
+def reduce(out: Emitter, node: Node, x: Value, kind: str, axes: Any) -> Value:
+    op_type = f"Reduce{kind.title()}"
+    if out.opset >= (13 if kind == "sum" else 18):
+        return out.node(op_type, x, out.sizes(axes))
+    return out.node(op_type, x, axes=axes)

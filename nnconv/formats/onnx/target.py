@@ -1,0 +1,22 @@
+"""ONNX as a target."""
+
+from __future__ import annotations
+
+from nnconv.formats.onnx import spellings  # noqa: F401
+from nnconv.formats.onnx.lowering import RESPELLINGS, SPELLINGS, is_in_opset, lower
+from nnconv.formats.onnx.unchanged import restore_unchanged
+from nnconv.formats.onnx.writer import write
+from nnconv.ir import Target
+
+__all__ = ["TARGET", "lower", "write"]
+
+TARGET = Target(
+    "onnx",
+    ops=SPELLINGS,
+    rules=RESPELLINGS,
+    can_fuse=lambda layer, activation: False,
+    default_passes="prune,fold,cse,fuse-scale,composites,fuse,layout,prune",
+    default_io_layout="source",
+    offers=is_in_opset,
+    restore=restore_unchanged,
+)

@@ -1,0 +1,27 @@
+"""How ONNX's forms begin. None has a magic number."""
+
+from __future__ import annotations
+
+import re
+
+_MODEL_KEYS = rb"(ir_?[vV]ersion|producer_?[nN]ame|opset_?[iI]mport)"
+_TEXT_FORMS = {
+    "json": rb'\{.*"' + _MODEL_KEYS + rb'"\s*:',
+    "onnxtxt": rb"<\s*" + _MODEL_KEYS + rb"\s*:",
+    "textproto": _MODEL_KEYS + rb"\s*[:{]",
+}
+_BINARY = (
+    rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]"  # the IR version, then another field
+)
+
+
+def onnx_text_form(head: bytes) -> str | None:
+    """The name that the `onnx` package gives to the text form, if the file is in one."""
+    for form, pattern in _TEXT_FORMS.items():
+        if re.match(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*" + pattern, head, re.DOTALL):
+            return form
+    return None
+
+
+def is_onnx(head: bytes) -> bool:
+    return bool(re.match(_BINARY, head) or onnx_text_form(head))
