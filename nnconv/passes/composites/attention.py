@@ -42,7 +42,7 @@ def scaled_dot_product(node: Node, build: Builder) -> Value | None:
     if softmax.attrs["axis"] != weights.rank - 1 or not weights.has_one_use:
         return None
     (scores,) = softmax.inputs
-    sums = [(scores,)]
+    sums: list[tuple[Value, ...]] = [(scores,)]
     if scores.op is ops.Add:
         sums = [scores.producer.inputs, scores.producer.inputs[::-1]]
     for product, *mask in sums:
