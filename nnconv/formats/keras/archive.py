@@ -15,6 +15,7 @@ from nnconv.formats.keras.members import Folder, Member, Zip
 from nnconv.formats.keras.weight_roles import is_trained, roles_of
 
 if TYPE_CHECKING:
+    from nnconv.ir import ModelInfo
     from nnconv.tensor import Tensor
 
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
@@ -41,8 +42,14 @@ def open_shards(index: Member, files: Folder | Zip) -> list[Hdf5File]:
     return shards
 
 
-def attach_weights(shards: list[Hdf5File], model: LayerSpec) -> None:
-    _Archive(shards).attach_model(model, "")
+def attach_weights(shards: list[Hdf5File], model: LayerSpec, info: ModelInfo) -> None:
+    archive = _Archive(shards, model)
+    archive.attach_model(model, "")
+    if spare := archive.spare_group():
+        info.note(
+            f"the file has weights for more layers than the model, such as {spare!r}; "
+            "they were matched by class and order"
+        )
 
 
 @cache
@@ -51,8 +58,24 @@ def _group_name(kind: str) -> str:
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
+def _numbered(stem: str, count: int) -> str:
+    return f"{stem}_{count}" if count else stem
+
+
+def _wrapped_layer(wrapper: LayerSpec) -> LayerSpec:
+    kind, config = wrapper.config["layer"]["class_name"], wrapper.config["layer"]["config"]
+    return LayerSpec(kind, str(config.get("name")), config, wrapper.generation)
+
+
+def _unclear_sharing(layer: LayerSpec) -> ModelError:
+    return ModelError(
+        f"layer {layer.name!r} ({layer.kind}) has the name of others, and the file does not say "
+        "which weights are its own; give different layers different names, or save as .h5"
+    )
+
+
 class _Archive:
-    def __init__(self, shards: list[Hdf5File]) -> None:
+    def __init__(self, shards: list[Hdf5File], model: LayerSpec) -> None:
         self.shards = shards
         # Keras 2 joined paths with the system's separator.
         self.separator = "\\" if any("\\" in name for name in shards[0].children("")) else "/"
@@ -60,36 +83,90 @@ class _Archive:
             any(name.startswith(_LAYER_LISTS[1]) for name in shards[0].children(""))
             and not any(name.startswith(_LAYER_LISTS[0]) for name in shards[0].children(""))
         ]
-        self.seen: dict[tuple[str, str], LayerSpec] = {}
+        self.stored: dict[tuple[str, str], list[LayerSpec]] = {}
+        self.wrapped: dict[LayerSpec, LayerSpec] = {}
+        self.namesakes: set[LayerSpec] = set()
+        self.groups: set[str] = set()
+        self._survey(model, set())
+
+    def spare_group(self) -> str | None:
+        """The weights of a layer that the outer model does not have."""
+        names = {name for shard in self.shards for name in shard.children(self.list_name)}
+        groups = {self._join(self.list_name, name) for name in names} - self.groups
+        return next(filter(self._variables, sorted(groups)), None)
 
     def attach_model(self, model: LayerSpec, path: str) -> None:
-        if model.kind == "TimeDistributed":
-            self.attach_model(model.layers[2], self._join(path, "layer"))
-            return
+        layers = [layer for layer in model.layers if ".ops." not in (layer.module or "")]
+        left = Counter(_group_name(layer.kind) for layer in layers)
+        suspects = Counter(_group_name(layer.kind) for layer in layers if layer in self.namesakes)
         counts: Counter[str] = Counter()
-        for layer in model.layers:
-            if ".ops." in (layer.module or ""):
-                continue
+        for layer in layers:
             name = _group_name(layer.kind)
-            group = self._join(
-                path, self.list_name, f"{name}_{counts[name]}" if counts[name] else name
-            )
-            # A layer that several models share is stored where it first appears.
-            first = self.seen.setdefault((layer.kind, layer.name), layer)
-            is_repeat = first is not layer and self._is_repeat(layer, first, group)
-            counts[name] += not is_repeat or layer.generation > 2
-            if is_repeat:
-                for leaf, original in zip(layer.leaves(), first.leaves()):
-                    leaf.weights = original.weights
-            elif layer.layers:
-                self.attach_model(layer, group)
+            stem, count = self._join(path, self.list_name, name), counts[name]
+            is_uncounted = False
+            if layer in self.namesakes:
+                is_uncounted = self._is_uncounted(layer, stem, count + left[name], suspects[name])
+                suspects[name] -= 1
+            left[name] -= 1
+            if is_uncounted:
+                self._share(layer)
             else:
-                self._attach_layer(layer, group)
+                counts[name] += 1
+                self.groups.add(group := _numbered(stem, count))
+                self._attach(layer, group)
 
-    def _is_repeat(self, layer: LayerSpec, first: LayerSpec, group: str) -> bool:
-        if layer.generation == 2 and layer.shared_id:
-            return bool(layer.shared_id == first.shared_id)
-        return not any(shard.has(f"{group}/vars") for shard in self.shards)
+    def _survey(self, layer: LayerSpec, seen: set[tuple[str, str]]) -> None:
+        """Find wrapped layers, and those that may be shared: they have an earlier one's name."""
+        inner = layer.layers
+        if layer.kind == "TimeDistributed" and (inner or roles_of(layer)):
+            self.wrapped[layer] = inner[2] if inner else _wrapped_layer(layer)
+            inner = [self.wrapped[layer]]
+        for part in inner:
+            if (part.kind, part.name) in seen:
+                self.namesakes.add(part)
+            seen.add((part.kind, part.name))
+            self._survey(part, seen)
+
+    def _is_uncounted(self, layer: LayerSpec, stem: str, end: int, suspects: int) -> bool:
+        """Keras 2 gives no number to a layer that it has stored before.
+
+        Its class has `end` groups if none of the `suspects` that are left is such a layer.
+        """
+        if layer.generation > 2 or self._has(_numbered(stem, end - 1)):
+            return False
+        if layer.shared_id or not self._has(_numbered(stem, end - suspects)):
+            return True
+        if layer.layers or roles_of(layer) != []:
+            raise _unclear_sharing(layer)
+        return False
+
+    def _has(self, group: str) -> bool:
+        return any(shard.has(f"{group}/vars") for shard in self.shards)
+
+    def _attach(self, layer: LayerSpec, group: str) -> None:
+        if layer in self.namesakes and not self._has(group):
+            self._share(layer)
+            return
+        if inner := self.wrapped.get(layer):
+            self._attach(inner, self._join(group, "layer"))
+            layer.weights = {f"layer/{role}": weight for role, weight in inner.weights.items()}
+        elif layer.layers:
+            self.attach_model(layer, group)
+        else:
+            self._attach_layer(layer, group)
+        self.stored.setdefault((layer.kind, layer.name), []).append(layer)
+
+    def _share(self, layer: LayerSpec) -> None:
+        """A layer that several others hold is stored where it first appears."""
+        if all(roles_of(leaf) == [] for leaf in layer.leaves()):
+            return
+        stored = self.stored.get((layer.kind, layer.name), [])
+        if layer.generation == 2 and layer.shared_id:  # the first appearance may have none
+            stored = [other for other in stored if other.shared_id in (None, layer.shared_id)]
+        if len(stored) != 1:
+            raise _unclear_sharing(layer)
+        for leaf, original in zip(layer.leaves(), stored[0].leaves(), strict=True):
+            leaf.weights = original.weights
 
     def _attach_layer(self, layer: LayerSpec, group: str) -> None:
         roles = roles_of(layer)

@@ -21,13 +21,14 @@ def read_model(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
             f"keras_backend must be 'tensorflow' or 'theano', not {options.keras_backend!r}"
         )
     if path.is_dir():
-        return _read_archive(Folder(path), options, info)
+        return _read_archive(Folder(path, info), options, info)
     head = Member(path, 0, 2).read()
     if head == b"PK":
         return _read_archive(Zip(path), options, info)
     if head.startswith(b"{"):
-        model = parse_architecture(_separate_architecture(path, options))
-        archive.attach_weights(archive.open_shards(Member.whole(path), Folder(path.parent)), model)
+        model = parse_architecture(_separate_architecture(path, options, info))
+        shards = archive.open_shards(Member.whole(path), Folder(path.parent, info))
+        archive.attach_weights(shards, model, info)
         return model
     return _read_hdf5(path, options, info)
 
@@ -40,26 +41,28 @@ def _read_hdf5(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
     if isinstance(text, str) and not options.architecture:
         model = parse_architecture(text, weights.version)
     elif weights.layer_names or is_archive:
-        model = parse_architecture(_separate_architecture(path, options))
+        model = parse_architecture(_separate_architecture(path, options, info))
     else:
         raise ModelError("this HDF5 file holds no Keras model")
     if weights.version:
         info.metadata["keras_version"] = str(weights.version)
     if is_archive:
-        archive.attach_weights([file], model)
+        archive.attach_weights([file], model, info)
     else:
         weights.attach(model, info, options.keras_backend)
     return model
 
 
-def _separate_architecture(weights: Path, options: ReadOptions) -> bytes:
+def _separate_architecture(weights: Path, options: ReadOptions, info: ModelInfo) -> bytes:
     if options.architecture:
         if not options.architecture.is_file():
             raise OptionError(f"the architecture {str(options.architecture)!r} is not a file")
+        info.companions = [*info.companions, options.architecture]
         return options.architecture.read_bytes()
     names = [f"{weights.stem.removesuffix('.weights')}.json", f"{weights.stem}.json"]
     for name in names:
         if name != weights.name and (beside := weights.with_name(name)).is_file():
+            info.companions = [*info.companions, beside]
             return beside.read_bytes()
     raise ModelError(
         f"this file holds weights but no architecture; put the text of model.to_json() beside it "
@@ -72,7 +75,7 @@ def _read_archive(files: Folder | Zip, options: ReadOptions, info: ModelInfo) ->
         raise ModelError("it holds no config.json, so it is not a .keras model")
     if version := _stated_version(files.find("metadata.json")):
         info.metadata["keras_version"] = version
-    text = _separate_architecture(Path(), options) if options.architecture else config.read()
+    text = _separate_architecture(Path(), options, info) if options.architecture else config.read()
     model = parse_architecture(text, version)
     if whole := files.find("model.weights.h5"):
         shards = [Hdf5File(whole)]
@@ -80,7 +83,7 @@ def _read_archive(files: Folder | Zip, options: ReadOptions, info: ModelInfo) ->
         shards = archive.open_shards(index, files)
     else:
         raise ModelError("it holds no model.weights.h5; save the model with its weights as HDF5")
-    archive.attach_weights(shards, model)
+    archive.attach_weights(shards, model, info)
     return model
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv.errors import ModelError
+from nnconv.ir import ModelInfo
 from nnconv.limits import FREE_INFLATION, MAX_INFLATION
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def check_inflation(inflated: int, stored: int) -> None:
@@ -60,8 +62,9 @@ class _Window(io.FileIO):
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, info: ModelInfo) -> None:
         self._path = path
+        self._info = info
 
     def find(self, name: str) -> Member | None:
         path = self._path / name
@@ -69,7 +72,12 @@ class Folder:
             raise ModelError(f"{name!r} lies outside the model's folder, and is not followed")
         if path.is_symlink() and path.resolve().parent != self._path.resolve():
             raise ModelError(f"{name!r} is a link out of the model's folder, and is not followed")
-        return Member.whole(path) if path.is_file() else None
+        if not path.is_file():
+            return None
+        if Member(path, 0, len(_LFS_POINTER)).read() == _LFS_POINTER:
+            raise ModelError(f"its {name} is a Git LFS pointer; fetch the file with `git lfs pull`")
+        self._info.companions = [*self._info.companions, path]
+        return Member.whole(path)
 
 
 class Zip:
