@@ -168,3 +168,9 @@ def test_no_file_of_the_model_is_overwritten(unzipped):
         with pytest.raises(nnconv.OutputError):
             nnconv.convert(source, unzipped / target, **options)
     assert {path: path.read_bytes() for path in unzipped.iterdir()} == before
+
+
+def test_null_is_not_read_as_a_number(tmp_path):
+    weights = dict.fromkeys(["gamma", "beta", "moving_mean", "moving_variance"], np.ones(4))
+    norm = layer("BatchNormalization", "norm", weights, epsilon=None)
+    refused(write_sequential(tmp_path / "model.h5", (4,), [norm]), "'norm'.*malformed")

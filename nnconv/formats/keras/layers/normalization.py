@@ -48,7 +48,7 @@ def batch_norm(
     )
     with np.errstate(all="ignore"):
         scale = layer.weight_or("gamma", 1, *shape).numpy() / np.sqrt(
-            variance + np.float32(epsilon)
+            variance + np.float32(float(epsilon))  # NumPy alone reads null as NaN
         )
         shift = layer.weight_or("beta", 0, *shape).numpy() - mean * scale
     if len(axes) == 1:
