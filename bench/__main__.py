@@ -10,7 +10,7 @@ from importlib import import_module
 
 from bench.workspace import FAMILIES, MODELS
 
-SUITES = ("convert", "kernels", "accuracy")
+SUITES = ("convert", "kernels", "accuracy", "exported")
 """Each has a module of the same name, whose `run` tells whether its checks held.
 
 They run in this order: the later ones grow this process, and a child inherits its peak memory.
@@ -22,6 +22,7 @@ def main() -> int:
     add = parser.add_argument
     add("--suites", nargs="+", choices=SUITES, default=SUITES)
     add("--models", nargs="+", default=MODELS, metavar="NAME", help="applications, or 'families'")
+    add("--sources", nargs="+", default=(".h5", ".keras", ".onnx"), help="which contests to run")
     add("--runs", type=int, default=9, help="timed runs of each contender")
     options = parser.parse_args()
     if options.models == ["families"]:

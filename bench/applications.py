@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,17 @@ def seeded_weight(role: str, shape: tuple[int, ...], random: np.random.Generator
     if role in ("gamma", "variance", "moving_variance"):
         return random.uniform(0.8, 1.2, shape).astype(np.float32)
     return random.normal(0, 0.1, shape).astype(np.float32)
+
+
+def _export_onnx(model: Any, shape: list[int], path: Path) -> None:
+    """By tf2onnx, so that no contender reads its own output. pnnx needs a fixed batch."""
+    import tensorflow as tf
+    import tf2onnx
+
+    signature = [tf.TensorSpec([1, *shape], name="image")]
+    tf2onnx.convert.from_function(
+        tf.function(model), signature, opset=17, inputs_as_nchw=["image"], output_path=str(path)
+    )
 
 
 def build(name: str) -> None:
@@ -62,6 +74,7 @@ def build(name: str) -> None:
     model.save(path)
     if not variant:
         model.save(model_path(name, ".keras"))
+        _export_onnx(model, shape, model_path(name, ".onnx"))
     np.savez(model_path(name, ".npz"), inputs=inputs, outputs=model(inputs, training=False).numpy())
 
 

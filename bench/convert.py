@@ -49,9 +49,23 @@ def nnconv_from_h5(model: Path, out: Path) -> Command:
     return nnconv_to(".param")(model.with_suffix(".h5"), out)
 
 
+def pnnx(model: Path, out: Path) -> Command:
+    """Its executable needs no torch. It writes beside its input, so it is given a link."""
+    home = peer_python("pnnx", ["--no-deps", "pnnx==20261020"]).parent.parent
+    (link := out / model.name).symlink_to(model)
+    return [next(home.glob("lib/*/site-packages/pnnx/pnnx")), link, "fp16=0"]
+
+
+def onnxslim(model: Path, out: Path) -> Command:
+    python = peer_python("onnxslim", ["onnxslim", "onnxruntime"])
+    return [python.with_name("onnxslim"), model, out / "model.onnx"]
+
+
 CONTESTS = [
     Contest("Keras .h5 to ncnn", ".h5", nnconv_to(".param"), "keras2ncnn", keras2ncnn),
     Contest(".keras to ncnn", ".keras", nnconv_to(".param"), "from .h5", nnconv_from_h5),
+    Contest("ONNX to ncnn", ".onnx", nnconv_to(".param"), "pnnx", pnnx),
+    Contest("ONNX to ONNX", ".onnx", nnconv_to(".onnx"), "onnxslim", onnxslim),
 ]
 
 
@@ -107,7 +121,7 @@ def _row(model: Path, ours: Cost | None, peer: Cost | None) -> list[str]:
 def run(options: Namespace) -> bool:
     ensure_models(options.models)
     held = True
-    for contest in CONTESTS:
+    for contest in (c for c in CONTESTS if c.source_suffix in options.sources):
         rows = []
         for name in options.models:
             model = model_path(name, contest.source_suffix)
