@@ -13,6 +13,7 @@ from nnconv.ops.builder import Builder, inverse, moved, normal_axis
 from nnconv.ops.define import CORE_OPS
 from nnconv.ops.einsum import einsum, einsum_labels
 from nnconv.ops.elementwise import *
+from nnconv.ops.grids import *
 from nnconv.ops.linear import *
 from nnconv.ops.movement import *
 from nnconv.ops.normalization import *

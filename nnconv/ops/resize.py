@@ -17,6 +17,8 @@ from nnconv.ops.sampling import Sampling
 if TYPE_CHECKING:
     from nnconv.ops.builder import Builder
 
+Scales = tuple[float | None, ...]
+
 
 def whole_factor(size: Size, new_size: Size) -> int | None:
     """k, if the new size is always k times the old."""
@@ -25,7 +27,7 @@ def whole_factor(size: Size, new_size: Size) -> int | None:
 
 
 def _resize_by_axis(
-    build: Builder, x: Value, sizes: Shape, sampling: Sampling, scales: tuple[float, ...] | None
+    build: Builder, x: Value, sizes: Shape, sampling: Sampling, scales: Scales | None
 ) -> Value:
     y = x
     for axis, new_size in enumerate(sizes, 2):
@@ -46,9 +48,7 @@ def _resize_by_axis(
 
 
 @op(Trait.IMAGE, expand=_resize_by_axis)
-def Resize(
-    x: Value, *, sizes: Shape, sampling: Sampling, scales: tuple[float, ...] | None = None
-) -> Type:
+def Resize(x: Value, *, sizes: Shape, sampling: Sampling, scales: Scales | None = None) -> Type:
     """`scales` place the samples where they differ from the ratio of the sizes."""
     require(len(sizes) == x.rank - 2, "it needs one size for each spatial axis")
     require(all(not is_fixed(size) or size > 0 for size in sizes), "its output is empty")

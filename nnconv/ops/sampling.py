@@ -24,19 +24,28 @@ class Sampling(NamedTuple):
     antialias: bool = False
     table_steps: int = 0
     """If set, positions are rounded to this many steps per cell, as for a table of weights."""
+    window: tuple[float, ...] = (0.0, 1.0)
+    """The part of the axis that tf_crop_and_resize reads."""
 
     def repeats(self, factor: int) -> bool:
         """Whether enlarging by a whole factor just repeats each cell, at any size."""
         if factor > 1 and (self.mode not in ("nearest", "area") or "corners" in self.coordinates):
             return False
-        if factor > 2**10:
+        if factor > 2**10 or self.coordinates == "tf_crop_and_resize":
             return False
         expected = np.repeat(np.eye(5), factor, axis=0)
         return bool(np.allclose(self.matrix(5, 5 * factor), expected, rtol=0, atol=1e-7))
 
     def positions(self, old: int, new: int, scale: float | None = None) -> Array:
         """Where each new cell lies on the old axis."""
-        cells = np.arange(new, dtype=np.float64)
+        if self.coordinates == "tf_crop_and_resize":
+            start, end = np.array(self.window, np.float32)
+            if new == 1:
+                return np.array([(start + end) / 2 * (old - 1)])
+            steps = np.arange(new, dtype=np.float32) * (end - start) * (old - 1)
+            return start * (old - 1) + steps / (new - 1)
+        # Sources that state a scale divide by it in float32, which decides the nearest cell.
+        cells = np.arange(new, dtype=np.float32 if scale and self.mode == "nearest" else np.float64)
         if self.coordinates == "align_corners":
             return cells * (old - 1) / max(new - 1, 1)
         # Multiplying first keeps ties exact where the ratio of the sizes is the scale.
@@ -65,6 +74,8 @@ class Sampling(NamedTuple):
         margin = 0 if self.exclude_outside else int(6 * stretch)
         cells = np.arange(-margin, old + margin)
         positions = self.positions(old, new, scale)
+        if self.coordinates == "tf_crop_and_resize":
+            positions = np.clip(positions, 0, old - 1)
         if self.table_steps:
             positions = np.rint(positions * self.table_steps) / self.table_steps
         distance = np.abs(cells - positions[:, None])

@@ -32,6 +32,11 @@ class OnnxNode(NamedTuple):
     def dtype(self, code: int) -> DType:
         return self.computed(dtype_of(code))
 
+    def keep_in_onnx(self) -> None:
+        """For a rule whose core form would be a worse ONNX model than the node as it is."""
+        if not self.float32_only:
+            raise UnsupportedError("it is written back as it is")
+
     def computed(self, dtype: DType) -> DType:
         return computed_dtype(dtype, self.float32_only)
 

@@ -5,6 +5,7 @@ from nnconv.formats.ncnn.layers import (  # noqa: F401
     arithmetic,
     attention,
     gather,
+    grids,
     linear,
     movement,
     normalization,

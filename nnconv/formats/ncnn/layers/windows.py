@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from math import prod
+
+import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
@@ -11,14 +15,17 @@ from nnconv.formats.ncnn.layers.reductions import POOLING_LAYERS
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net, Param
 from nnconv.ir import Node, Trait, Value
-from nnconv.ir.sizes import fixed, is_fixed, maximum
+from nnconv.ir.sizes import fixed, is_fixed, maximum, static
 from nnconv.ops import Padding, Pads, Steps
+from nnconv.ops.indexing import MAX_PARTS, flip
 from nnconv.rewrite import Replacement
 
 _SAME_PADS = {"same_upper": -233, "same_lower": -234}
 _POOL_PAD_MODES = {"same_upper": 2, "same_lower": 3}
 _FLOOR_MODE = 1
 _MAX_SEPARATE_IMAGES = 32
+_LOWEST = -3.4028234663852886e38
+_COMPUTED_WEIGHT = 19
 
 # Parameter ids, each for the width, the height and the depth.
 _KERNEL = (1, 11, 21)
@@ -37,6 +44,10 @@ def _image(net: Net, x: Value) -> Value:
     if x.rank - 2 not in POOLING_LAYERS:
         raise UnsupportedError(f"ncnn has no windows over {x.rank - 2} axes")
     return net.blob(x, x.shape[1:])
+
+
+def _is_dilated(pool: Node) -> bool:
+    return ops.extents(pool.attrs["kernel"], pool.attrs["dilations"]) != pool.attrs["kernel"]
 
 
 @respells(Trait.IMAGE)
@@ -77,7 +88,8 @@ def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
     pads, strides = node.attrs["pads"], node.attrs["strides"]
     kernel = ops.kernel_of(parameters[0]) if parameters else node.attrs["kernel"]
     extents = ops.extents(kernel, node.attrs["dilations"])
-    if not isinstance(pads, str) or all(e >= stride for e, stride in zip(extents, strides)):
+    is_dense = all(extent >= stride for extent, stride in zip(extents, strides))
+    if not isinstance(pads, str) or (is_dense and (parameters or not _is_dilated(node))):
         return None
     if node.op is ops.AveragePool and not node.attrs["count_pads"]:
         return None
@@ -93,12 +105,60 @@ def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
 
 @respells(ops.AveragePool)
 def same_average(pool: Node, build: ops.Builder) -> Replacement:
-    """ncnn's "same" always counts the padding, so divide by the share of real cells."""
+    """ncnn's "same" and dilated pools always count the padding, so divide by the share of real cells."""
     (x,) = pool.inputs
-    if not isinstance(pool.attrs["pads"], str) or pool.attrs["count_pads"]:
+    counts_anyway = isinstance(pool.attrs["pads"], str) or _is_dilated(pool)
+    if not counts_anyway or pool.attrs["count_pads"] or ops.is_unpadded(pool):
         return None
     ones = build.Clip(build.slice(x, 1, 0, 1), low=1.0, high=1.0)
     return build.Div(build.like(pool, x, count_pads=True), build.like(pool, ones, count_pads=True))
+
+
+@respells(ops.MaxPool, ops.AveragePool)
+def dilated_pool(pool: Node, build: ops.Builder) -> Replacement:
+    """Combine shifted copies along each dilated axis, and leave the rest to a plain pool."""
+    pads, kernel, dilations = (pool.attrs[key] for key in ("pads", "kernel", "dilations"))
+    if not _is_dilated(pool) or isinstance(pads, str) or max(kernel) > MAX_PARTS:
+        return None
+    is_max = pool.op is ops.MaxPool
+    y = pool.inputs[0]
+    if not ops.is_unpadded(pool):
+        y = build.Pad(y, pads=((0, 0), (0, 0), *pads), value=_LOWEST if is_max else 0.0)
+    for axis, (taps, gap) in enumerate(zip(kernel, dilations), 2):
+        if gap > 1:
+            length = y.shape[axis] - (taps - 1) * gap
+            parts = [build.slice(y, axis, tap * gap, tap * gap + length) for tap in range(taps)]
+            y = reduce(build.Max, parts) if is_max else build.Div(reduce(build.Add, parts), taps)
+    rest = tuple([1 if gap > 1 else taps for taps, gap in zip(kernel, dilations)])
+    return build.like(pool, y, kernel=rest, dilations=(1,) * len(rest), pads=((0, 0),) * len(rest))
+
+
+@respells(ops.Conv, ops.ConvTranspose)
+def computed_bias(conv: Node, build: ops.Builder) -> Replacement:
+    x, weight, bias = conv.inputs
+    if bias.const is not None and (weight.const is not None or not bias.const.numpy().any()):
+        return None
+    zeros = build.constant(np.zeros(static(bias.shape, "the number of channels")))
+    y = build.like(conv, x, weight, zeros)
+    return build.Add(y, build.unsqueeze(bias, range(1, x.rank - 1)))
+
+
+@respells(ops.ConvTranspose)
+def computed_transposed_kernel(conv: Node, build: ops.Builder) -> Replacement:
+    """A plain convolution, with the kernel mirrored, of the input with zeros between its cells."""
+    (x, weight, bias), attrs = conv.inputs, conv.attrs
+    if weight.const is not None:
+        return None
+    extents, pads = ops.extents(ops.kernel_of(weight), attrs["dilations"]), []
+    for axis, (stride, extent, crop) in enumerate(zip(attrs["strides"], extents, attrs["pads"]), 2):
+        gaps = ops.replaced(((0, 0),) * (x.rank + 1), axis + 1, (0, stride - 1))
+        spread = build.Pad(build.unsqueeze(x, [axis + 1]), pads=gaps)
+        x = build.reshape(spread, ops.replaced(x.shape, axis, x.shape[axis] * stride))
+        before, after = extent - 1 - crop[0], extent - stride - crop[1]
+        x = build.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+        pads.append((max(before, 0), max(after, 0)))
+    plain = attrs | {"strides": (1,) * len(pads), "pads": tuple(pads)}
+    return build.Conv(x, flip(build, weight, range(2, x.rank)), bias, **plain)
 
 
 @lowers(ops.Conv, ops.ConvTranspose)
@@ -113,12 +173,16 @@ def convolution(
     pads: Padding,
     group: int,
 ) -> Value:
-    blob, weights = _image(net, x), kernel_and_bias(weight, bias)
-    outputs, _, *kernel = weights[0].tensor.shape
+    blobs, is_computed = [_image(net, x)], weight.const is None and x.rank < 5
+    weights = [] if is_computed else kernel_and_bias(weight, bias)
+    outputs, _, *kernel = shape = static(weight.shape, "the size of its kernel")
     pairs: Pads = ((_SAME_PADS[pads],) * 2,) * len(kernel) if isinstance(pads, str) else pads
     before, after = zip(*pairs)
     params = _per_axis((_KERNEL, kernel), (_CONV_DILATION, dilations), (_CONV_STRIDE, strides))
-    params |= {0: outputs, 5: len(weights) - 1, 6: weights[0].tensor.size}
+    params |= {0: outputs, 5: int(len(weights) > 1), 6: prod(shape)}
+    if is_computed:
+        blobs.append(net.blob(weight, shape))
+        params[_COMPUTED_WEIGHT] = 1
     kind = "Convolution"
     if (node.attrs["layer"].op if node.op is ops.Activated else node.op) is ops.ConvTranspose:
         kind = "Deconvolution"
@@ -128,7 +192,7 @@ def convolution(
     if group > 1:
         kind, params[7] = kind + "DepthWise", group
     kind += "" if len(kernel) == 2 else f"{len(kernel)}D"
-    return net.layer(kind, [blob], node.output.shape[1:], params, weights)
+    return net.layer(kind, blobs, node.output.shape[1:], params, weights)
 
 
 @lowers(ops.MaxPool, ops.AveragePool)

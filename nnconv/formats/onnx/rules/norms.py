@@ -1,0 +1,48 @@
+"""Division by a norm: of a whole axis, or of the neighbouring channels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnconv.formats.onnx.context import OnnxNode
+from nnconv.formats.onnx.registry import onnx_op
+from nnconv.ir import Value
+from nnconv.ir.sizes import product
+from nnconv.ops import Builder
+from nnconv.ops.define import require
+
+
+@onnx_op("LRN")
+def local_response(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    *,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Value:
+    node.keep_in_onnx()
+    rows = build.reshape(build.Square(x), (x.shape[0], 1, x.shape[1], product(x.shape[2:])))
+    mean = build.AveragePool(
+        rows,
+        kernel=(size, 1),
+        strides=(1, 1),
+        dilations=(1, 1),
+        pads=(((size - 1) // 2, size // 2), (0, 0)),
+        count_pads=True,
+    )
+    factors = build.Pow(build.Add(build.Mul(mean, alpha), bias), -beta)
+    return build.Mul(x, build.reshape(factors, x.shape))
+
+
+@onnx_op("LpNormalization")
+def lp_normalization(
+    node: OnnxNode, build: Builder, x: Value, *, axis: int = -1, p: int = 2
+) -> Value:
+    node.keep_in_onnx()
+    require(p in (1, 2), "its p must be 1 or 2")
+    total = build.reduce("sum", build.Abs(x) if p == 1 else build.Square(x), [axis])
+    norm = total if p == 1 else build.Sqrt(total)
+    return build.Div(x, build.Max(norm, float(np.finfo(np.float32).tiny)))  # zeros stay zeros
