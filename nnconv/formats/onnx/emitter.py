@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
@@ -21,6 +21,19 @@ from nnconv.tensor import Strided, Tensor
 
 Operand = Value | Tensor | None
 """A core value, a value made here, a constant, or an omitted input."""
+
+
+def node_proto(
+    op_type: str, inputs: Sequence[str], outputs: Sequence[str], attributes: Mapping[str, Any]
+) -> pb.NodeProto:
+    """An attribute that is None is left out."""
+    proto = pb.NodeProto(op_type=op_type, input=inputs, output=outputs)
+    for name, value in attributes.items():
+        if isinstance(value, pb.GraphProto):
+            proto.attribute.add(name=name, type=pb.AttributeProto.GRAPH, g=value)
+        elif value is not None:
+            set_attribute(proto, name, value)
+    return proto
 
 
 class Emitter:
@@ -59,17 +72,22 @@ class Emitter:
         return self.multi_node(op_type, 1, *operands, **attributes)[0]
 
     def multi_node(
-        self, op_type: str, outputs: int, *operands: Operand, **attributes: Any
+        self,
+        op_type: str,
+        outputs: int,
+        *operands: Operand,
+        captured: Mapping[str, Value] | None = None,
+        **attributes: Any,
     ) -> tuple[Value, ...]:
+        """`captured` has the values that a subgraph reads, by their names in it."""
+        captured = captured or {}
         slots = ["" if operand is None else "x" for operand in operands]
         while slots and not slots[-1]:
             slots.pop()
-        proto = pb.NodeProto(op_type=op_type, input=slots, output=["y"] * outputs)
+        proto = node_proto(op_type, slots, ["y"] * outputs, attributes)
         attrs = {name: value for name, value in attributes.items() if value is not None}
-        for name, value in attrs.items():
-            set_attribute(proto, name, value)
-        inputs = [self.value(operand) for operand in operands if operand is not None]
-        op, detail = node_op(op_type, ""), NodeDetail(proto, is_new=True)
+        inputs = [self.value(x) for x in (*operands, *captured.values()) if x is not None]
+        op, detail = node_op(op_type, ""), NodeDetail(proto, tuple(captured), is_new=True)
         return self.graph.add(op, inputs, attrs, [UNKNOWN] * outputs, self.origins, detail).outputs
 
     def require(self, opset: int, feature: str) -> None:
@@ -109,10 +127,18 @@ class Emitter:
             return self._chain("Add", terms)
         if not atom.args:
             raise UnsupportedError("it needs a size that depends on the model's data")
-        if atom.kind != "//":
-            self.require(12, "the smallest or largest of two sizes")
-        kind = "Div" if atom.kind == "//" else atom.kind.title()
-        return self._chain(kind, [self._size(arg) for arg in atom.args])
+        operands = [self._size(arg) for arg in atom.args]
+        if atom.kind == "//":
+            return self._chain("Div", operands)
+        if self.opset >= 12:
+            return self._chain(atom.kind.title(), operands)
+        return reduce(partial(self._extreme, atom.kind), operands)
+
+    def _extreme(self, kind: str, a: Value, b: Value) -> Value:
+        """For opsets whose Min and Max take no integers."""
+        gap = self._once("Abs", self._once("Sub", a, b))
+        twice = self._once("Add" if kind == "max" else "Sub", self._once("Add", a, b), gap)
+        return self._once("Div", twice, self._size(2))
 
     def _chain(self, op_type: str, operands: list[Value]) -> Value:
         return reduce(lambda a, b: self._once(op_type, a, b), operands or [self._size(1)])

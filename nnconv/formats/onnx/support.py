@@ -5,10 +5,13 @@ from __future__ import annotations
 from nnconv.formats.onnx import source  # noqa: F401
 from nnconv.formats.onnx.registry import OP_RULES
 from nnconv.formats.onnx.target import TARGET
+from nnconv.ops import CORE_OPS
 
 
 def supported() -> dict[str, list[str]]:
     return {
         "From ONNX: ops": ["Constant", *OP_RULES],
-        "To ONNX: core ops with nodes of their own": [op.name for op in TARGET.ops],
+        "To ONNX: core ops with nodes of their own": [
+            op.name for op in TARGET.ops if op.name in CORE_OPS
+        ],
     }

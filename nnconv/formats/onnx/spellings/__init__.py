@@ -1,3 +1,12 @@
 """How each core op becomes ONNX nodes, in the model's opset. Importing this registers them."""
 
-from nnconv.formats.onnx.spellings import elementwise, movement, weighted  # noqa: F401
+from nnconv.formats.onnx.spellings import (  # noqa: F401
+    element_types,
+    elementwise,
+    movement,
+    normalization,
+    recurrent,
+    resize,
+    weighted,
+    windows,
+)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import isfinite
+from math import isfinite, pi
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from nnconv.formats.onnx.emitter import Emitter
 from nnconv.formats.onnx.lowering import respells, spells
 from nnconv.formats.onnx.nodes import opset_of
 from nnconv.formats.onnx.types import code_of
-from nnconv.ir import Node, Value
+from nnconv.ir import INT64, Node, Size, Value
 from nnconv.ir.types import DType
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
@@ -23,7 +23,8 @@ _SAME_NAME = {
     "HardSigmoid Elu Selu Softplus Softsign MatMul",
     7: "Add Sub Mul Div Pow Equal Greater Less And Or Xor Sin Cos Tan Asin Acos Atan",
     8: "Max Min",
-    9: "Sign Erf Where",
+    9: "Sign Erf Where Sinh Cosh Asinh Acosh Atanh IsNaN",
+    10: "IsInf",
     11: "Round",
     12: "GreaterOrEqual LessOrEqual Celu",
     18: "Mish",
@@ -104,3 +105,35 @@ def reduce(out: Emitter, node: Node, x: Value, kind: str, axes: Any) -> Value:
     if out.opset >= (13 if kind == "sum" else 18):
         return out.node(op_type, x, out.sizes(axes))
     return out.node(op_type, x, axes=axes)
+
+
+@spells(ops.ArgMax)
+def argmax(out: Emitter, node: Node, x: Value, axis: int, last: bool) -> Value:
+    if last:
+        out.require(12, "the last of several largest values")
+    return out.node("ArgMax", x, axis=axis, select_last_index=last or None)
+
+
+@spells(ops.CumSum, since=11)
+def running_sum(out: Emitter, node: Node, x: Value, axis: int) -> Value:
+    return out.node("CumSum", x, out.array(axis, INT64))
+
+
+@spells(ops.Range, since=11)
+def range_(out: Emitter, node: Node, count: Size, dtype: DType) -> Value:
+    limit = out.node("Reshape", out.sizes([count]), out.sizes([]))
+    y = out.node("Range", out.array(0, INT64), limit, out.array(1, INT64))
+    return y if dtype == INT64 else out.node("Cast", y, to=code_of(dtype))
+
+
+@respells(ops.Atan2)
+def angle_by_quadrant(node: Node, build: ops.Builder) -> Replacement:
+    y, x = node.inputs
+
+    def is_negative(value: Value) -> Value:
+        """True for -0 too."""
+        return build.Less(build.Add(value, build.Reciprocal(value)), 0)
+
+    angle = build.Atan(build.Where(build.Equal(y, 0), y, build.Div(y, x)))
+    half_turn = build.Where(is_negative(y), build.constant(-pi, y.dtype), pi)
+    return build.Where(is_negative(x), build.Add(angle, half_turn), angle)

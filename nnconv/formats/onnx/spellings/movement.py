@@ -2,16 +2,35 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnconv import ops
 from nnconv.formats.onnx.emitter import Emitter
 from nnconv.formats.onnx.lowering import respells, spells
 from nnconv.ir import Node, Shape, Size, Value
-from nnconv.ir.sizes import is_fixed, is_static, static
+from nnconv.ir.sizes import at_most, is_fixed, is_static, static
 from nnconv.ops import Pads, Span
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _FAR = 2**63 - 1
+
+
+def _extra_ones(longer: Shape, shorter: Shape) -> list[int]:
+    """The axes of size 1 without which one shape is the other, if there are such."""
+    axes: list[int] = []
+    for axis, size in enumerate(longer):
+        if shorter[axis - len(axes) :][:1] != (size,):
+            axes.append(axis)
+    fits = len(longer) - len(axes) == len(shorter) and all(longer[axis] == 1 for axis in axes)
+    return axes if fits else []
+
+
+@respells(ops.Reshape)
+def reshape_once(node: Node, build: ops.Builder) -> Replacement:
+    """Respelt layers bring reshapes of their own."""
+    (x,) = node.inputs
+    return build.reshape(x.producer.inputs[0], node.output.shape) if x.op is ops.Reshape else None
 
 
 @spells(ops.Reshape)
@@ -24,7 +43,13 @@ def reshape(out: Emitter, node: Node, x: Value, shape: Shape) -> Value:
         0 if not is_fixed(size) and x.shape[axis : axis + 1] == (size,) else size
         for axis, size in enumerate(shape)
     ]
-    if free := [axis for axis, size in enumerate(sizes) if not is_fixed(size)]:
+    free = [axis for axis, size in enumerate(sizes) if not is_fixed(size)]
+    for op_type, longer, shorter in (("Unsqueeze", shape, x.shape), ("Squeeze", x.shape, shape)):
+        if free and (axes := _extra_ones(longer, shorter)):
+            if out.opset < 13:
+                return out.node(op_type, x, axes=axes)
+            return out.node(op_type, x, out.sizes(axes))
+    if free:
         sizes[max(free, key=lambda axis: len(str(sizes[axis])))] = -1
     return out.node("Reshape", x, out.sizes(sizes))
 
@@ -67,6 +92,27 @@ def slice_(out: Emitter, node: Node, x: Value, spans: tuple[Span, ...]) -> Value
     out.require(10, "a slice with steps or computed ends")
     lists = [starts, ends, axes, steps][: 3 if set(steps) == {1} else 4]
     return out.node("Slice", x, *[out.sizes(sizes) for sizes in lists])  # type: ignore[arg-type]
+
+
+@respells(ops.Pad)
+def pad_by_copies(node: Node, build: ops.Builder) -> Replacement:
+    (y,), pads, mode = node.inputs, node.attrs["pads"], node.attrs["mode"]
+    is_long = any(at_most(size, pad) for size, pair in zip(y.shape, pads) for pad in pair if pad)
+    if mode in ("constant", "edge") or (mode == "reflect" and not is_long):
+        return None
+    for axis, (size, (before, after)) in enumerate(zip(y.shape, pads)):
+        if not (before or after):
+            continue
+        if is_fixed(size):
+            y = build.Gather(y, np.pad(np.arange(size), (before, after), mode), axis=axis)
+            continue
+        edge = int(mode == "reflect")
+        spans = [(before - 1 + edge, edge - 1, -1), (size - 1 - edge, size - 1 - edge - after, -1)]
+        if mode == "wrap":
+            spans = [(size - before, size, 1), (0, after, 1)]
+        head, tail = ([build.slice(y, axis, *s)] if s[0] != s[1] else [] for s in spans)
+        y = build.concat([*head, y, *tail], axis)
+    return y
 
 
 @spells(ops.Pad)

@@ -1,10 +1,8 @@
-"""Convolutions, pools, dense layers and batch norm."""
+"""Convolutions, pools and dense layers."""
 
 from __future__ import annotations
 
 from typing import Any
-
-import numpy as np
 
 from nnconv import ops
 from nnconv.formats.onnx.emitter import Emitter
@@ -16,7 +14,7 @@ from nnconv.rewrite import Replacement
 from nnconv.tensor import Tensor
 
 
-def _unless_zero(bias: Value) -> Value | None:
+def unless_zero(bias: Value) -> Value | None:
     return bias if bias.const is None or bias.const.numpy().any() else None
 
 
@@ -34,7 +32,7 @@ def conv(
     out: Emitter, node: Node, x: Value, weight: Value, bias: Value, group: int, **window: Any
 ) -> Value:
     attributes = _window(ops.kernel_of(weight), **window)
-    return out.node("Conv", x, weight, _unless_zero(bias), group=group, **attributes)
+    return out.node("Conv", x, weight, unless_zero(bias), group=group, **attributes)
 
 
 @spells(ops.ConvTranspose)
@@ -62,7 +60,7 @@ def conv_transpose(
     attributes = _window(ops.kernel_of(weight), pads=crops, **steps)
     if any(after < 0 for _, after in pads):
         attributes["output_padding"] = [max(-after, 0) for _, after in pads]
-    return out.node("ConvTranspose", x, inputs_first, _unless_zero(bias), group=group, **attributes)
+    return out.node("ConvTranspose", x, inputs_first, unless_zero(bias), group=group, **attributes)
 
 
 @spells(ops.MaxPool, ops.AveragePool)
@@ -83,20 +81,8 @@ def dense_on_other_ranks(dense: Node, build: ops.Builder) -> Replacement:
 
 @spells(ops.Dense)
 def dense(out: Emitter, node: Node, x: Value, weight: Value, bias: Value) -> Value:
-    matrix, offsets = weight.producer.attrs["value"].transpose(1, 0), _unless_zero(bias)
+    matrix, offsets = weight.producer.attrs["value"].transpose(1, 0), unless_zero(bias)
     if offsets is not None and x.rank == 2:
         return out.node("Gemm", x, matrix, offsets)
     y = out.node("MatMul", x, matrix)
     return y if offsets is None else out.node("Add", y, offsets)
-
-
-@respells(ops.BatchNorm)
-def batchnorm_off_channels(norm: Node, build: ops.Builder) -> Replacement:
-    return None if norm.attrs["axis"] == 1 else expand(norm, build)
-
-
-@spells(ops.BatchNorm)
-def batchnorm(out: Emitter, node: Node, x: Value, scale: Value, shift: Value, axis: int) -> Value:
-    channels: Any = scale.shape
-    mean, variance = (out.array(np.full(channels, n), x.dtype) for n in (0, 1))
-    return out.node("BatchNormalization", x, scale, shift, mean, variance, epsilon=0.0)
