@@ -49,6 +49,22 @@ def merge_reshapes(reshape: Node, build: Builder) -> Value | None:
     return build.reshape(x.producer.inputs[0], reshape.output.shape)
 
 
+@rule(ops.Slice)
+def merge_slices(outer: Node, build: Builder) -> Value | None:
+    """Slices of different axes are one slice."""
+    (y,) = outer.inputs
+    if y.op is not ops.Slice or not y.has_one_use:
+        return None
+    (x,), spans = y.producer.inputs, []
+    for first, second, old, size in zip(
+        y.producer.attrs["spans"], outer.attrs["spans"], x.shape, y.shape
+    ):
+        if first != (0, old, 1) and second != (0, size, 1):
+            return None
+        spans.append(second if first == (0, old, 1) else first)
+    return build.Slice(x, spans=tuple(spans))
+
+
 @rule(ops.Gather)
 def gather_of_range(gather: Node, build: Builder) -> Value | None:
     """The first rows of a table, as position embeddings of a free length take them."""
@@ -69,6 +85,7 @@ _RULES = (
     single_cell_pool,
     neutral_operand,
     merge_reshapes,
+    merge_slices,
     gather_of_range,
 )
 

@@ -6,7 +6,7 @@ from nnconv import __version__, ops
 from nnconv.formats.onnx.names import Naming
 from nnconv.formats.onnx.nodes import NEW_IR_VERSION, NEW_OPSET, ModelDetail
 from nnconv.formats.onnx.proto import pb
-from nnconv.formats.onnx.types import input_type, type_proto
+from nnconv.formats.onnx.types import held_type, input_type, type_proto
 from nnconv.ir import Graph, Port, Type, Value
 from nnconv.ir.sizes import is_fixed, leaves
 
@@ -76,7 +76,9 @@ def _port_info(
         info.CopyFrom(declared[port.source_name])
     info.name = port.name
     dtype, shape = value.type
-    tensor = info.type.tensor_type
+    if held_type(info.type).WhichOneof("value") not in (None, "tensor_type"):
+        return info
+    tensor = held_type(info.type).tensor_type
     if dtype is not None and not tensor.elem_type:
         tensor.elem_type = type_proto(Type(dtype, None)).tensor_type.elem_type
     if shape is None:

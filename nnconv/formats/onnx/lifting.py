@@ -11,6 +11,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, computed_dtype
 from nnconv.formats.onnx.functions import find_function, function_body
 from nnconv.formats.onnx.inference import output_types
+from nnconv.formats.onnx.keeping import Results, is_never_lifted, stays_as_it_is
 from nnconv.formats.onnx.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.reader import add_nodes, add_weights
@@ -21,10 +22,7 @@ from nnconv.limits import MAX_NESTING
 from nnconv.ops import Builder, Sizes
 from nnconv.passes.fold import FoldingBuilder
 
-Results = Sequence[Value | None]
-
 _FIRST_OPTIMISED_OPSET = 7
-_NEGLIGIBLE_BYTES = 2**12
 
 
 def lift(source: Graph, target: Target) -> Graph:
@@ -35,21 +33,6 @@ def lift(source: Graph, target: Target) -> Graph:
             if value.type.dtype is not None and value.op is not CONSTANT:
                 value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
     return rewrite.lift(source, target, _Lifter(source.info.detail, float32_only).lift_node)
-
-
-def _grows_the_file(node: Node, results: Results) -> bool:
-    """Whether a node was folded to more bytes than the constants that die with it."""
-
-    def size(value: Value | None) -> int:
-        const = value and value.const
-        return const.size * const.dtype.itemsize if const else 0
-
-    made = sum(map(size, results))
-    if made <= _NEGLIGIBLE_BYTES:
-        return False
-    freed = [value for value in node.inputs if value.has_one_use]
-    is_chain = any(value.const is None for value in freed)  # sized when its own producer folded
-    return not is_chain and made > sum(map(size, freed)) + _NEGLIGIBLE_BYTES
 
 
 def _is_worth_restoring(node: Node, operands: Sequence[Value]) -> bool:
@@ -79,8 +62,9 @@ class _Lifter:
                 results = self._apply(node, operands, folding, self.model.opsets)
         if results is None:
             types = output_types(self.model, node, operands)
-        elif _grows_the_file(node, results):
+        elif stays_as_it_is(build.graph, node, operands, results):
             types = [UNKNOWN if value is None else value.type for value in results]
+            types = types[: len(node.outputs)]
         else:
             if _is_worth_restoring(node, operands):
                 remember(node, operands, results[: len(node.outputs)])
@@ -92,6 +76,8 @@ class _Lifter:
     def _apply(
         self, node: Node, operands: list[Value], build: Builder, opsets: Mapping[str, int]
     ) -> Results | None:
+        if not self.float32_only and is_never_lifted(node):
+            raise UnsupportedError("it stays as it is")
         detail: NodeDetail = node.detail
         proto, rule = detail.proto, OP_RULES.get(node.op.name)
         opset = opsets.get(domain_of(proto), 1)

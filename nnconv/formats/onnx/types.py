@@ -58,13 +58,19 @@ def declared_type(proto: pb.TypeProto, sizes: Mapping[str, Size]) -> Type:
     return Type(dtype, tuple(shape))
 
 
+def held_type(proto: pb.TypeProto) -> pb.TypeProto:
+    """An optional tensor is fed as a tensor."""
+    return proto.optional_type.elem_type if proto.HasField("optional_type") else proto
+
+
 def input_type(declared: pb.ValueInfoProto) -> Type:
     """Inputs share a free size by its name. Exporters also reuse one name for height and width."""
-    type = declared_type(declared.type, {})
+    proto = held_type(declared.type)
+    type = declared_type(proto, {})
     if type.shape is None:
         return type
     shape: list[Size] = []
-    for axis, (size, dim) in enumerate(zip(type.shape, declared.type.tensor_type.shape.dim)):
+    for axis, (size, dim) in enumerate(zip(type.shape, proto.tensor_type.shape.dim)):
         is_named = dim.dim_param not in _NO_NAMES and free(dim.dim_param) not in shape
         name = dim.dim_param if is_named else f"{declared.name}_{axis}"
         shape.append(size if is_fixed(size) else free(name))

@@ -10,10 +10,10 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.onnx.emitter import Emitter
 from nnconv.formats.onnx.lowering import respells, spells
-from nnconv.formats.onnx.nodes import opset_of
 from nnconv.formats.onnx.types import code_of
 from nnconv.ir import INT64, Node, Size, Value
 from nnconv.ir.types import DType
+from nnconv.ops.builder import moved
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
@@ -86,17 +86,14 @@ def widening_prelu(node: Node, build: ops.Builder) -> Replacement:
 spells(ops.PRelu, since=7)(same_name)
 
 
-@respells(ops.Softmax, ops.LogSoftmax)
-def inner_softmax(node: Node, build: ops.Builder) -> Replacement:
-    """Before opset 13 it covers every axis from its own on."""
-    (x,), axis = node.inputs, node.attrs["axis"]
-    is_last = all(size == 1 for size in x.shape[axis + 1 :])
-    return None if is_last or opset_of(build.graph) >= 13 else expand(node, build)
-
-
 @spells(ops.Softmax, ops.LogSoftmax)
 def softmax(out: Emitter, node: Node, x: Value, axis: int) -> Value:
-    return out.node(node.op.name, x, axis=axis)
+    """Before opset 13 it covers every axis from its own on."""
+    if out.opset >= 13 or all(size == 1 for size in x.shape[axis + 1 :]):
+        return out.node(node.op.name, x, axis=axis)
+    order = moved(x.rank, axis, -1)
+    y = out.node(node.op.name, out.node("Transpose", x, perm=order), axis=x.rank - 1)
+    return out.node("Transpose", y, perm=ops.inverse(order))
 
 
 @spells(ops.Reduce)

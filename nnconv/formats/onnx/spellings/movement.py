@@ -6,11 +6,12 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.onnx.emitter import Emitter
-from nnconv.formats.onnx.lowering import respells, spells
+from nnconv.formats.onnx.lowering import RESPELLINGS, respells, spells
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import at_most, is_fixed, is_static, static
 from nnconv.ops import Pads, Span
 from nnconv.passes.legalize import expand
+from nnconv.passes.prune import merge_reshapes
 from nnconv.rewrite import Replacement
 
 _FAR = 2**63 - 1
@@ -26,11 +27,7 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int]:
     return axes if fits else []
 
 
-@respells(ops.Reshape)
-def reshape_once(node: Node, build: ops.Builder) -> Replacement:
-    """Respelt layers bring reshapes of their own."""
-    (x,) = node.inputs
-    return build.reshape(x.producer.inputs[0], node.output.shape) if x.op is ops.Reshape else None
+RESPELLINGS.append(merge_reshapes)  # respelt layers bring reshapes of their own
 
 
 @spells(ops.Reshape)
