@@ -204,9 +204,20 @@ def lower_bound(size: Size) -> float:
     low = 0.0
     for factors, k in _terms(size):
         if factors and (k < 0 or any(atom.low < 0 for atom in factors)):
-            return -inf
+            return _bound_without_a_floor(size)
         low += k * prod(atom.low for atom in factors)
     return low
+
+
+def _bound_without_a_floor(size: Size) -> float:
+    """-(a // d) is at least -a / d, which shows that a remainder is not negative."""
+    for factors, k in size.ordered_terms() if isinstance(size, Expr) else ():
+        if k < 0 and len(factors) == 1 and factors[0].kind == "//":
+            top, divisor = factors[0].args
+            if is_fixed(divisor):
+                low = lower_bound((size - of_atom(factors[0]) * k) * divisor + top * k)
+                return low if low == -inf else -(-low // divisor)
+    return -inf
 
 
 def at_most(a: Size, b: Size) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.ir import Size, Type, Value
-from nnconv.ir.sizes import Expr, is_fixed, static
+from nnconv.ir.sizes import Expr, is_fixed, lower_bound, static
 from nnconv.ir.types import DType
 from nnconv.ops.define import op
 
@@ -23,12 +23,14 @@ MAX_KNOWN_ELEMENTS = 2**8
 class Ratio:
     """A size over a positive whole number: what a size becomes in floating point."""
 
-    __slots__ = ("bottom", "top")
+    __slots__ = ("bottom", "is_signed", "top")
 
-    def __init__(self, top: Size, bottom: int = 1) -> None:
+    def __init__(self, top: Size, bottom: int = 1, is_signed: bool = False) -> None:
+        """Unless `is_signed`, a free size is an extent: not negative, whatever its formula."""
         coefficients = [k for _, k in top.terms] if isinstance(top, Expr) else [top]
         common = gcd(bottom, *coefficients) * (1 if bottom > 0 else -1)
         self.top, self.bottom = top // common, bottom // common
+        self.is_signed = (is_signed or is_fixed(self.top)) and lower_bound(self.top) < 0
 
     def __repr__(self) -> str:
         return str(self.top) if self.bottom == 1 else f"({self.top})/{self.bottom}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnconv.ir import CONSTANT, Node, Op, Value
 from nnconv.ir.sizes import is_static
-from nnconv.ops import Builder, Sizes
+from nnconv.ops import Builder, Sizes, Where
 from nnconv.ops.builder import Operand
 from nnconv.passes.fold_sizes import fold_sizes
 from nnconv.passes.registry import register_rules
@@ -48,6 +48,16 @@ def fold_constants(node: Node, build: Builder) -> Replacement:
     return build.constant(compute() if op.view else computed(shape, dtype, compute, tensors))
 
 
+@rule(Where)
+def settled_choice(node: Node, build: Builder) -> Value | None:
+    """A condition that is the same everywhere leaves nothing to choose."""
+    condition = node.inputs[0].const
+    if condition is None or (flags := condition.numpy()).any() != flags.all():
+        return None
+    chosen = node.inputs[1 if flags.all() else 2]
+    return chosen if chosen.type == node.output.type else None
+
+
 class FoldingBuilder(Builder):
     """Folds as it builds, for sources that compute their shapes and axes in the graph."""
 
@@ -64,5 +74,9 @@ class FoldingBuilder(Builder):
 
 
 register_rules(
-    "fold", "Compute whatever depends on constants and sizes alone.", fold_constants, fold_sizes
+    "fold",
+    "Compute whatever depends on constants and sizes alone.",
+    fold_constants,
+    fold_sizes,
+    settled_choice,
 )

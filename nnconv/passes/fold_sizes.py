@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -50,10 +50,15 @@ def _floor_divide(a: Ratio, b: Ratio) -> Ratio:
 
 
 def _divide_towards_zero(a: Ratio, b: Ratio) -> Ratio:
-    """A difference of sizes counts as a size, and so as not negative, unless it must be."""
-    signs = [-1 if at_most(ratio.top, 0) else 1 for ratio in (a, b)]
-    size = _floor_divide(Ratio(a.top * signs[0], a.bottom), Ratio(b.top * signs[1], b.bottom))
-    return Ratio(size.top * signs[0] * signs[1])
+    if b.is_signed and not at_most(b.top, 0):
+        raise _UndecidedError
+    sign = -1 if b.is_signed else 1
+    divisor = Ratio(b.top * sign, b.bottom)
+    down = _floor_divide(a, divisor).top
+    if not a.is_signed or down * divisor.top * a.bottom == a.top * divisor.bottom:
+        return Ratio(down * sign)
+    above, below = (_floor_divide(Ratio(maximum(a.top * k, 0), a.bottom), divisor) for k in (1, -1))
+    return Ratio((above.top - below.top) * sign)
 
 
 def _extreme(choose: Callable[[Size, Size], Size]) -> Callable[[Ratio, Ratio], Ratio]:
@@ -70,7 +75,7 @@ def _greater(a: Ratio, b: Ratio) -> Ratio:
 def _equal(a: Ratio, b: Ratio) -> Ratio:
     gap = _subtract(a, b).top
     # Exporters compare sizes with -1, and no size is negative.
-    is_marker = any(is_fixed(ratio.top) and ratio.top < 0 for ratio in (a, b))
+    is_marker = any(at_most(x.top, -1) and not y.is_signed for x, y in ((a, b), (b, a)))
     if not (gap == 0 or is_marker or at_most(1, gap) or at_most(gap, -1)):
         raise _UndecidedError
     return Ratio(int(gap == 0))
@@ -103,6 +108,12 @@ _ELEMENTWISE: dict[Op, Callable[..., Ratio]] = {
 _REDUCTIONS = {"sum": ops.Add, "prod": ops.Mul, "min": ops.Min, "max": ops.Max}
 
 
+def _with_sign(function: Callable[..., Ratio], negates: bool, *operands: Ratio) -> Ratio:
+    result = function(*operands)
+    is_signed = negates or any(operand.is_signed for operand in operands)
+    return Ratio(result.top, result.bottom, is_signed)
+
+
 def _evaluate(node: Node, arrays: list[Any]) -> Any:
     op, attrs, dtype = node.op, node.attrs, node.output.dtype
     function = _ELEMENTWISE.get(op)
@@ -113,9 +124,11 @@ def _evaluate(node: Node, arrays: list[Any]) -> Any:
     elif op is ops.Cast and dtype.itemsize >= 4:
         function = (lambda a: a) if dtype.kind == "f" else _truncate
     if function:
+        function = partial(_with_sign, function, op in (ops.Sub, ops.Neg))
         return np.frompyfunc(function, len(arrays), 1)(*arrays)
     if op is ops.Reduce and attrs["kind"] in _REDUCTIONS and node.output.shape == (1,):
-        return [reduce(_ELEMENTWISE[_REDUCTIONS[attrs["kind"]]], arrays[0])]
+        function = partial(_with_sign, _ELEMENTWISE[_REDUCTIONS[attrs["kind"]]], False)
+        return [reduce(function, arrays[0])]
     if op is ops.Gather and (indices := node.inputs[1].const) is not None:
         return np.take(arrays[0], indices.numpy(), attrs["axis"], mode="wrap")
     if Trait.MOVES_DATA in op.traits and op.view:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.ir import FLOAT32, Node, Trait, Value
-from nnconv.ir.sizes import is_static
+from nnconv.ir.sizes import is_static, product
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder
 from nnconv.passes.registry import GROUPS, Group, register_rules
@@ -78,6 +78,29 @@ def arithmetic_into_weights(node: Node, build: Builder) -> Value | None:
     return None if constant_first or not k.all() else _absorb(build, y.producer, 1 / k, 0.0)
 
 
+@rule(ops.Add, ops.Mul)
+def arithmetic_across_a_move(node: Node, build: Builder) -> Value | None:
+    """Brings a scale or a bias next to the layer that can absorb it."""
+    moved, other = sorted(node.inputs, key=lambda operand: operand.const is not None)
+    if moved.op not in (ops.Reshape, ops.Transpose) or other.const is None:
+        return None
+    (y,), size = moved.producer.inputs, other.const.size
+    if not moved.has_one_use or moved.type != node.output.type or (axis := _affine_axis(y)) is None:
+        return None
+    sizes = with_rank(other.shape, moved.rank)
+    if size == 1 or size != y.shape[axis] or size not in sizes:
+        return None
+    place = sizes.index(size)
+    if moved.op is ops.Transpose:
+        is_same_axis = moved.producer.attrs["perm"][place] == axis
+    else:
+        is_same_axis = product(moved.shape[place + 1 :]) == product(y.shape[axis + 1 :])
+    if not is_same_axis:
+        return None
+    along = other.const.numpy().reshape(ops.replaced((1,) * y.rank, axis, size))
+    return build.like(moved.producer, build.like(node, y, along))
+
+
 def _is_non_negative(x: Value) -> bool:
     node = x.producer
     op, attrs = node.attrs["activation"] if node.op is ops.Activated else (node.op, node.attrs)
@@ -127,6 +150,7 @@ register_rules(
     "fuse-scale",
     "Fold constant scales and biases into the weighted layer or norm before them.",
     arithmetic_into_weights,
+    arithmetic_across_a_move,
 )
 register_rules(
     "fuse-batchnorm",

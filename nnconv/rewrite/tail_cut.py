@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import shlex
 
-from nnconv.ir import Graph, Node, Trait, Value
+from nnconv import ops
+from nnconv.ir import INPUT, Graph, Node, Trait, Value
 
 _MAX_PROPOSED = 32
+_MAX_DECODING_WEIGHTS = 64
+"""A head may decode boxes with a tiny fixed convolution. A larger one is part of the network."""
+_UNLIFTED_SHARE = 0.05
+"""The constants of layers that were not lifted may be anchors, if they are few beside the rest."""
 
 
 def propose_cut(graph: Graph) -> str | None:
@@ -20,21 +25,37 @@ def propose_cut(graph: Graph) -> str | None:
     for node in reversed(order):
         if node in tail:
             tail.update(v.producer for v in node.inputs if v.producer.inputs and not v.label)
-    kept_weight = sum(_weight(node) for node in order if node not in tail)
-    if kept_weight <= sum(map(_weight, tail)):
+    if not _is_post_processing(tail, [node for node in order if node not in tail]):
         return None
+    # What follows from sizes alone, such as a grid of anchors, is as good as a constant.
+    from_data: set[Node] = set()
+    for node in order:
+        if any(v.op is INPUT or v.producer in from_data for v in node.inputs):
+            from_data.add(node)
     edge = {v: None for n in order if n in tail for v in n.inputs if v.producer not in tail}
-    ends = [value for value in edge if value.producer.inputs and value.label]
-    names = [v.label.name for v in ends if v.label and not _follows_from(v, edge)]
+    ends = [v for v in edge if v.producer in from_data and not _follows_from(v, edge)]
+    ends += [value for value in graph.outputs if value in edge]
+    names = dict.fromkeys(value.label.name for value in ends if value.label)
     if not 0 < len(names) <= _MAX_PROPOSED:
         return None
-    return " ".join(f"--outputs {shlex.quote(name)}" for name in dict.fromkeys(names))
+    return " ".join(f"--outputs {shlex.quote(name)}" for name in names)
+
+
+def _is_post_processing(tail: set[Node], kept: list[Node]) -> bool:
+    lifted = [node for node in tail if not node.op.domain]
+    if any(_weight(node) > _MAX_DECODING_WEIGHTS for node in lifted if not node.refusal):
+        return False
+    kept_weight = sum(map(_weight, kept))
+    unlifted = sum(_weight(node) for node in tail if node.op.domain and not node.refusal)
+    return sum(map(_weight, tail)) < kept_weight and unlifted <= kept_weight * _UNLIFTED_SHARE
 
 
 def _weight(node: Node) -> int:
     """Elements of the constants that a node reads. They tell a network from post-processing."""
-    is_network = node.op.domain or Trait.ELEMENTWISE not in node.op.traits
-    return sum(value.const.size for value in node.inputs if value.const) if is_network else 0
+    only_arranges = {Trait.ELEMENTWISE, Trait.MOVES_DATA} & set(node.op.traits)
+    if only_arranges or node.op is ops.Gather:
+        return 0
+    return sum(v.const.size for v in node.inputs if v.const and v.const.dtype.kind == "f")
 
 
 def _follows_from(value: Value, others: dict[Value, None]) -> bool:

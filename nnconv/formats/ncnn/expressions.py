@@ -48,7 +48,10 @@ class Expressions:
     def _atom(self, atom: Atom) -> str:
         if not atom.args:
             raise FreeSizeError(f"ncnn cannot work out the size {atom}", of_atom(atom))
-        return _chain(atom.kind, [self._size(arg) for arg in atom.args])
+        operands = [self._size(arg) for arg in atom.args]
+        if atom.kind == "//" and isinstance(atom.args[1], Expr):
+            operands[1] = f"max({operands[1]},1)"  # old runtimes try it on empty blobs as they load
+        return _chain(atom.kind, operands)
 
 
 def _chain(operator: str, operands: list[str]) -> str:

@@ -27,11 +27,11 @@ def _gated(x: Value, gate: Value, k: float) -> tuple[Op, dict[str, Any]] | None:
             return ops.Gelu, {"approximate": False}
         if curve.op is ops.Tanh and close(line, _GELU_TANH):
             return ops.Gelu, {"approximate": True}
-    if shift:
+    if shift or height != 1:
         return None
     if (
         curve.op is ops.Clip
-        and attrs["low"] == 0
+        and attrs["low"] == 0 < attrs["high"]
         and len(line) == 2
         and close(k * attrs["high"], 1)
     ):

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.ir import Node, Shape, Value
-from nnconv.ir.sizes import Expr, evaluate, is_fixed, leaves
+from nnconv.ir.sizes import Expr, evaluate, is_fixed, leaves, product
 from nnconv.ops import Builder
 from nnconv.passes.composites.matching import scaled
 from nnconv.rewrite import rule
@@ -17,12 +17,16 @@ from nnconv.tensor import Strided, Tensor
 
 _MOVES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Slice, ops.Split)
 _TRIAL_SIZES = (5, 7)
+_MAX_DOUBLINGS = 10
 _MAX_TRACED_ELEMENTS = 2**24
+
+Trial = dict[str, int]
 
 
 def _unscaled(value: Value) -> tuple[list[Value], Value, float]:
     """Looks through data movement and scaling: (the moves from last to first, x, the factor)."""
-    moves, factor = [], 1.0
+    moves: list[Value] = []
+    factor = 1.0
     while True:
         value, k = scaled(value)
         factor *= k
@@ -45,22 +49,42 @@ def scaled_dot_product(node: Node, build: Builder) -> Value | None:
     sums: list[tuple[Value, ...]] = [(scores,)]
     if scores.op is ops.Add:
         sums = [scores.producer.inputs, scores.producer.inputs[::-1]]
-    for product, *mask in sums:
-        product, scale = scaled(product)
-        if product.op is ops.MatMul and product.has_one_use and scores.has_one_use:
-            q, k = product.producer.inputs
+    for dots, *mask in sums:
+        dots, scale = scaled(dots)
+        if dots.op is ops.MatMul and dots.has_one_use and scores.has_one_use:
+            if dots.shape[-2:] != scores.shape[-2:]:  # the mask adds queries or keys
+                return None
+            q, k = dots.producer.inputs
+            if dots.shape == scores.shape:
+                mask = [term for term in mask if term.const is None or term.const.numpy().any()]
             return build.Attention(q, build.move_axis(k, -1, -2), v, *mask, scale=scale)
     return None
 
 
-def _at(item: Any, size: int) -> Any:
+def _at(item: Any, sizes: Trial) -> Any:
     """An attribute with every free size set to a number."""
     if isinstance(item, Expr):
-        return evaluate(item, {atom.name: size for atom in leaves(item)})
-    return tuple(_at(inner, size) for inner in item) if isinstance(item, tuple) else item
+        return evaluate(item, sizes)
+    return tuple(_at(inner, sizes) for inner in item) if isinstance(item, tuple) else item
 
 
-def _traced(moves: list[Value], start: Shape, size: int) -> Any:
+def _trials(shapes: list[Shape]) -> list[Trial]:
+    """Unequal numbers for the free sizes, large enough that no axis shrinks out of sight."""
+    extents = {size for shape in shapes for size in shape if not is_fixed(size)}
+    names = sorted({atom.name for size in extents for atom in leaves(size)})
+    trials = []
+    for least in _TRIAL_SIZES if names else _TRIAL_SIZES[:1]:
+        for doublings in range(_MAX_DOUBLINGS):
+            trial = {name: (least + index) << doublings for index, name in enumerate(names)}
+            if all(_at(size, trial) >= least for size in extents):
+                trials.append(trial)
+                break
+        else:
+            raise ValueError("an axis stays short")
+    return trials
+
+
+def _traced(moves: list[Value], start: Shape, size: Trial) -> Any:
     """Which element of the start each element holds after the moves, at one trial size."""
     shape = _at(start, size)
     if prod(shape) > _MAX_TRACED_ELEMENTS:
@@ -77,18 +101,24 @@ def _traced(moves: list[Value], start: Shape, size: int) -> Any:
     return places.numpy()
 
 
+def _traces(moves: list[Value], start: Shape) -> list[tuple[Trial, Any]]:
+    """A trace for each trial, or none at all if one cannot be made."""
+    try:
+        trials = _trials([start, *[value.shape for value in moves]])
+        traces = [(trial, _traced(moves, start, trial)) for trial in trials]
+    except (ValueError, IndexError, ZeroDivisionError):  # a trial does not suit the model
+        return []
+    return traces if all(places is not None and places.size for _, places in traces) else []
+
+
 def _first_column(moves: list[Value], start: Shape, shape: Shape, heads: int) -> int | None:
     """c, if the moves deal columns c, c + 1, ... of each row of the start out to the heads."""
+    # No trial would show a slice that drops steps only from long sequences.
+    if product(start[:-1]) != shape[-2] or product(shape[:-2]) != heads:
+        return None
     columns = set()
-    for size in _TRIAL_SIZES if not all(map(is_fixed, start)) else _TRIAL_SIZES[:1]:
-        try:
-            places = _traced(moves, start, size)
-        except (ValueError, IndexError):  # the trial size does not suit the model
-            return None
-        steps, width = _at(shape[-2:], size)
-        rows, row_length = prod(_at(start[:-1], size)), _at(start[-1], size)
-        if places is None or places.size != heads * steps * width or steps != rows:
-            return None
+    for trial, places in _traces(moves, start):
+        steps, width, row_length = _at((*shape[-2:], start[-1]), trial)
         first = int(places.flat[0])
         wanted = first + np.arange(steps)[:, None] * row_length + np.arange(heads * width)
         by_step = places.reshape(heads, steps, width).transpose(1, 0, 2).reshape(steps, -1)
@@ -100,16 +130,15 @@ def _first_column(moves: list[Value], start: Shape, shape: Shape, heads: int) ->
 
 def _is_undone_by(moves: list[Value], split: Value, merged: Value, heads: int) -> bool:
     """Whether the moves put the heads of each step side by side."""
-    for size in _TRIAL_SIZES:
-        try:
-            places = _traced(moves, split.shape, size)
-        except (ValueError, IndexError):
-            return False
-        steps, width = _at(split.shape[-2:], size)
+    if (product(merged.shape[:-1]), merged.shape[-1]) != (split.shape[-2], heads * split.shape[-1]):
+        return False
+    traces = _traces(moves, split.shape)
+    for trial, places in traces:
+        steps, width = _at(split.shape[-2:], trial)
         wanted = np.arange(heads * steps * width).reshape(heads, steps, width).transpose(1, 0, 2)
-        if places is None or not np.array_equal(places.ravel(), wanted.ravel()):
+        if not np.array_equal(places.ravel(), wanted.ravel()):
             return False
-    return merged.shape[-1] == heads * split.shape[-1]
+    return bool(traces)
 
 
 @rule(ops.Dense)

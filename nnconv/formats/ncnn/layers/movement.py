@@ -50,6 +50,10 @@ def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
     runs = _runs(x.shape, perm)
     if len(runs) <= 1:
         return net.blob(x)
+    held, sizes = net.held(x) or (), [product(x.shape[axis] for axis in run) for run in runs]
+    swaps_first_two = len(runs) == len(held) == 3 and runs[1] < runs[0] < runs[2]
+    if swaps_first_two and is_static(sizes[:2]) and held[0] == sizes[0] * sizes[1]:
+        return net.layer("ShuffleChannel", [net.blob(x)], params={0: fixed(sizes[1], "groups")})
     if len(runs) <= MAX_RANK:
         kinds = [next((run[0] for run in runs if axis in run), None) for axis in range(x.rank)]
         frame = fit(x.shape, net.held(x), kinds=kinds)
@@ -138,11 +142,18 @@ def stepped_slice(node: Node, build: ops.Builder) -> Replacement:
             continue
         stride = abs(step)
         first = start if step > 0 else start + (count - 1) * step
-        y = build.slice(y, axis, first, first + (count - 1) * stride + 1)
+        # Whole rows may be there already, if they start a little early.
+        spare, column = y.shape[axis] - count * stride, 0
+        if is_fixed(spare) and is_fixed(first) and spare >= 0:
+            column = max(first - spare, 0)
+            y = build.slice(y, axis, first - column, first - column + count * stride)
+        else:
+            y = build.slice(y, axis, first, first + (count - 1) * stride + 1)
+            if stride > 1:
+                y = build.Pad(y, pads=ops.replaced(((0, 0),) * y.rank, axis, (0, stride - 1)))
         if stride > 1:
-            y = build.Pad(y, pads=ops.replaced(((0, 0),) * y.rank, axis, (0, stride - 1)))
             folded = build.reshape(y, (*y.shape[:axis], count, stride, *y.shape[axis + 1 :]))
-            y = build.squeeze(build.slice(folded, axis + 1, 0, 1), [axis + 1])
+            y = build.squeeze(build.slice(folded, axis + 1, column, column + 1), [axis + 1])
         if step < 0:
             if (length := fixed(count, "the length to reverse")) > _MAX_REVERSED:
                 raise UnsupportedError(f"an axis of {length} elements is too long to reverse")

@@ -55,6 +55,23 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
     return net.layer("Tile", [blob], framed(shape, frame), {2: counts})
 
 
+@respells(ops.Pad)
+def pad_by_free_amounts(node: Node, build: ops.Builder) -> Replacement:
+    """Padding's amounts are fixed, so join filled blocks, one cell too thick lest they be empty."""
+    (y,), pads = node.inputs, node.attrs["pads"]
+    if node.attrs["mode"] != "constant" or all(map(is_static, pads)):
+        return None
+    for axis, pair in enumerate(pads):
+        if any(amount != 0 for amount in pair):
+            before, after = (
+                build.full(ops.replaced(y.shape, axis, amount + 1), node.attrs["value"], y.dtype)
+                for amount in pair
+            )
+            y = build.concat([before, y, after], axis)
+            y = build.slice(y, axis, 1, y.shape[axis] - 1)
+    return y
+
+
 def _counted(build: ops.Builder, size: Size) -> Value:
     """No layer puts a size into a blob, so add up that many ones."""
     if not isinstance(size, Expr):

@@ -71,8 +71,8 @@ def pad(
         value = known_array(fill, "fill value").item()
     pairs: list[tuple[Size, Size]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :]):
-        # A negative number crops. A computed amount is taken to be a pad, as exporters mean it.
-        cut = [max(-amount, 0) if is_fixed(amount) else 0 for amount in (before, after)]
+        # A negative amount crops. Spelt this way, the crop and the pad add up to the amount.
+        cut = [maximum(amount, 0) - amount for amount in (before, after)]
         x = build.slice(x, axis, cut[0], x.shape[axis] - cut[1])
         pairs[axis] = maximum(before, 0), maximum(after, 0)
     return build.Pad(x, pads=tuple(pairs), mode=mode, value=value)
