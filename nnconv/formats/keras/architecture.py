@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras import keras1
 from nnconv.formats.keras.encodings import Ref, decode, with_lists
 from nnconv.limits import MAX_NESTING
@@ -64,7 +65,8 @@ def parse_architecture(text: str | bytes, version: object = None) -> LayerSpec:
     """`version` is the container's word on which Keras wrote the text."""
     try:
         entry = decode(text)
-        generation = generation_of(entry.get("keras_version", version))
+        version = entry.get("keras_version", version)
+        generation = generation_of(version)
         model = _parse(entry, generation or _generation_by_content(entry), depth=0)
     except _FAULTS as error:
         raise ModelError(f"its architecture is malformed ({error!r})") from None
@@ -73,7 +75,20 @@ def parse_architecture(text: str | bytes, version: object = None) -> LayerSpec:
             f"its architecture ({model.kind}) lists no layers. A subclassed model is Python code; "
             "rebuild it with the functional API"
         )
+    if model.generation == 1 and re.fullmatch(r"None|0\..*|1\.0\.[0-6]", str(version)):
+        _refuse_early_batch_norms(model)
     return model
+
+
+def _refuse_early_batch_norms(layer: LayerSpec) -> None:
+    if layer.kind == "BatchNormalization":
+        raise UnsupportedError(
+            f"layer {layer.name!r} (BatchNormalization): the earliest Keras stored a standard "
+            "deviation where later ones store a variance, and the file does not tell which; if "
+            'Keras 1.1 or later trained it, add "keras_version": "1.1.0" to the architecture'
+        )
+    for inner in layer.layers:
+        _refuse_early_batch_norms(inner)
 
 
 def _generation_by_content(model: dict[str, Any]) -> int:

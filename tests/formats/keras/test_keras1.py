@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nnconv
+from nnconv.formats.keras.architecture import parse_architecture
 from tests.support.keras_models import chain, random_inputs, run_keras, seed_weights
 from tests.support.runtimes import assert_close, run_converted
 
@@ -133,3 +134,17 @@ def test_statistics_of_the_batch_are_refused(tmp_path):
     entries = [entry("BatchNormalization", "norm", (3,), mode=2, axis=-1, epsilon=1e-3)]
     with pytest.raises(nnconv.UnsupportedError, match=r"(?s)'norm'.*mode"):
         convert(tmp_path, entries, {"norm": [np.ones(3, "f")] * 4})
+
+
+def test_a_batch_norm_of_unknown_age_is_refused():
+    config = {"name": "norm", "mode": 0, "batch_input_shape": [None, 3], "input_dtype": "float32"}
+    text = json.dumps(
+        {
+            "class_name": "Sequential",
+            "config": [{"class_name": "BatchNormalization", "config": config}],
+        }
+    )
+    assert parse_architecture(text, "1.2.2").generation == 1
+    for version in (None, "1.0.3"):
+        with pytest.raises(nnconv.UnsupportedError, match=r"'norm'.*standard deviation"):
+            parse_architecture(text, version)
