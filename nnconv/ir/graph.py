@@ -322,6 +322,8 @@ class Graph:
                     if not path:
                         break
                     node = next(reversed(path))
+        # What is left are constants that only the outputs read.
+        order += dict.fromkeys(v.producer for v in self.outputs if v.producer not in done)
         return [*order, self.sink]
 
     def sort(self) -> None:
