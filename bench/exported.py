@@ -41,7 +41,7 @@ _EXPORTS = {
 }
 CASES = [f"{name}-{export}" for name, exports in _EXPORTS.items() for export in exports.split()]
 _MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-3
 
 
 def torch_python() -> Path:

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from nnconv.errors import OptionError, UnsupportedError
-from tests.support.keras_models import keras2, seed_weights
+from tests.support.keras_models import chain, keras2, seed_weights
 from tests.support.onnx_models import check, convert, ints, model, session_of, weights
 from tests.support.runtimes import assert_close, run_converted
 
@@ -80,9 +80,9 @@ def test_a_bad_cut_is_explained(cut, message):
         convert(network(), **cut)
 
 
-def proposal(source):
+def proposal(source, target=".param"):
     with pytest.raises(UnsupportedError) as refusal:
-        convert(source)
+        convert(source, target)
     return shlex.split(str(refusal.value).partition("add: ")[2].partition("\n")[0])[1::2]
 
 
@@ -141,3 +141,18 @@ def test_a_keras_cut_keeps_the_layout_of_images(keras_source, target, axes):
     assert [port.name for port in ports] == ["conv1", "conv3", "conv2"]
     assert {tuple(port.axes) for port in ports} == {axes}
     assert_close(run_converted(report, [tensors["conv1"]]), [tensors["conv3"], tensors["conv2"]])
+
+
+@TARGETS
+def test_a_cut_is_proposed_for_an_unknown_last_keras_layer(tmp_path, target):
+    keras = keras2()
+
+    class Decode(keras.layers.Layer):
+        pass
+
+    layers = [keras.layers.Conv2D(4, 2, activation="relu", name="head"), Decode()]
+    built = chain(keras, (6, 5, 3), *layers)
+    built.save(path := tmp_path / "model.h5")
+    assert proposal(path, target) == ["head"]
+    image = weights(1, 6, 5, 3)
+    assert_close(run_converted(convert(path, target, outputs=["head"]), [image]), [built(image)])

@@ -120,3 +120,13 @@ def test_random_nodes_never_merge():
         "(float[1,4] x) => (y) { a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b) }"
     )
     assert convert(model(text), ".onnx").layer_counts["RandomUniformLike"] == 2
+
+
+@pytest.mark.parametrize("step", [2, 3, -2, -3])
+@pytest.mark.parametrize("length", [6, 7, 8])
+def test_stepped_slices_from_every_start(length, step):
+    starts = range(length)
+    body = " ".join(f"y{i} = Slice(x, s{i}, end, axis, step)" for i in starts)
+    text = f"(float[1,2,{length}] x) => ({', '.join(f'y{i}' for i in starts)}) {{ {body} }}"
+    constants = {f"s{i}": ints(i) for i in starts}
+    check(model(text, constants, end=ints(99 * step), axis=ints(2), step=ints(step)))
