@@ -45,7 +45,8 @@ class Sampling(NamedTuple):
             steps = np.arange(new, dtype=np.float32) * (end - start) * (old - 1)
             return start * (old - 1) + steps / (new - 1)
         # Sources that state a scale divide by it in float32, which decides the nearest cell.
-        cells = np.arange(new, dtype=np.float32 if scale and self.mode == "nearest" else np.float64)
+        is_single = scale and self.mode == "nearest"
+        cells: Array = np.arange(new, dtype=np.float32 if is_single else np.float64)
         if self.coordinates == "align_corners":
             return cells * (old - 1) / max(new - 1, 1)
         # Multiplying first keeps ties exact where the ratio of the sizes is the scale.
@@ -57,6 +58,9 @@ class Sampling(NamedTuple):
             return centres
         if self.coordinates == "pytorch_half_pixel" and new == 1:
             return cells
+        if self.coordinates == "half_pixel_symmetric" and is_single:
+            offset = np.float32(old / 2) * (1 - np.float32(new) / (np.float32(bottom) * old))
+            return (offset + (np.arange(new) + 0.5) / bottom - 0.5).astype(np.float32)
         if self.coordinates == "half_pixel_symmetric":
             centres += (old - new * top / bottom) / 2
         return centres - 0.5

@@ -70,7 +70,9 @@ def interp(
     net: Net, node: Node, x: Value, sizes: Shape, sampling: Sampling, scales: object
 ) -> Value:
     space, sizes = (1, *x.shape[2:])[-2:], (1, *sizes)[-2:]
-    inputs = [net.blob(x, (x.shape[1], *space))]
+    # In an image of one row, Interp would weigh in a row that does not exist.
+    axes = slice(int(x.rank == 3 and sampling.mode != "nearest"), None)
+    inputs = [net.blob(x, (x.shape[1], *space[axes]))]
     params: dict[int, Param] = {0: _interp_type(node) or 0}
     if sampling.coordinates == "align_corners" and sampling.mode != "nearest":
         params[6] = 1
@@ -82,4 +84,4 @@ def interp(
     else:
         expressions = net.expressions(inputs[0])
         inputs, params[9] = expressions.blobs, expressions.spell(reversed(sizes))
-    return net.layer("Interp", inputs, (x.shape[1], *sizes), params)
+    return net.layer("Interp", inputs, (x.shape[1], *sizes[axes]), params)

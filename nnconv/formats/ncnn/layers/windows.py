@@ -82,6 +82,7 @@ def _with_batch_as_space(conv: Node, build: ops.Builder) -> Value:
 def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
     """ncnn's own "same" corrupts memory if a window is smaller than its stride.
 
+    It also misplaces "same_lower" in 3-D, and cannot serve a dilated pool.
     So pad by the most that any size needs, and cut off what this size does not.
     """
     x, *parameters = node.inputs
@@ -89,7 +90,8 @@ def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
     kernel = ops.kernel_of(parameters[0]) if parameters else node.attrs["kernel"]
     extents = ops.extents(kernel, node.attrs["dilations"])
     is_dense = all(extent >= stride for extent, stride in zip(extents, strides))
-    if not isinstance(pads, str) or (is_dense and (parameters or not _is_dilated(node))):
+    is_odd = (x.rank, pads) == (5, "same_lower") or (not parameters and _is_dilated(node))
+    if not isinstance(pads, str) or (is_dense and not is_odd):
         return None
     if node.op is ops.AveragePool and not node.attrs["count_pads"]:
         return None
@@ -105,7 +107,7 @@ def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
 
 @respells(ops.AveragePool)
 def same_average(pool: Node, build: ops.Builder) -> Replacement:
-    """ncnn's "same" and dilated pools always count the padding, so divide by the share of real cells."""
+    """ncnn's "same" and our dilated pools count the padding: divide by the real cells' share."""
     (x,) = pool.inputs
     counts_anyway = isinstance(pool.attrs["pads"], str) or _is_dilated(pool)
     if not counts_anyway or pool.attrs["count_pads"] or ops.is_unpadded(pool):

@@ -104,3 +104,48 @@ def deformable_conv(
         pads=((0, 0), (0, 0)),
         group=group,
     )
+
+
+@onnx_op("RoiAlign")
+def roi_align(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    boxes: Value,
+    images: Value,
+    *,
+    coordinate_transformation_mode: str = "",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
+    node.keep_in_onnx()
+    if mode != "avg" or sampling_ratio <= 0 or x.shape[0] != 1:
+        raise UnsupportedError("only averages over one image, with a sampling ratio, are supported")
+    default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+    is_centred = (coordinate_transformation_mode or default) == "half_pixel"
+    size = np.array(static(x.shape[:1:-1], "the size of its input"), np.float32)
+    count, rows, columns = boxes.shape[0], output_height, output_width
+    points = (rows * sampling_ratio, columns * sampling_ratio)
+    _bound(2 * prod(points))
+    corners = build.Sub(build.Mul(boxes, spatial_scale), 0.5 * is_centred)
+    start, end = build.split(build.unsqueeze(corners, [1]), 2, [2, 2])
+    extent = build.Sub(end, start) if is_centred else build.Max(build.Sub(end, start), 1)
+    shares = ((np.indices(points).reshape(1, 2, -1).swapaxes(1, 2) + 0.5) / points)[..., ::-1]
+    places = build.unsqueeze(build.Add(start, build.Mul(extent, shares)), [0])
+    grid = build.Add(build.Mul(places, 2 / size), 1 / size - 1)
+    # A sample more than one cell outside the image counts as zero.
+    outside = build.cast(build.Or(build.Less(places, -1), build.Greater(places, size)), x.dtype)
+    inside = build.Sub(1, build.reduce("max", outside, [3], keep=False))
+    samples = build.Mul(build.GridSample(x, grid, padding="border"), inside)
+    window = (sampling_ratio, sampling_ratio)
+    y = build.AveragePool(
+        build.reshape(samples, (1, x.shape[1], count * points[0], points[1])),
+        kernel=window,
+        strides=window,
+        dilations=(1, 1),
+        pads=((0, 0), (0, 0)),
+    )
+    return build.move_axis(build.reshape(y, (x.shape[1], count, rows, columns)), 1, 0)

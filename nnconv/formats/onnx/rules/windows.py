@@ -110,6 +110,13 @@ def _rounding_up(x: Value, extents: Steps, strides: Steps, pads: Pads) -> Pads:
     return tuple(grown)
 
 
+def _drops_a_window(x: Value, extents: Steps, strides: Steps, pads: Pads) -> bool:
+    return any(
+        is_fixed(size) and (size + sum(pair) - extent) % stride
+        for size, extent, stride, pair in zip(x.shape[2:], extents, strides, pads)
+    )
+
+
 @onnx_op("MaxPool", "AveragePool", "LpPool", ignores=("storage_order",))
 def pool(
     node: OnnxNode,
@@ -130,6 +137,10 @@ def pool(
     declared = padding = _padding(x, extents, strides, auto_pad, pads)
     if ceil_mode and not isinstance(declared, str) and not auto_pad.startswith("SAME"):
         padding = _rounding_up(x, extents, strides, declared)
+        if node.opset < 22 and _drops_a_window(x, extents, strides, padding):
+            # ONNX's checker would count that window, so the node must not be written back as it
+            # was. It is not once a pass has removed this.
+            x = build.Identity(x)
     window = {"kernel": kernel_shape, "strides": strides, "dilations": dilations}
     if node.op_type == "MaxPool":
         return build.MaxPool(x, pads=padding, **window)
