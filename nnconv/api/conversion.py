@@ -25,6 +25,7 @@ from nnconv.passes.ordering import split, toposort, unsplit
 from nnconv.passes.pipeline import Observer, run_passes, run_step
 from nnconv.passes.registry import parse_passes
 from nnconv.rewrite import unlifted
+from nnconv.rewrite.refusals import raise_refusals
 
 FilePath = str | PathLike[str]
 InputShapes = Mapping[str, Sequence[int | None]]
@@ -113,6 +114,8 @@ def optimize(
         if not graph.is_lifted:
             io_layout = io_layout or goal.default_io_layout
             if (graph.info.source_format, io_layout) == (target, "source") and not chosen:
+                # Lifting is what finds malformed nodes, which must not be copied.
+                raise_refusals(formats.source_format(target).lift(graph, goal))
                 return unlifted(graph, goal)
             graph = _lifted(graph, goal, io_layout, observer)
         elif io_layout:

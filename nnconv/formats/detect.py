@@ -18,6 +18,7 @@ _PYTORCH = "a PyTorch checkpoint, which needs its Python code; export it with to
 # Patterns for the start of a file.
 _OTHER_FILES = {
     rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch that with `git lfs pull`",
+    rb"....ORTM": "in onnxruntime's own format; convert the .onnx file that it was made from",
     rb"....TFL3": "a TensorFlow Lite model; convert the Keras model that it was made from",
     rb"\x80\x02\x8a\x0al\xfc\x9c": _PYTORCH,
     rb"\x80[\x02-\x05]": "a Python pickle, which can run code and is never opened; "
@@ -61,6 +62,9 @@ def detect_format(path: Path) -> str:
             raise ModelError(f"this is {description}")
     if path.name in ("saved_model.pb", "keras_metadata.pb"):
         raise ModelError(f"this is part of {_SAVED_MODEL}")
+    # Protobuf's fields may come in any order.
+    if path.suffix.lower() == ".onnx" and head[0] in b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72":
+        return "onnx"
     raise ModelError("this is not a model in a format that nnconv reads (Keras or ONNX)")
 
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 
 _MODEL_KEYS = rb"(ir_?[vV]ersion|producer_?[nN]ame|opset_?[iI]mport)"
-_TEXT_FORMS = {
-    "json": rb'\{.*"' + _MODEL_KEYS + rb'"\s*:',
-    "onnxtxt": rb"<\s*" + _MODEL_KEYS + rb"\s*:",
-    "textproto": _MODEL_KEYS + rb"\s*[:{]",
-}
-_BINARY = (
-    rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]"  # the IR version, then another field
+_OTHER_KEYS = (
+    rb"(graph|functions|domain|doc_?[sS]tring|(model|producer)_?[vV]ersion|metadata_?[pP]rops)"
 )
+_ANY_KEY = rb"(" + _MODEL_KEYS + rb"|" + _OTHER_KEYS + rb")"
+_TEXT_FORMS = {
+    "json": rb'\{(.*"' + _MODEL_KEYS + rb'|\s*"' + _OTHER_KEYS + rb')"\s*:',
+    "onnxtxt": rb"<\s*" + _ANY_KEY + rb"\s*:",
+    "textproto": _ANY_KEY + rb"\s*[:{]",
+}
+# The IR version, then another field.
+_BINARY = rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72\xca]"
 
 
 def onnx_text_form(head: bytes) -> str | None:

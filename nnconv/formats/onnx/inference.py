@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnconv.formats.onnx.nodes import ModelDetail, NodeDetail, domain_of
+from nnconv.errors import ModelError
+from nnconv.formats.onnx.nodes import ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.types import declared_type, type_proto
 from nnconv.ir import UNKNOWN, Node, Type, Value
@@ -39,6 +40,10 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
             data,
             opset_imports=list(model.proto.opset_import),
         )
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        if any(subgraphs(proto)):  # a runtime objects to a branch only if it is taken
+            return unknown
+        raise ModelError(f"it is not valid ONNX: {' '.join(str(error).split())[:300]}") from None
     except Exception:  # its checker, schemas and inference share no narrower class
         return unknown
     shapes = [value.type.shape or () for value in operands]

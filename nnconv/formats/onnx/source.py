@@ -4,14 +4,49 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from nnconv.errors import UnsupportedError
 from nnconv.formats.interface import ReadOptions
-from nnconv.formats.onnx import rules  # noqa: F401
-from nnconv.formats.onnx.lifting import lift
+from nnconv.formats.onnx import lifting, rules  # noqa: F401
+from nnconv.formats.onnx.nodes import DOMAIN
 from nnconv.formats.onnx.reader import read_graph
-from nnconv.ir import Graph
+from nnconv.ir import Graph, Port, Target, Type
+from nnconv.ir.sizes import is_fixed
 
 __all__ = ["lift", "read"]
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
     return read_graph(path)
+
+
+def lift(source: Graph, target: Target) -> Graph:
+    inputs = [(port, value.type) for port, value in zip(source.input_ports, source.inputs)]
+    for port, type in inputs if target.name != DOMAIN else ():
+        _check_input(port.source_name, type, target)
+    graph = lifting.lift(source, target)
+    for port, type in inputs if target.single_sample else ():
+        if _is_guessed_batch(port, type):
+            graph.info.note(
+                f"the free axis 0 of input {port.source_name!r} was taken for a batch and set to 1; "
+                "if it is not one, give its size with --input-shape"
+            )
+    return graph
+
+
+def _check_input(name: str, type: Type, target: Target) -> None:
+    if type.dtype is None or type.dtype.kind in "Oc":
+        raise UnsupportedError(
+            f"input {name!r} is not declared as a tensor of real numbers, which {target.name} needs; "
+            "--inputs can start the model at a later tensor"
+        )
+    if type.shape is None:
+        raise UnsupportedError(
+            f"input {name!r} has no shape; give it one, as in --input-shape {name}=1,3,224,224"
+        )
+
+
+def _is_guessed_batch(port: Port, type: Type) -> bool:
+    """Images always start with a batch axis. Elsewhere only its name can tell."""
+    if not port.has_batch or not type.shape or is_fixed(type.shape[0]):
+        return False
+    return len(type.shape) < 4 and "batch" not in str(type.shape[0]).lower()

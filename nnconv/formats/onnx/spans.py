@@ -18,7 +18,7 @@ class Fields:
 
     GRAPH = 7  # of a model
     NODE, INITIALIZER, SPARSE_INITIALIZER = 1, 5, 15  # of a graph
-    OP_TYPE, ATTRIBUTE = 4, 5  # of a node
+    OP_TYPE, ATTRIBUTE, DOMAIN = 4, 5, 7  # of a node
     TENSOR = 5  # of an attribute
     FLOAT_DATA, RAW_DATA = 4, 9  # of a tensor
 
@@ -121,7 +121,11 @@ class _Cutter:
         fields = list(self._fields(node))
         kinds = [self.data[f.start : f.end] for f in fields if f.number == Fields.OP_TYPE]
         attributes = [field for field in fields if field.number == Fields.ATTRIBUTE]
-        if kinds != [b"Constant"] or len(attributes) != 1:
+        is_foreign = any(
+            f.number == Fields.DOMAIN and self.data[f.start : f.end] not in (b"", b"ai.onnx")
+            for f in fields
+        )
+        if kinds != [b"Constant"] or is_foreign or len(attributes) != 1:
             return None
         tensors = [field for field in self._fields(attributes[0]) if field.number == Fields.TENSOR]
         if len(tensors) != 1 or not (cut := self._tensor(tensors[0])):
