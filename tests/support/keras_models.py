@@ -55,17 +55,17 @@ def seed_weights(model, seed=0):
         weight.assign(values.astype(dtype))
 
 
-def filled_shape(shape, free):
+def filled_shape(shape, free, batch=1):
     sizes = iter(free or ())
-    return [shape[0] or 1, *[size or next(sizes) for size in shape[1:]]]
+    return [shape[0] or batch, *[size or next(sizes) for size in shape[1:]]]
 
 
-def random_inputs(model, free=None, seed=0):
-    """`free` gives each input's free sizes, in order. A free batch is 1; ids are below 5."""
+def random_inputs(model, free=None, seed=0, batch=1):
+    """`free` gives each input's free sizes, in order. Ids are below 5."""
     rng = np.random.default_rng(seed)
     arrays = []
     for tensor in model.inputs:
-        shape = filled_shape(tensor.shape, free)
+        shape = filled_shape(tensor.shape, free, batch)
         dtype = getattr(tensor.dtype, "name", tensor.dtype)
         values = rng.normal(0, 1.5, shape) if "float" in dtype else rng.integers(0, 5, shape)
         arrays.append(values.astype(dtype))
@@ -106,10 +106,13 @@ def check(
     """
     if seed is not None:
         seed_weights(model, seed)
-    runs = [inputs] if inputs else [random_inputs(model, free, seed or 0) for free in sizes]
+    batch = 3 if target == ".onnx" else 1
+    runs = [inputs] if inputs else [random_inputs(model, free, seed or 0, batch) for free in sizes]
     with TemporaryDirectory() as folder:
         source = save_model(model, Path(folder, f"model{suffix}"))
         report = nnconv.convert(source, Path(folder, f"converted{target}"), **options)
+        if target == ".onnx":
+            import_module("onnx.checker").check_model(report.files[0], full_check=True)
         for arrays in runs:
             assert_close(run_converted(report, arrays), run_keras(model, arrays), tolerance)
     return report

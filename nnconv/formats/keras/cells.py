@@ -135,6 +135,8 @@ def _traced(layer: Layer, activation: Any) -> ops.Activation:
     graph = Graph()
     x = graph.add_input(Port("x", "x"), Type(FLOAT32, (1, 2)))
     node = activate(layer, ops.Builder(graph), x, activation).producer
+    if node is x.producer:
+        return ops.Step(ops.Identity, {})
     if node.inputs == (x,) and Trait.ELEMENTWISE in node.op.traits:
         return ops.Step(node.op, node.attrs)
     return ops.Composed(str(activation), lambda build, x: activate(layer, build, x, activation))

@@ -121,7 +121,9 @@ class Emitter:
             return self._once("Gather", self._once("Shape", holder), self.array([axis], INT64))
         if (atom := size.atom) is None:
             terms = [
-                self._chain("Mul", [*map(self._size, [*map(of_atom, factors), *[k] * (k != 1)])])
+                self._chain(
+                    "Mul", [self._size(of_atom(f)) for f in factors] + [self._size(k)] * (k != 1)
+                )
                 for factors, k in size.ordered_terms()
             ]
             return self._chain("Add", terms)

@@ -19,12 +19,12 @@ Results = Sequence[Value | None]
 
 _NEGLIGIBLE_BYTES = 2**12
 _GLUE = (ops.Reshape, ops.Transpose, ops.Identity)
-_NEVER_LIFTED = ("Quantize", "Dequantize", "DynamicQuantize", "QLinear", "Optional")
+_NEVER_LIFTED = ("Quantize", "Dequantize", "QLinear", "Integer", "Optional", "Sequence")
 
 
 def is_never_lifted(node: Node) -> bool:
-    """Runtimes match quantised ops as they stand, and an optional value may be absent."""
-    return node.op.name.startswith(_NEVER_LIFTED) or node.op.name.endswith("Integer")
+    """Runtimes match quantised ops as they stand, and optionals and sequences are no tensors."""
+    return any(word in node.op.name for word in _NEVER_LIFTED)
 
 
 def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results: Results) -> bool:

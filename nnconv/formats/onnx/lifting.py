@@ -87,7 +87,7 @@ class _Lifter:
                 raise UnsupportedError("nnconv has no rule for this op")
             if unread := node.attrs.keys() - rule.attributes - {"consumed_inputs"}:
                 raise UnsupportedError(f"its attribute {min(unread)!r} is unknown")
-        if any(None in value.type for value in operands):
+        if any(part is None for value in operands for part in value.type):
             return None
         given = iter([self._computed(build, value) for value in operands])
         inputs = [next(given) if name else None for name in proto.input]

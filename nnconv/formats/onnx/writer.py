@@ -156,7 +156,9 @@ class _Encoder:
             if self.stored[name].doc_string:
                 proto.doc_string = self.stored[name].doc_string
             proto.metadata_props.extend(self.stored[name].metadata_props)
-        proto.name, proto.data_type, proto.dims[:] = name, PLAIN_CODES[dtype], tensor.shape
+        if name:
+            proto.name = name
+        proto.data_type, proto.dims[:] = PLAIN_CODES[dtype], tensor.shape
         data = Stored(tensor, dtype)
         if self.data_file is None or data.nbytes < _MIN_EXTERNAL_BYTES:
             return [proto.SerializeToString(), *_field(Fields.RAW_DATA, data)]

@@ -115,7 +115,8 @@ def whole_sequence(
 ) -> Sequence[Value]:
     given = dict(zip(attrs["extras"], operands[4:]))
     inputs = [*operands[:4], None, *map(given.get, ("h", "c", "peepholes"))]
-    attributes = _attributes(node) | {"direction": None if direction == "forward" else direction}
+    attributes = _attributes(node)
+    attributes["direction"] = None if direction == "forward" else direction
     return out.multi_node(cell.upper(), len(node.outputs), *inputs, **attributes)
 
 

@@ -11,7 +11,8 @@ from nnconv.formats.onnx.emitter import Emitter
 from nnconv.formats.onnx.lowering import respells, spells
 from nnconv.formats.onnx.nodes import opset_of
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
-from nnconv.ir.sizes import is_fixed, maximum
+from nnconv.ir.sizes import fixed, is_fixed, is_static, maximum
+from nnconv.ops.movement import replaced
 from nnconv.ops.resize import whole_factor
 from nnconv.ops.sampling import Sampling
 from nnconv.passes.legalize import expand
@@ -21,6 +22,8 @@ Axis = tuple[Size, Size, float | None]
 """The old size, the new size, and the scale if it is not their ratio."""
 
 _TIE = 1e-3
+_REACH = 5  # cells on either side that the widest filter reads
+_MAX_FACTOR = 2**10
 
 
 def _axes(node: Node) -> list[Axis]:
@@ -94,6 +97,36 @@ def _nearest_cells(build: ops.Builder, sampling: Sampling, axis: Axis) -> Value 
     return build.Div(build.Add(build.Mul(build.arange(new), slope), offset), divisor)
 
 
+def _enlarged(build: ops.Builder, x: Value, sampling: Sampling, axis: int, factor: int) -> Value:
+    """At any size: a transposed convolution, divided by the weights that fall inside the image."""
+    middle = 2 * _REACH + 1
+    column = sampling.matrix(2 * middle + 1, (2 * middle + 1) * factor)[:, middle]
+    taps = column[(middle - _REACH) * factor : (middle + _REACH + 1) * factor]
+    ones = (1,) * (x.rank - 2)
+    pads = replaced(((0, 0),) * len(ones), axis - 2, (_REACH * factor,) * 2)
+    window = {"strides": replaced(ones, axis - 2, factor), "dilations": ones, "pads": pads}
+
+    def spread(x: Value) -> Value:
+        count = fixed(x.shape[1], "the number of channels")
+        weight = np.tile(taps, count).reshape(count, 1, *replaced(ones, axis - 2, -1))
+        return build.ConvTranspose(x, weight, np.zeros(count), group=count, **window)
+
+    inside = build.full(replaced((1,) * x.rank, axis, x.shape[axis]), 1)
+    return build.Div(spread(x), spread(inside))
+
+
+def _filtered(node: Node, build: ops.Builder) -> Replacement:
+    (y,), sampling = node.inputs, node.attrs["sampling"]
+    factors = [whole_factor(old, new) for old, new, scale in _axes(node) if scale is None]
+    is_periodic = len(factors) == y.rank - 2 and all(n and n <= _MAX_FACTOR for n in factors)
+    is_periodic &= sampling.exclude_outside and "corners" not in sampling.coordinates
+    if is_static(y.shape[2:]) or not is_periodic:
+        return expand(node, build)
+    for axis, factor in enumerate(factors, 2):
+        y = _enlarged(build, y, sampling, axis, factor or 1)
+    return y
+
+
 @respells(ops.Resize)
 def unusual_resize(node: Node, build: ops.Builder) -> Replacement:
     (y,), sampling, opset = node.inputs, node.attrs["sampling"], opset_of(build.graph)
@@ -104,7 +137,7 @@ def unusual_resize(node: Node, build: ops.Builder) -> Replacement:
     if has_kernel and all(_is_expressible(sampling, axis, opset) for axis in axes):
         return None
     if sampling.mode != "nearest":
-        return expand(node, build)
+        return _filtered(node, build)
     for index, axis in enumerate(axes, 2):
         if (cells := _nearest_cells(build, sampling, axis)) is None:
             return expand(node, build)
@@ -133,3 +166,12 @@ def resize(out: Emitter, node: Node, x: Value, sizes: Shape, sampling: Sampling,
     operands = [omitted, out.array([1, 1, *scales], FLOAT32)] if all(scales) else None
     operands = operands or [omitted, omitted, out.sizes(node.output.shape)]
     return out.node("Resize", x, *operands, **attributes, **extra)
+
+
+@spells(ops.GridSample, since=16)
+def grid_sample(out: Emitter, node: Node, x: Value, grid: Value, mode: str, **attrs: Any) -> Value:
+    if x.rank != 4:
+        out.require(20, "sampling anything but an image")
+    name = f"bi{mode}" if out.opset < 20 and mode != "nearest" else mode
+    edges = {"padding_mode": attrs["padding"], "align_corners": attrs["align_corners"]}
+    return out.node("GridSample", x, grid, mode=name, **edges)

@@ -24,7 +24,8 @@ def _window(kernel: Steps, strides: Steps, dilations: Steps, pads: Padding) -> d
         attributes["dilations"] = dilations
     if isinstance(pads, str):
         return attributes | {"auto_pad": pads.upper()}
-    return attributes | {"pads": [pair[side] for side in (0, 1) for pair in pads]}
+    amounts = [pair[side] for side in (0, 1) for pair in pads]
+    return attributes | {"pads": amounts if any(amounts) else None}
 
 
 @spells(ops.Conv)
