@@ -55,6 +55,10 @@ class UnsupportedError(NnconvError):
         self.problems = tuple(problems)
 
 
+class QuantisedModelError(UnsupportedError):
+    """The refusal of a whole model, which makes those of its other layers beside the point."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known name is close."""
     import difflib

@@ -8,7 +8,7 @@ from math import inf
 import numpy as np
 
 from nnconv.ir import BOOL, FLOAT32, Value
-from nnconv.ir.sizes import product
+from nnconv.ir.sizes import fixed, product
 from nnconv.ir.types import same_size
 from nnconv.ops.builder import Builder, normal_axis
 from nnconv.ops.indexing import flip
@@ -60,6 +60,24 @@ def vector_norm(build: Builder, x: Value, axes: Sequence[int], order: float) -> 
     if kind := {1: "sum", inf: "max", -inf: "min"}.get(order):
         return build.reduce(kind, build.Abs(x), axes)
     return build.Pow(build.reduce("sum", build.Pow(build.Abs(x), order), axes), 1 / order)
+
+
+def cumulative_product(
+    build: Builder, x: Value, axis: int, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    """Each round doubles the number of factors in every element."""
+    axis = normal_axis(axis, x.rank)
+    size = fixed(x.shape[axis], "the length of a running product")
+
+    def shifted(y: Value, by: int) -> Value:
+        pads = replaced(((0, 0),) * y.rank, axis, (0, by) if reverse else (by, 0))
+        start = by if reverse else 0
+        return build.slice(build.Pad(y, pads=pads, value=1.0), axis, start, start + size)
+
+    x = shifted(x, 1) if exclusive else x
+    for done in range((size - 1).bit_length()):
+        x = build.Mul(x, shifted(x, 2**done))
+    return x
 
 
 def cumulative_sum(

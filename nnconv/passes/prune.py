@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.ir import Graph, Node, Value
+from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder
+from nnconv.ops.known import span_listed_by
 from nnconv.passes.registry import register_pass
 from nnconv.rewrite import apply_rules, rule
 
@@ -67,16 +69,24 @@ def merge_slices(outer: Node, build: Builder) -> Value | None:
 
 @rule(ops.Gather)
 def gather_of_range(gather: Node, build: Builder) -> Value | None:
-    """The first rows of a table, as position embeddings of a free length take them."""
-    x, indices = gather.inputs
-    while indices.op is ops.Reshape or (
-        indices.op in (ops.Cast, ops.Identity) and indices.dtype.itemsize >= 4
-    ):
-        indices = indices.producer.inputs[0]
-    if indices.op is not ops.Range:
+    """A run of rows of a table, as position embeddings of a free length take them."""
+    (x, indices), axis = gather.inputs, gather.attrs["axis"]
+    span = span_listed_by(indices) if indices.const is None else None
+    if span is None or span[2] != 1 or at_most(x.shape[axis] + 1, span[1]):
         return None
-    rows = build.slice(x, gather.attrs["axis"], 0, indices.shape[0])
-    return build.reshape(rows, gather.output.shape)
+    return build.reshape(build.slice(x, axis, *span), gather.output.shape)
+
+
+@rule(ops.Where)
+def decided_choice(where: Node, build: Builder) -> Value | None:
+    condition, a, b = where.inputs
+    while condition.op is ops.Expand:
+        condition = condition.producer.inputs[0]
+    if condition.const is None:
+        return None
+    flags = condition.const.numpy()
+    chosen = a if flags.all() else None if flags.any() else b
+    return chosen if chosen is not None and chosen.type == where.output.type else None
 
 
 _RULES = (
@@ -87,6 +97,7 @@ _RULES = (
     merge_reshapes,
     merge_slices,
     gather_of_range,
+    decided_choice,
 )
 
 

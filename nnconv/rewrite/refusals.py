@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnconv.errors import ModelError, NnconvError, Problem, UnsupportedError
+from nnconv.errors import ModelError, NnconvError, Problem, QuantisedModelError, UnsupportedError
 from nnconv.ir import Graph, Origin
 from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves
 from nnconv.rewrite.tail_cut import propose_cut
@@ -22,6 +22,11 @@ def raise_refusals(graph: Graph) -> None:
             errors.setdefault(origin, node.refusal)
     if not errors:
         return
+    quantised = [key for key, error in errors.items() if isinstance(error, QuantisedModelError)]
+    if quantised:
+        origin = min(quantised)
+        problem = Problem(origin.name, origin.kind, errors[origin].args[0])
+        raise UnsupportedError(str(problem), [problem])
     problems = []
     advice: dict[str, None] = {}
     for origin in sorted(errors):

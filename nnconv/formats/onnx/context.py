@@ -12,6 +12,7 @@ from nnconv.formats.onnx.types import dtype_of
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves, static
 from nnconv.ir.types import DType
+from nnconv.ops.known import elements_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -59,8 +60,8 @@ def known_ints(value: Value, what: str) -> tuple[int, ...]:
 
 
 def known_array(value: Value, what: str) -> NDArray[Any]:
-    if value.const is not None:
-        return value.const.numpy()
+    if (elements := elements_of(value)) is not None:
+        return elements
     for ratio in value.producer.attrs["elements"] if value.op is ops.Sizes else ():
         if not is_fixed(ratio.top):
             raise FreeSizeError(f"its {what} must be fixed, but is {ratio}", ratio.top)

@@ -1,14 +1,20 @@
 """One rule for each ONNX op, in every opset. Importing this registers them."""
 
 from nnconv.formats.onnx.rules import (  # noqa: F401
+    attention,
     control,
     elementwise,
+    extensions,
+    gathers,
     grids,
     linear,
     normalization,
     norms,
+    numerics,
+    quantised,
     recurrent,
     reductions,
+    refused,
     resize,
     sequences,
     shapes,

@@ -16,10 +16,12 @@ from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import BOOL, Value
 from nnconv.ir.types import DType
 from nnconv.ops import Builder
+from nnconv.ops.indexing import one_hot
 
 _PLAIN = (
     "Abs Neg Sign Floor Ceil Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh "
-    "Cosh Tanh Asinh Acosh Atanh Not Relu Sigmoid Softplus Softsign Mish HardSwish Identity Where"
+    "Cosh Tanh Asinh Acosh Atanh Not Relu Sigmoid Softplus Softsign Mish HardSwish Identity Where "
+    "Log1p Expm1"
 )
 _BINARY = "Add Sub Mul Div Equal Greater Less GreaterOrEqual LessOrEqual And Or Xor Pow"
 
@@ -175,7 +177,6 @@ def softmax(node: OnnxNode, build: Builder, x: Value, *, axis: int | None = None
     rows = build.reshape(x, (*x.shape[:axis], -1)) if merges else x
     if node.op_type != "Hardmax":
         return build.reshape(getattr(build, node.op_type)(rows, axis=axis), x.shape)
-    count = rows.shape[axis]
-    places = build.reshape(build.arange(count), ops.replaced((1,) * rows.rank, axis, count))
-    is_first_largest = build.Equal(places, build.ArgMax(rows, axis=axis))
+    first = build.squeeze(build.ArgMax(rows, axis=axis), [axis])
+    is_first_largest = one_hot(build, first, rows.shape[axis], axis)
     return build.reshape(build.cast(is_first_largest, x.dtype), x.shape)

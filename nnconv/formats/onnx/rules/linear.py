@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import Value
-from nnconv.ops import Builder
+from nnconv.ops import Builder, algebra
 from nnconv.ops.einsum import einsum as contract
 
 
@@ -16,12 +17,7 @@ def _times_matrix(build: Builder, x: Value, matrix: Value, bias: Value | None = 
 
 @onnx_op("MatMul")
 def matmul(node: OnnxNode, build: Builder, a: Value, b: Value) -> Value:
-    if b.const is not None and b.rank == 2 and a.const is None:
-        return _times_matrix(build, a, b)
-    y = build.MatMul(
-        build.unsqueeze(a, [0]) if a.rank == 1 else a, build.unsqueeze(b, [1]) if b.rank == 1 else b
-    )
-    return build.squeeze(y, [-2] * (a.rank == 1) + [-1] * (b.rank == 1))
+    return algebra.matmul(build, a, b)
 
 
 @onnx_op("Gemm", ignores=("broadcast",))
@@ -37,6 +33,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    if a.dtype.kind != "f" and (alpha, beta) != (1, 1):
+        raise UnsupportedError("it scales integers by a float")
     if node.opset < 7 and a.rank > 2:
         a = build.reshape(a, (a.shape[0], -1))
     a = build.transpose(a, (1, 0) if transA else (0, 1))

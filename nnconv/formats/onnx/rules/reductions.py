@@ -8,8 +8,8 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, known_ints
 from nnconv.formats.onnx.registry import onnx_op
-from nnconv.ir import Value
-from nnconv.ops import Builder
+from nnconv.ir import INT32, Value
+from nnconv.ops import Builder, algebra
 
 Reduction = Callable[[Builder, Value, Sequence[int]], Value]
 
@@ -18,20 +18,13 @@ def _plain(kind: str) -> Reduction:
     return lambda build, x, axes: build.reduce(kind, x, axes)
 
 
-def _log_sum_exp(build: Builder, x: Value, axes: Sequence[int]) -> Value:
-    largest = build.reduce("max", x, axes)
-    return build.Add(
-        build.Log(build.reduce("sum", build.Exp(build.Sub(x, largest)), axes)), largest
-    )
-
-
 _REDUCTIONS: dict[str, Reduction] = {
     **{f"Reduce{kind.title()}": _plain(kind) for kind in ("sum", "mean", "max", "min", "prod")},
-    "ReduceL1": lambda build, x, axes: build.reduce("sum", build.Abs(x), axes),
+    "ReduceL1": lambda build, x, axes: algebra.vector_norm(build, x, axes, 1),
     "ReduceSumSquare": lambda build, x, axes: build.reduce("sum", build.Square(x), axes),
-    "ReduceL2": lambda build, x, axes: build.Sqrt(build.reduce("sum", build.Square(x), axes)),
+    "ReduceL2": lambda build, x, axes: algebra.vector_norm(build, x, axes, 2),
     "ReduceLogSum": lambda build, x, axes: build.Log(build.reduce("sum", x, axes)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSumExp": algebra.log_sum_exp,
 }
 _EXACT_ON_INTEGERS = ("Sum", "Max", "Min", "Prod", "L1", "SumSquare")
 
@@ -69,6 +62,8 @@ def arg_extreme(
     select_last_index: int = 0,
 ) -> Value:
     if node.op_type == "ArgMin":
+        if x.dtype.kind in "iu" and x.dtype.itemsize <= 2:  # negating would wrap round
+            x = build.cast(x, INT32)
         if x.dtype.kind == "u":
             raise UnsupportedError("it works on unsigned integers")
         x = build.Neg(x)
@@ -80,15 +75,5 @@ def arg_extreme(
 def cumulative_sum(
     node: OnnxNode, build: Builder, x: Value, given: Value, *, exclusive: int = 0, reverse: int = 0
 ) -> Value:
-    axis = ops.normal_axis(known_ints(given, "axis")[0], x.rank)
-    size = x.shape[axis]
-
-    def flipped(x: Value) -> Value:
-        return build.slice(x, axis, size - 1, -1, -1) if reverse else x
-
-    y = build.CumSum(flipped(x), axis=axis)
-    if exclusive:
-        y = build.slice(
-            build.Pad(y, pads=ops.replaced(((0, 0),) * x.rank, axis, (1, 0))), axis, 0, size
-        )
-    return flipped(y)
+    (axis,) = known_ints(given, "axis")
+    return algebra.cumulative_sum(build, x, axis, bool(exclusive), bool(reverse))

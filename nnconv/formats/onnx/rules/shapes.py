@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, known_array, known_ints, known_sizes
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import FLOAT32, Size, Value
-from nnconv.ir.sizes import ceil_divide, is_fixed, leaves, maximum, product, static
+from nnconv.ir.sizes import ceil_divide, is_fixed, leaves, product, static
 from nnconv.ir.types import broadcast, differ
-from nnconv.ops import Builder
+from nnconv.ops import Builder, indexing
 from nnconv.tensor import Tensor
 
 
@@ -44,27 +45,24 @@ def constant_of_shape(
     return build.full(known_sizes(sizes, "shape"), number.item(), dtype)
 
 
-@onnx_op("Range")
+@onnx_op("Range", ignores=("stash_type",))
 def range_(node: OnnxNode, build: Builder, start: Value, limit: Value, delta: Value) -> Value:
     step = known_array(delta, "step").item()
-    if start.const is not None and limit.const is not None:
-        count: Size = int(np.ceil((limit.const.numpy().item() - start.const.numpy().item()) / step))
-    elif step == int(step):
-        (first,), (last,) = known_sizes(start, "start"), known_sizes(limit, "limit")
-        count = ceil_divide(last - first if step > 0 else first - last, abs(int(step)))
-    else:
+    if start.dtype.kind == "f" and start.const is not None and limit.const is not None:
+        count = ceil((limit.const.numpy() - start.const.numpy()).item() / step)
+        steps = build.Mul(build.arange(max(count, 0), start.dtype), step)
+        return build.Add(steps, build.reshape(start, ()))
+    if step != int(step):
         raise UnsupportedError("it takes fractional steps up to a limit that is not fixed")
-    y = build.arange(maximum(count, 0), start.dtype)
-    y = y if step == 1 else build.Mul(y, step)
-    return y if start.scalar == 0 else build.Add(y, build.reshape(start, ()))
+    (first,), (last,) = known_sizes(start, "start"), known_sizes(limit, "limit")
+    return indexing.arange(build, first, last, int(step), start.dtype)
 
 
 @onnx_op("EyeLike")
 def eye_like(
     node: OnnxNode, build: Builder, x: Value, *, dtype: int | None = None, k: int = 0
 ) -> Value:
-    rows, columns = (build.arange(size) for size in x.shape)
-    on_diagonal = build.Equal(build.unsqueeze(build.Add(rows, k), [1]), columns)
+    on_diagonal = build.Equal(indexing.diagonal_offsets(build, *x.shape), k)
     return build.cast(on_diagonal, x.dtype if dtype is None else node.dtype(dtype))
 
 
@@ -87,6 +85,8 @@ def reshape(
 
 @onnx_op("Flatten")
 def flatten(node: OnnxNode, build: Builder, x: Value, *, axis: int = 1) -> Value:
+    if abs(axis) > x.rank:
+        raise ModelError(f"axis {axis} does not exist in a tensor of rank {x.rank}")
     return build.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
 
 

@@ -9,9 +9,9 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, known_array, known_ints, known_sizes
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import is_fixed, maximum
+from nnconv.ir.sizes import at_most, is_fixed, maximum
 from nnconv.ops import Builder
-from nnconv.ops.indexing import span_of
+from nnconv.ops.indexing import index, span_of
 
 
 @onnx_op("Slice")
@@ -31,6 +31,8 @@ def slice_(
     steps = [1] * len(starts) if by is None else known_ints(by, "steps")
     spans: list[ops.Span] = [(0, size, 1) for size in x.shape]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if step < 0 and is_fixed(start) and at_most(start, -x.shape[axis] - 1):
+            start = 0  # ONNX clamps it to the axis, where Python gives nothing
         spans[axis] = span_of(start, end, step, x.shape[axis])
     return build.Slice(x, spans=tuple(spans))
 
@@ -38,15 +40,10 @@ def slice_(
 @onnx_op("Gather")
 def gather(node: OnnxNode, build: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = ops.normal_axis(axis, x.rank)
-    size, known = x.shape[axis], ops.sizes_of(indices) if indices.shape in ((), (1,)) else None
+    known = ops.sizes_of(indices) if indices.shape in ((), (1,)) else None
     if known is None:
         return build.Gather(x, indices, axis=axis)
-    (index,) = known
-    if is_fixed(index) and is_fixed(size) and not -size <= index < size:
-        raise ModelError(f"index {index} is outside an axis of size {size}")
-    index = index + size if is_fixed(index) and index < 0 else index
-    cell = build.slice(x, axis, index, index + 1)
-    return cell if indices.rank else build.squeeze(cell, [axis])
+    return index(build, x, [*[slice(None)] * axis, *known, *[None] * indices.rank])
 
 
 @onnx_op("Pad")
@@ -69,6 +66,8 @@ def pad(
     axes = range(x.rank) if along is None else known_ints(along, "axes")
     if fill is not None and 0 not in fill.shape:
         value = known_array(fill, "fill value").item()
+    if len(amounts) != 2 * len(axes):
+        raise ModelError(f"it has {len(amounts)} pads for {len(axes)} axes")
     pairs: list[tuple[Size, Size]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :]):
         # A negative amount crops. Spelt this way, the crop and the pad add up to the amount.
