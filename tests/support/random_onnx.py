@@ -71,6 +71,9 @@ class Maker:
             checker.check_model(built := self.model([y]), full_check=True)
             session = session_of(built)
             arrays = [session.run(None, {"x": feed})[0] for feed in self.values["x"]]
+            declared = built.graph.output[0].type.tensor_type.shape.dim
+            if any(dim.dim_value not in (0, n) for dim, n in zip(declared, arrays[0].shape)):
+                raise ValueError("ONNX's inference and onnxruntime disagree")
             if all(
                 a.ndim in range(1, 6) and 0 < a.size < 2e4 and abs(a).max() < 50 for a in arrays
             ):

@@ -80,6 +80,8 @@ def lower(core: Graph) -> Graph:
             is_complete &= _lower_node(net, node)
     if not is_complete:
         raise_refusals(core)
+        stuck = next(node for node in order if node.op.domain and node.op not in LOWERINGS)
+        raise UnsupportedError(f"the types of the inputs of layer {stuck.name!r} are unknown")
 
     blobs, ports = [], []
     for value, port in zip(core.outputs, core.output_ports):

@@ -27,8 +27,8 @@ def lift(source: Graph, target: Target) -> Graph:
     for port, type in inputs if target.single_sample else ():
         if _is_guessed_batch(port, type):
             graph.info.note(
-                f"the free axis 0 of input {port.source_name!r} was taken for a batch and set to 1; "
-                "if it is not one, give its size with --input-shape"
+                f"the free axis 0 of input {port.source_name!r} was taken for a batch and set "
+                "to 1; if it is not one, give its size with --input-shape"
             )
     return graph
 
@@ -36,8 +36,8 @@ def lift(source: Graph, target: Target) -> Graph:
 def _check_input(name: str, type: Type, target: Target) -> None:
     if type.dtype is None or type.dtype.kind in "Oc":
         raise UnsupportedError(
-            f"input {name!r} is not declared as a tensor of real numbers, which {target.name} needs; "
-            "--inputs can start the model at a later tensor"
+            f"input {name!r} is not declared as a tensor of real numbers, which "
+            f"{target.name} needs; --inputs can start the model at a later tensor"
         )
     if type.shape is None:
         raise UnsupportedError(

@@ -50,7 +50,8 @@ def sort_subgraphs(node: pb.NodeProto) -> None:
     for graph in subgraphs(node):
         own = {name for inner in graph.node for name in inner.output}
         read = {name for inner in graph.node for name in (*inner.input, *captured_names(inner))}
-        _sort(graph, (read - own) | {item.name for item in (*graph.input, *graph.initializer)})
+        given = {info.name for info in graph.input} | {t.name for t in graph.initializer}
+        _sort(graph, (read - own) | given)
 
 
 def _sort(body: pb.GraphProto | pb.FunctionProto, given: Container[str]) -> None:

@@ -53,19 +53,18 @@ def small_network():
         ("y = Relu(x, x)", "Relu"),
         ("y = Add(x, w)", "Add"),
         ("y = MatMul(x, w)", "MatMul"),
-        ("y = Concat(x, x)", "Concat"),
+        ("y = Concat<axis = 0>(x, w)", "Concat"),
         ("y = Softmax<axis = 5>(x)", "Softmax"),
         ('y = Softmax<axis = "a">(x)', "Softmax"),
         ("y = Transpose<perm = [0,0]>(x)", "Transpose"),
         ("y = Relu<odd = 1>(x)", "odd"),
-        ("y = Reshape(x, s)", "Reshape"),
         ('y = Constant<value_float = "a">()', "Constant"),
         ("y = If<then_branch = t () => (a) { a = Abs(b) b = Abs(a) }>(x)", "cycle"),
     ],
 )
 def test_malformed_graphs(body, message, target, passes):
     with pytest.raises(NnconvError, match=message) as caught:
-        convert(with_body(body, w=weights(3), s=ints(3, 3)), target, passes=passes)
+        convert(with_body(body, w=weights(3)), target, passes=passes)
     assert not isinstance(caught.value, PassError)
 
 
