@@ -189,7 +189,10 @@ def _lowered(graph: Graph, observer: Observer | None) -> Graph:
 def _protected_files(graph: Graph, target: Path) -> list[Path]:
     """The source's files, unless the point is to replace the model with one of its own format."""
     source = Path(graph.info.path)
-    is_in_place = source.exists() and target.exists() and source.samefile(target)
+    try:
+        is_in_place = source.samefile(target)
+    except OSError:  # a target that cannot be written gets its error when it is staged
+        is_in_place = False
     if is_in_place and graph.info.source_format == formats.target_name(target):
         return []
     return [source, *graph.info.companions]

@@ -143,7 +143,8 @@ def set_attribute(node: pb.NodeProto, name: str, value: Any) -> None:
 def inner_names(node: pb.NodeProto) -> Iterator[str]:
     """The names that a node's subgraphs define."""
     for graph in subgraphs(node):
-        yield from (item.name for item in (*graph.input, *graph.initializer))
+        yield from (info.name for info in graph.input)
+        yield from (tensor.name for tensor in graph.initializer)
         for inner in graph.node:
             yield from (*inner.output, *inner_names(inner))
 
