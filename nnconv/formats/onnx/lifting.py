@@ -85,7 +85,8 @@ class _Lifter:
         if function is None:
             if rule is None:
                 raise UnsupportedError("nnconv has no rule for this op")
-            if unread := node.attrs.keys() - rule.attributes - {"consumed_inputs"}:
+            unread = node.attrs.keys() - rule.attributes - {"consumed_inputs"}
+            if unread and rule.converts:
                 raise UnsupportedError(f"its attribute {min(unread)!r} is unknown")
         if any(part is None for value in operands for part in value.type):
             return None

@@ -24,7 +24,7 @@ from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.spans import Span
 from nnconv.formats.onnx.structure import functions_of, in_order, sort_subgraphs
 from nnconv.formats.onnx.tensors import TensorReader
-from nnconv.formats.onnx.types import declared_type, has_batch, input_type
+from nnconv.formats.onnx.types import declared_type, has_batch, inner_size_names, input_type
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Value
 from nnconv.tensor import Strided, Tensor
 
@@ -81,6 +81,7 @@ def _add_inputs_and_weights(
     graph: Graph, proto: pb.GraphProto, tensors: TensorReader, spans: dict[int, Span]
 ) -> dict[str, Value]:
     values = add_weights(graph, proto, tensors, spans)
+    inner_names = inner_size_names(proto.input)
     for declared in proto.input:
         name = declared.name
         if name in values and values[name].const is None:
@@ -94,7 +95,7 @@ def _add_inputs_and_weights(
                     f"input {name!r} has no type; declare its element type in the file "
                     "(--input-shape gives only a shape)"
                 )
-            port = Port(name, name, has_batch=has_batch(declared))
+            port = Port(name, name, has_batch=has_batch(declared, inner_names))
             graph.info.source_layers += 1
             values[name] = graph.add_input(port, input_type(declared), (Origin(0, name, "Input"),))
     return values

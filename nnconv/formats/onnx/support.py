@@ -10,7 +10,7 @@ from nnconv.ops import CORE_OPS
 
 def supported() -> dict[str, list[str]]:
     return {
-        "From ONNX: ops": ["Constant", *OP_RULES],
+        "From ONNX: ops": ["Constant", *[n for n, rule in OP_RULES.items() if rule.converts]],
         "To ONNX: core ops with nodes of their own": [
             op.name for op in TARGET.ops if op.name in CORE_OPS
         ],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import numpy as np
 
@@ -77,7 +77,11 @@ def input_type(declared: pb.ValueInfoProto) -> Type:
     return Type(type.dtype, tuple(shape))
 
 
-def has_batch(declared: pb.ValueInfoProto) -> bool:
+def inner_size_names(inputs: Iterable[pb.ValueInfoProto]) -> set[str]:
+    return {dim.dim_param for x in inputs for dim in x.type.tensor_type.shape.dim[1:]}
+
+
+def has_batch(declared: pb.ValueInfoProto, inner_names: Container[str]) -> bool:
     """ONNX does not say. Axis 0 is a batch if it is 1, or free and not named like a length."""
     tensor = declared.type.tensor_type
     dims = tensor.shape.dim
@@ -86,7 +90,11 @@ def has_batch(declared: pb.ValueInfoProto) -> bool:
     if dims[0].dim_value > 0:
         return dims[0].dim_value == 1
     first, *others = (dim.dim_param.lower() for dim in dims)
-    if len(dims) >= 4 or "batch" in first:
+    if "batch" in first:
+        return True
+    if dims[0].dim_param not in _NO_NAMES and dims[0].dim_param in inner_names:
+        return False  # as the rows of a square mask
+    if len(dims) >= 4:
         return True
     is_length = first == "t" or any(word in first for word in _SEQUENCE_WORDS)
     return not is_length and not any("batch" in name for name in others)

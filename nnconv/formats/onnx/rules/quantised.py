@@ -24,11 +24,6 @@ _QUANTISED = (
     "DynamicQuantizeMatMul DynamicQuantizeLSTM MatMulIntegerToFloat MatMulNBits "
     "QEmbedLayerNormalization",
 )
-_ATTRIBUTES = (
-    "auto_pad dilations group kernel_shape pads strides alpha axis opset transA transB ceil_mode "
-    "channels_last count_include_pad K N bits block_size accuracy_level num_heads epsilon "
-    "direction hidden_size"
-)
 _REASON = (
     "the model is quantised, and ncnn quantises in a way of its own\n"
     "Convert the float model instead, then quantise the result with ncnn2table and ncnn2int8."
@@ -38,7 +33,6 @@ _REASON = (
 @onnx_op(
     *_QUANTISED[0].split(),
     *[f"com.microsoft.{name}" for name in _QUANTISED[1].split()],
-    ignores=tuple(_ATTRIBUTES.split()),
     converts=False,
 )
 def quantised(node: OnnxNode, build: Builder, *inputs: Value | None) -> Value:

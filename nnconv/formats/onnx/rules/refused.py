@@ -31,21 +31,16 @@ _NEVER = {
     "it makes a map, and ncnn only tensors": "ai.onnx.ml.ZipMap",
 }
 _REASONS = {name.split(".")[-1]: why for why, names in _NEVER.items() for name in names.split()}
-_NEVER_READ = (
-    "dtype mean scale seed shape high low sample_size delimiter maxsplit pattern pixel_format "
-    "classlabels_int64s classlabels_strings"
-)
-_PASSED_ON = "axis k largest sorted center_point_box output_datatype to"
 _MAX_EVALUATED = 2**20
 _MAX_BOXES = 2**10  # they are compared in pairs
 
 
-@onnx_op(*" ".join(_NEVER.values()).split(), ignores=tuple(_NEVER_READ.split()), converts=False)
+@onnx_op(*" ".join(_NEVER.values()).split(), converts=False)
 def never(node: OnnxNode, build: Builder, *inputs: Value | None) -> Value:
     raise UnsupportedError(_REASONS[node.op_type])
 
 
-@onnx_op(*_FOLDED, ignores=tuple(_PASSED_ON.split()), converts=False)
+@onnx_op(*_FOLDED, converts=False)
 def only_of_constants(node: OnnxNode, build: Builder, *inputs: Value | None) -> list[Value]:
     given = {f"x{i}": value for i, value in enumerate(inputs) if value is not None}
     tensors = {name: value.const for name, value in given.items() if value.const is not None}
