@@ -26,3 +26,6 @@ FREE_INFLATION = 2**28
 
 MAX_UNROLLED_STEPS = 2048
 """Length of a sequence over which a recurrent layer is unrolled."""
+
+MAX_DESCRIPTION_BYTES = 2**28
+"""Bytes of an Espresso net or shape file, once unpacked."""

@@ -1,0 +1,1 @@
+"""Apple Espresso, the format inside a compiled Core ML model."""

@@ -1,0 +1,167 @@
+"""Activations, elementwise operations and reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.formats.espresso.lifting import Layer, espresso_layer, known
+from nnconv.ir import BOOL, FLOAT32, Value
+from nnconv.ir.types import with_rank
+from nnconv.ops import Builder
+
+Formula = Callable[[Builder, Value, float, float], Value]
+"""Of the input and the keys `alpha` and `beta`."""
+
+
+def _plain(name: str) -> Formula:
+    return lambda build, x, alpha, beta: getattr(build, name)(x)
+
+
+def _with_alpha(name: str) -> Formula:
+    return lambda build, x, alpha, beta: getattr(build, name)(x, alpha)
+
+
+_ACTIVATIONS: dict[int, Formula] = {
+    **{
+        mode: _plain(name)
+        for mode, name in {
+            0: "Relu",
+            1: "Tanh",
+            3: "Sigmoid",
+            10: "Softplus",
+            12: "Softsign",
+            16: "Selu",
+            19: "Gelu",
+            20: "Erf",
+            25: "Swish",
+            26: "HardSwish",
+        }.items()
+    },
+    2: lambda build, x, alpha, beta: build.LeakyRelu(x, alpha=alpha),
+    5: lambda build, x, alpha, beta: build.Mul(build.Tanh(build.Mul(x, beta)), alpha),
+    6: lambda build, x, alpha, beta: build.Add(build.Mul(x, alpha), beta),
+    7: lambda build, x, alpha, beta: build.HardSigmoid(x, alpha=alpha, beta=beta),
+    8: lambda build, x, alpha, beta: build.Elu(x, alpha=alpha),
+    9: lambda build, x, alpha, beta: build.Mul(x, build.cast(build.Greater(x, alpha), FLOAT32)),
+    13: _with_alpha("Max"),
+    21: lambda build, x, alpha, beta: build.Gelu(x, approximate=True),
+    22: lambda build, x, alpha, beta: build.Mul(x, build.Sigmoid(build.Mul(x, 1.702))),
+    23: lambda build, x, alpha, beta: build.GreaterOrEqual(x, 0),
+    24: _with_alpha("Min"),
+}
+
+_UNARY: dict[int, Formula] = {
+    **{
+        code: _plain(name)
+        for code, name in {
+            10: "Reciprocal",
+            11: "Sqrt",
+            12: "Rsqrt",
+            24: "Abs",
+            26: "Log",
+            27: "Exp",
+            37: "Round",
+            38: "Sign",
+            114: "Cos",
+            115: "Sin",
+            117: "Floor",
+            118: "Ceil",
+            **dict(enumerate(["Tan", "Cosh", "Sinh", "Tanh", "Acos", "Asin", "Atan"], 121)),
+            128: "Acosh",
+            129: "Asinh",
+            130: "Atanh",
+        }.items()
+    },
+    **{code: _with_alpha(name) for code, name in {0: "Add", 1: "Mul", 2: "Add", 3: "Mul"}.items()},
+    13: _with_alpha("Pow"),
+    25: _with_alpha("Max"),
+    35: lambda build, x, alpha, beta: build.Pow(2.0, x),
+    119: lambda build, x, alpha, beta: build.Clip(x, low=alpha, high=beta),
+}
+_BINARY = {0: "Add", 1: "Mul", 13: "Pow", 22: "Min", 23: "Max", 33: "Sub", 36: "Mod", 102: "Div"}
+_BINARY |= {100: "Equal", 103: "Less", 104: "LessOrEqual", 106: "GreaterOrEqual", 1021: "FloorDiv"}
+_NOT_EQUAL, _SELECT = 107, 101
+
+
+@espresso_layer("activation")
+def activation(
+    layer: Layer, build: Builder, x: Value, *, mode: int, alpha: float = 1.0, beta: float = 0.0
+) -> Value:
+    return known(_ACTIVATIONS, "mode", mode)(build, x, float(alpha), float(beta))
+
+
+@espresso_layer("elementwise")
+def elementwise(
+    layer: Layer,
+    build: Builder,
+    *inputs: Value,
+    operation: int,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    eps: float = 0.0,
+    fused_relu: int = 0,
+) -> Value:
+    if len(inputs) == 1:
+        x = build.Add(inputs[0], eps) if eps and operation in (10, 12, 26) else inputs[0]
+        y = known(_UNARY, "one-input operation", operation)(build, x, float(alpha), float(beta))
+    elif (alpha, beta) != (1, 0):
+        raise UnsupportedError("what alpha and beta do to several inputs is not known")
+    elif operation == _SELECT:
+        y = build.Where(build.cast(inputs[0], BOOL), *inputs[1:])
+    elif operation == _NOT_EQUAL:
+        y = build.Not(build.Equal(*inputs))
+    else:
+        y = reduce(getattr(build, known(_BINARY, "operation", operation)), inputs)
+    return build.Relu(y) if fused_relu else y
+
+
+def channel_axis(build: Builder, x: Value) -> tuple[Value, int]:
+    """The tensor with an axis k, and that axis."""
+    x = build.reshape(x, with_rank(x.shape, 3))
+    return x, x.rank - 3
+
+
+@espresso_layer("softmax", reads=("C",))
+def softmax(layer: Layer, build: Builder, x: Value) -> Value:
+    x, axis = channel_axis(build, x)
+    return build.Softmax(x, axis=axis)
+
+
+@espresso_layer("softmax_nd")
+def softmax_nd(layer: Layer, build: Builder, x: Value, *, nd_axis: int) -> Value:
+    return build.Softmax(x, axis=ops.normal_axis(nd_axis, x.rank))
+
+
+_REDUCTIONS: dict[int, Callable[[Builder, Value, int], Value]] = {
+    0: lambda build, x, axis: build.reduce("sum", x, [axis]),
+    1: lambda build, x, axis: build.reduce("mean", x, [axis]),
+    2: lambda build, x, axis: build.reduce("prod", x, [axis]),
+    4: lambda build, x, axis: build.reduce("sum", build.Square(x), [axis]),
+    5: lambda build, x, axis: build.Sqrt(build.reduce("sum", build.Square(x), [axis])),
+    8: lambda build, x, axis: build.reduce("sum", build.Abs(x), [axis]),
+    9: lambda build, x, axis: build.reduce("max", x, [axis]),
+    10: lambda build, x, axis: build.reduce("min", x, [axis]),
+    11: lambda build, x, axis: build.ArgMax(x, axis=axis),
+    12: lambda build, x, axis: build.ArgMax(build.Neg(x), axis=axis),
+}
+
+
+@espresso_layer("reduce")
+def reduction(
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    *,
+    mode: int,
+    axis_mode: int | None = None,
+    nd_mode: bool = False,
+    nd_axis: int = 0,
+) -> Value:
+    if nd_mode:
+        axis = ops.normal_axis(nd_axis, x.rank)
+    else:
+        x, axis = known({4: channel_axis}, "axis_mode", axis_mode)(build, x)
+    return known(_REDUCTIONS, "mode", mode)(build, x, axis)

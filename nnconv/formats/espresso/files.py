@@ -1,0 +1,106 @@
+"""Finds and opens a model's three files."""
+
+from __future__ import annotations
+
+import json
+import struct
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnconv.errors import ModelError
+from nnconv.limits import MAX_DESCRIPTION_BYTES
+from nnconv.tensor import MappedFile, Strided
+
+_COMPRESSED_MAGIC = b"pbze"
+
+
+def find_net(source: Path) -> Path:
+    if not source.is_dir():
+        return source
+    nets = sorted(path for path in source.iterdir() if path.name.lower().endswith(".espresso.net"))
+    if len(nets) != 1:
+        listed = ", ".join(net.name for net in nets)
+        raise ModelError(f"this folder holds several networks; name one of {listed}")
+    return nets[0]
+
+
+def companion(net: Path, name: str) -> Path:
+    """A file beside the net. The net chooses the name, so it may not lead elsewhere."""
+    if Path(name).name != name or "\0" in name:
+        raise ModelError(f"its companion file {name!r} is outside the model's folder")
+    if not (path := net.with_name(name)).is_file():
+        raise ModelError(f"its companion file {name!r} is missing")
+    return path
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_DESCRIPTION_BYTES:
+        raise ModelError(f"{path.name} is larger than the limit of {MAX_DESCRIPTION_BYTES:,} bytes")
+    data = path.read_bytes()
+    try:
+        parsed = json.loads(_decompressed(data) if data.startswith(_COMPRESSED_MAGIC) else data)
+    except (ValueError, RecursionError, struct.error) as error:
+        raise ModelError(f"{path.name} is truncated or damaged ({error})") from None
+    if not isinstance(parsed, dict):
+        raise ModelError(f"{path.name} is not an Espresso file")
+    return parsed
+
+
+def _decompressed(data: bytes) -> bytes:
+    chunks, at, total = [], 12, 0
+    while at < len(data):
+        plain, stored = struct.unpack_from(">QQ", data, at)
+        payload, at, total = data[at + 16 : at + 16 + stored], at + 16 + stored, total + plain
+        if total > MAX_DESCRIPTION_BYTES:
+            raise ModelError(
+                f"it unpacks to more than the limit of {MAX_DESCRIPTION_BYTES:,} bytes"
+            )
+        chunks.append(payload if plain == stored else _lzfse(payload))
+        if len(payload) != stored or len(chunks[-1]) != plain:
+            raise ValueError("a compressed chunk has the wrong size")
+    return b"".join(chunks)
+
+
+def _lzfse(payload: bytes) -> bytes:
+    try:
+        import lzfse
+    except ImportError:
+        raise ModelError(
+            "it is compressed with LZFSE, which needs the `espresso` extra: pip install lzfse"
+        ) from None
+    try:
+        return lzfse.decompress(payload)
+    except lzfse.error as error:
+        raise ValueError("a chunk is not LZFSE") from error
+
+
+class Blobs:
+    """The weights file: untyped runs of bytes, by number."""
+
+    def __init__(self, path: Path) -> None:
+        self._spans: dict[int, tuple[int, int]] = {}
+        try:
+            self._file = MappedFile(path)
+            (count,) = self._file.array(0, np.dtype("<u8"), [1]).tolist()
+            table = self._file.array(8, np.dtype("<u8"), [count, 2]).tolist()
+        except (ModelError, ValueError):
+            raise ModelError(
+                f"the table of blobs in {path.name} runs past the file's end"
+            ) from None
+        at = 8 + 16 * count
+        for number, length in table:
+            self._spans[number], at = (at, length), at + length
+        if at > len(self._file.data):
+            raise ModelError(f"{path.name} is shorter than its table says; it may be truncated")
+
+    def read(self, number: Any, dtype: str, shape: tuple[int, ...]) -> Strided:
+        """The leading elements of a blob, which may be longer than its tensor."""
+        if not isinstance(number, int) or number not in self._spans:
+            raise ModelError(f"blob {number!r} is not in the weights file")
+        start, length = self._spans[number]
+        if (needed := prod(shape) * np.dtype(dtype).itemsize) > length:
+            raise ModelError(f"blob {number} has {length} bytes, but {list(shape)} needs {needed}")
+        return Strided(self._file.array(start, np.dtype(dtype), shape), self._file)

@@ -1,0 +1,106 @@
+"""Applies the layer rules, and holds each result against the shape that the model records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from nnconv import rewrite
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.rules import MALFORMED, keyword_names
+from nnconv.ir import FLOAT32, Graph, Node, Shape, Target, Value
+from nnconv.ir.types import with_rank
+from nnconv.ops import Builder
+from nnconv.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_NO_ARITHMETIC = ("hint_fallback_from_", "nd_mode", "version", "use_version")
+
+
+class Layer(NamedTuple):
+    config: Mapping[str, Any]
+    weights: Mapping[str, Tensor]
+    shapes: Sequence[Shape]
+    """What the model records for its outputs."""
+
+
+class LayerRule(NamedTuple):
+    function: Callable[..., Any]
+    reads: tuple[str, ...]
+    only: Mapping[str, Any]
+
+
+LAYER_RULES: dict[str, LayerRule] = {}
+
+
+def espresso_layer(
+    *kinds: str, reads: tuple[str, ...] = (), only: Mapping[str, Any] | None = None
+) -> Callable[[Function], Function]:
+    """Declare `function(layer, build, *inputs, **keys)` as the rule for some types of layer.
+
+    A key refuses the layer unless it is a keyword-only parameter, starts with something that the
+    rule `reads` from `layer.config` or can do without, or has the `only` value known for it.
+    """
+
+    def register(function: Function) -> Function:
+        LAYER_RULES.update(dict.fromkeys(kinds, LayerRule(function, reads, only or {})))
+        return function
+
+    return register
+
+
+def five_axes(build: Builder, x: Value) -> Value:
+    """(seq, n, k, h, w)"""
+    return build.reshape(x, with_rank(x.shape, 5))
+
+
+def as_images(build: Builder, x: Value) -> Value:
+    """(seq * n, k, h, w)"""
+    return x if x.rank == 4 else build.reshape(x, (-1, *with_rank(x.shape, 5)[2:]))
+
+
+def like_images(build: Builder, y: Value, x: Value) -> Value:
+    """A result of `as_images(x)` with the leading axes of x again."""
+    return y if x.rank <= 4 else build.reshape(y, (*x.shape[:2], *y.shape[1:]))
+
+
+def known(table: Mapping[Any, Any], key: str, code: Any) -> Any:
+    if code not in table:
+        raise UnsupportedError(f"the meaning of {key} {code!r} is not known")
+    return table[code]
+
+
+def lift(graph: Graph, target: Target) -> Graph:
+    return rewrite.lift(graph, target, _lift_layer)
+
+
+def _lift_layer(node: Node, counterpart: Callable[[Value], Value], build: Builder) -> list[Value]:
+    rule = LAYER_RULES.get(node.op.name)
+    if rule is None:
+        raise UnsupportedError("the meaning of this type of layer is not known")
+    names = keyword_names(rule.function)
+    for key, value in node.attrs.items():
+        if key in rule.only and value != rule.only[key]:
+            raise UnsupportedError(f"the meaning of {key} {value!r} is not known")
+        if key not in (*names, *rule.only) and not key.startswith(_NO_ARITHMETIC + rule.reads):
+            raise UnsupportedError(f"its key {key!r} is unknown")
+    sources = node.inputs[: len(node.inputs) - len(node.detail)]
+    inputs = [counterpart(value) for value in sources]
+    tensors = [value.producer.attrs["value"] for value in node.inputs[len(sources) :]]
+    layer = Layer(node.attrs, dict(zip(node.detail, tensors)), [v.shape for v in node.outputs])
+    try:
+        keys = {key: node.attrs[key] for key in names if key in node.attrs}
+        result = rule.function(layer, build, *inputs, **keys)
+        results = list(
+            zip([result] if isinstance(result, Value) else result, layer.shapes, strict=True)
+        )
+    except MALFORMED as error:
+        raise ModelError(f"its keys or inputs are malformed ({error!r})") from error
+    return [_as_recorded(build, value, shape) for value, shape in results]
+
+
+def _as_recorded(build: Builder, value: Value, shape: Shape) -> Value:
+    if with_rank(value.shape, 5) != with_rank(shape, 5):
+        raise ModelError(f"it gives {list(value.shape)}, but the model records {list(shape)}")
+    return build.reshape(build.cast(value, FLOAT32), shape)

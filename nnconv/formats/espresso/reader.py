@@ -1,0 +1,128 @@
+"""Builds a graph with one node for each Espresso layer."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nnconv.errors import ModelError
+from nnconv.formats.espresso.files import Blobs, companion, find_net, read_json
+from nnconv.formats.espresso.weights import take_weights
+from nnconv.formats.naming import Names
+from nnconv.ir import FLOAT32, Graph, Label, ModelInfo, Op, Origin, Port, Type, Value
+
+AXES = ("seq", "n", "k", "h", "w")
+PREPROCESSING = "transform_params"
+
+_STRUCTURE = ("type", "name", "bottom", "top", "weights", "attributes", "debug_info")
+_FAULTS = (KeyError, TypeError, ValueError, AttributeError, ArithmeticError)
+
+
+@cache
+def layer_op(kind: str) -> Op:
+    return Op(kind, "espresso")
+
+
+def read_graph(source: Path, preprocessing: bool) -> Graph:
+    net_path = find_net(source)
+    stem = net_path.name[: -len(".net")]
+    net = read_json(net_path)
+    try:
+        shape_path = companion(net_path, f"{stem}.shape")
+        weights_path = companion(net_path, net.get("storage") or f"{stem}.weights")
+        info = ModelInfo(str(source), "espresso")
+        info.companions = [net_path, shape_path, weights_path]
+        info.metadata["format_version"] = net.get("format_version")
+        reader = _Reader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
+        reader.transforms = net.get(PREPROCESSING) or {}
+        return reader.read(net["layers"], preprocessing)
+    except _FAULTS as error:
+        raise ModelError(f"its description is malformed ({error!r})") from None
+
+
+def _names(joined: str) -> list[str]:
+    return [name for name in joined.split(",") if name]
+
+
+class _Reader:
+    def __init__(self, graph: Graph, shapes: dict[str, Any], blobs: Blobs) -> None:
+        self.graph = graph
+        self.shapes = shapes
+        self.blobs = blobs
+        self.transforms: dict[str, Any] = {}
+        self.values: dict[str, Value] = {}
+        self.names = Names()
+
+    def read(self, layers: list[dict[str, Any]], preprocessing: bool) -> Graph:
+        tops = {top: layer for layer in layers for top in _names(layer["top"])}
+        for name in dict.fromkeys(name for layer in layers for name in _names(layer["bottom"])):
+            if name not in tops:
+                self._add_input(name, preprocessing)
+        for layer in layers:
+            try:
+                self._add_layer(layer)
+            except (ModelError, *_FAULTS) as error:
+                cause = error if isinstance(error, ModelError) else f"it is malformed ({error!r})"
+                raise ModelError(f"layer {layer['name']!r} ({layer['type']}): {cause}") from None
+        outputs = [
+            top for top, layer in tops.items() if layer.get("attributes", {}).get("is_output")
+        ]
+        outputs = outputs or [top for top in tops if not self.values[top].uses]
+        if not outputs:
+            raise ModelError("the network has no layers")
+        ports = [Port(name, name, has_batch=self.values[name].rank > 1) for name in outputs]
+        self.graph.set_outputs([self.values[name] for name in outputs], ports)
+        return self.graph
+
+    def _type(self, name: str) -> Type:
+        """Without a recorded rank a tensor is (n, k, h, w), after a sequence axis if that is used."""
+        if name not in self.shapes:
+            raise ModelError(f"the shape file has no entry for {name!r}")
+        entry = self.shapes[name]
+        sizes = [entry.get(axis, 1) if axis == "seq" else entry[axis] for axis in AXES]
+        rank = entry.get("_rank", -1)
+        rank = rank if rank >= 0 else 4 + (sizes[0] > 1)
+        if not all(type(size) is int and 0 < size < 2**31 for size in sizes) or rank > len(AXES):
+            raise ModelError(f"the recorded shape of {name!r} is impossible: {entry}")
+        return Type(FLOAT32, tuple(sizes[len(AXES) - rank :]))
+
+    def _origin(self, name: str, kind: str) -> tuple[Origin]:
+        self.graph.info.source_layers += 1
+        return (Origin(self.graph.info.source_layers, self.names.claim(name), kind),)
+
+    def _add_input(self, name: str, preprocessing: bool) -> None:
+        type, info = self._type(name), self.graph.info
+        port = Port(name, name, has_batch=len(type.shape or ()) > 1)
+        self.values[name] = value = self.graph.add_input(port, type, self._origin(name, "input"))
+        if not (transform := self.transforms.get(name)):
+            return
+        info.metadata.setdefault("preprocessing", {})[name] = {
+            **transform,
+            "built_in": preprocessing,
+        }
+        if not preprocessing:
+            info.note(f"the image preprocessing of {name!r} is left out: scale the pixels yourself")
+            return
+        info.note(f"the image preprocessing of {name!r} is built in: feed pixels from 0 to 255")
+        origin = self._origin(f"{name}_preprocessing", PREPROCESSING)
+        node = self.graph.add(layer_op(PREPROCESSING), [value], dict(transform), [type], origin, ())
+        node.output.label = Label(origin[0].name)
+        self.values[name] = node.output
+
+    def _add_layer(self, layer: dict[str, Any]) -> None:
+        kind, tops = str(layer["type"]), _names(layer["top"])
+        config = {key: value for key, value in layer.items() if key not in _STRUCTURE}
+        config |= layer.get("weights") or {}
+        weights = take_weights(kind, config, self.blobs)
+        if late := [name for name in _names(layer["bottom"]) if name not in self.values]:
+            raise ModelError(f"it reads {late[0]!r} before any layer has made it")
+        operands = [self.values[name] for name in _names(layer["bottom"])]
+        origin = self._origin(str(layer["name"]), kind)
+        for role, tensor in weights.items():
+            operands.append(self.graph.add_constant(tensor))
+            operands[-1].label = Label(f"{origin[0].name}/{role}")
+        types = list(map(self._type, tops))
+        node = self.graph.add(layer_op(kind), operands, config, types, origin, tuple(weights))
+        for top, value in zip(tops, node.outputs):
+            value.label, self.values[top] = Label(top), value

@@ -1,0 +1,69 @@
+"""Finds each layer's weights among the blobs, in every encoding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnconv.errors import ModelError
+from nnconv.formats.espresso.files import Blobs
+from nnconv.ir import FLOAT32
+from nnconv.tensor import Deferred, Strided, Tensor
+
+Config = dict[str, Any]
+"""A layer's keys, with its `weights` among them. A key that has been read is taken out."""
+
+
+def take_weights(kind: str, config: Config, blobs: Blobs) -> dict[str, Tensor]:
+    """The weights by role. Keys of encodings that are not known stay, and refuse the layer."""
+    if kind == "batchnorm":
+        return {
+            "parameters": blobs.read(config.pop("blob_batchnorm_params"), "<f4", (config["C"], 4))
+        }
+    if kind == "load_constant":
+        shape = tuple(config.pop(axis) for axis in "nkhw")
+        return {"value": blobs.read(config.pop("constant_blob"), "<f4", shape)}
+    if kind == "inner_product":
+        shape = (config["nC"], config["nB"])
+    elif kind in ("convolution", "deconvolution"):
+        shape = (config["C"], config["K"] // config.get("n_groups", 1), config["Ny"], config["Nx"])
+    else:
+        return {}
+    kernel = _kernel(config, blobs, shape)
+    weights = {} if kernel is None else {"kernel": kernel}
+    biases = config.pop("blob_biases", None)
+    if config.pop("has_biases", 0):
+        weights["bias"] = blobs.read(biases, "<f4", shape[:1])
+    return weights
+
+
+def _kernel(config: Config, blobs: Blobs, shape: tuple[int, ...]) -> Tensor | None:
+    per_output = (shape[0], *[1] * (len(shape) - 1))
+    for key, dtype in (("blob_weights", "<f4"), ("blob_weights_f16", "<f2")):
+        if key in config:
+            return blobs.read(config.pop(key), dtype, shape).as_float32()
+    for key, dtype in (("W_U8", "u1"), ("W_S8", "i1")):
+        if key in config:
+            if config.pop("quantization_mode", 1) not in (0, 1):
+                raise ModelError("its quantization_mode is unknown")
+            scale = blobs.read(config.pop("per_ch_qscale"), "<f4", per_output)
+            bias = blobs.read(config.pop("per_ch_qbias"), "<f4", per_output)
+            levels = blobs.read(config.pop(key), dtype, shape)
+            return Deferred(shape, FLOAT32, lambda: _decoded(levels, scale.numpy(), bias.numpy()))
+    if "quantization_lut_weights_blob" in config and "quantization_ranges_blob" in config:
+        levels = blobs.read(config.pop("quantization_lut_weights_blob"), "u1", shape)
+        ranges = blobs.read(config.pop("quantization_ranges_blob"), "<f4", (2, *per_output))
+
+        def load() -> Tensor:
+            low, high = ranges.numpy()
+            return _decoded(levels, (high - low) / np.float32(255), low)
+
+        return Deferred(shape, FLOAT32, load)
+    return None
+
+
+def _decoded(levels: Tensor, scale: Any, bias: Any) -> Tensor:
+    values = levels.numpy() * scale
+    values += bias
+    return Strided(values)
