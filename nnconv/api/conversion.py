@@ -42,6 +42,7 @@ def convert(
     input_shapes: InputShapes | None = None,
     architecture: FilePath | None = None,
     keras_backend: str | None = None,
+    preprocessing: bool = True,
     io_layout: str | None = None,
     blob_names: str = "source",
     report: FilePath | None = None,
@@ -59,6 +60,7 @@ def convert(
         input_shapes=input_shapes,
         architecture=architecture,
         keras_backend=keras_backend,
+        preprocessing=preprocessing,
     )
     if observer:
         observer("read", graph)
@@ -81,10 +83,13 @@ def load(
     input_shapes: InputShapes | None = None,
     architecture: FilePath | None = None,
     keras_backend: str | None = None,
+    preprocessing: bool = True,
 ) -> Graph:
     """A graph of the source's own layers. Weights stay in the file until they are written."""
     start, path = perf_counter(), Path(source)
-    options = ReadOptions(None if architecture is None else Path(architecture), keras_backend)
+    options = ReadOptions(
+        None if architecture is None else Path(architecture), keras_backend, preprocessing
+    )
     with _about(str(path)):
         try:
             graph = formats.source_format(detect_format(path)).read(path, options)

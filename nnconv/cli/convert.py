@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("source", nargs="?", metavar="SOURCE", help="a Keras model")
-    add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin) or OUT.onnx")
+    add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
     add_plugin_option(parser)
@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     for side in ("inputs", "outputs"):
         text = f"cut the model: the tensors or layers that become its {side}, by name or pattern"
         add(f"--{side}", action="append", default=[], metavar="A,B", help=text)
+    add("--no-preprocessing", action="store_true", help="leave out Espresso's pixel scaling")
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
     add("--report", metavar="FILE.json", help="write how to feed the converted model")
@@ -102,6 +103,7 @@ def _convert(
         fp16=args.fp16,
         inputs=args.inputs,
         outputs=args.outputs,
+        preprocessing=not args.no_preprocessing,
         input_shapes=dict(args.input_shape),
         architecture=args.architecture,
         keras_backend=args.keras_backend,

@@ -8,7 +8,7 @@ from pathlib import Path
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.formats.interface import SourceFormat, TargetFormat
 
-TARGET_SUFFIXES = {"ncnn": ".param", "onnx": ".onnx"}
+TARGET_SUFFIXES = {"ncnn": ".param", "onnx": ".onnx", "barracuda": ".nn"}
 
 
 def source_format(name: str) -> SourceFormat:

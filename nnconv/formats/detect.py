@@ -38,6 +38,8 @@ def detect_format(path: Path) -> str:
     if path.is_dir():
         if (path / "config.json").exists():
             return "keras"
+        if any(entry.name.lower().endswith(".espresso.net") for entry in path.iterdir()):
+            return "espresso"
         if (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists():
             raise ModelError(f"this is {_SAVED_MODEL}")
         raise ModelError("this is a folder, and holds no model that nnconv reads")
@@ -47,6 +49,10 @@ def detect_format(path: Path) -> str:
         head = file.read(4096)
     if not head:
         raise ModelError("the file is empty")
+    if path.name.lower().endswith(".espresso.net"):
+        return "espresso"
+    if re.match(rb"[\x10-\x14]\0{7}", head):  # the version; there is no magic number
+        return "barracuda"
     if head.startswith(b"PK"):
         _check_zip(path)
         return "keras"

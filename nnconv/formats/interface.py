@@ -17,6 +17,8 @@ class ReadOptions(NamedTuple):
     """The JSON that describes a file of Keras weights."""
     keras_backend: str | None = None
     """Whether TensorFlow or Theano trained it, where the file does not say or is wrong."""
+    preprocessing: bool = True
+    """Whether an Espresso model's image preprocessing becomes part of it."""
 
 
 class WriteOptions(NamedTuple):

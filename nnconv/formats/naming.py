@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnconv.ir import Graph, Value
+
 
 class Names:
     def __init__(self, clean: Callable[[str], str] = str) -> None:
@@ -18,3 +20,23 @@ class Names:
             name = f"{base}_{self._last_suffix[base]}"
         self._last_suffix[name] = 0
         return name
+
+
+def name_values(graph: Graph, clean: Callable[[str], str]) -> dict[Value, str]:
+    """Inputs and outputs choose first, then values that hold a source tensor, then the rest."""
+    names = Names(clean)
+    chosen: dict[Value, str] = {}
+    ends = list(zip([*graph.inputs, *graph.outputs], graph.input_ports + graph.output_ports))
+    for value, port in sorted(ends, key=lambda end: clean(end[1].name) != end[1].name):
+        chosen[value] = names.claim(port.name)
+        if chosen[value] != port.name:
+            graph.info.note(f"{port.name!r} is called {chosen[value]!r} in the converted model")
+    graph.rename_ports([chosen[value] for value, _ in ends])
+    values = [value for node in graph for value in node.outputs if value not in chosen]
+    for value in values:
+        if value.label:
+            chosen[value] = names.claim(value.label.name)
+    for value in values:
+        if not value.label:
+            chosen[value] = names.claim(f"{value.producer.name}:{value.index}")
+    return chosen

@@ -24,6 +24,8 @@ class Port(NamedTuple):
     """Whether source axis 0 counts samples."""
     aliases: Mapping[str, str] = {}
     """The names that other converters give it, by `--blob-names` scheme."""
+    feeds: str | None = None
+    """For an output that is streaming state, the source name of the input that takes it next."""
 
 
 class Target(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.ncnn.frames import MAX_RANK, fit, framed
+from nnconv.formats.frames import MAX_RANK, fit, framed
 from nnconv.formats.ncnn.ids import find_ids
 from nnconv.formats.ncnn.net import Net, Weight
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Port, Shape, Trait, Type, Value

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.frames import fit, framed
 from nnconv.formats.ncnn.expressions import AXIS_LETTERS, Expressions
-from nnconv.formats.ncnn.frames import fit, framed
 from nnconv.ir import FLOAT32, INT32, Graph, Op, Origin, Shape, Size, Type, Value
 from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType

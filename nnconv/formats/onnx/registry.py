@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.rules import keyword_names
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,8 +50,3 @@ def spelt_out(function: Function) -> Function:
         return function(node, build, *inputs, **attributes)
 
     return cast(Function, rule)
-
-
-def keyword_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    code = getattr(function, "__wrapped__", function).__code__
-    return code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]

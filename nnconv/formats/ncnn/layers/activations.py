@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnconv import ops
-from nnconv.formats.ncnn.frames import fit, framed, place
+from nnconv.formats.frames import fit, framed, place
 from nnconv.formats.ncnn.layers.arithmetic import without_depth
 from nnconv.formats.ncnn.lowering import LOWERINGS, lowers, respells
 from nnconv.formats.ncnn.net import Net, weight_of

@@ -7,7 +7,7 @@ from math import isfinite
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.ncnn.frames import MAX_RANK, broadcast_kinds, fit, framed
+from nnconv.formats.frames import MAX_RANK, broadcast_kinds, fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net
 from nnconv.ir import BOOL, FLOAT32, INT32, Node, Value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv import ops
-from nnconv.formats.ncnn.frames import broadcast_kinds, fit, framed
+from nnconv.formats.frames import broadcast_kinds, fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net, Weight, weight_of
 from nnconv.ir import Node, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.ncnn.frames import fit, framed
+from nnconv.formats.frames import fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net, Weight, weight_of
 from nnconv.ir import FLOAT32, Node, Value

@@ -6,7 +6,7 @@ from functools import reduce
 from math import prod
 
 from nnconv import ops
-from nnconv.formats.ncnn.frames import MAX_RANK, fit, framed
+from nnconv.formats.frames import MAX_RANK, fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value

@@ -1,4 +1,4 @@
-"""Fits tensors of any rank into ncnn's blobs, which have one to four axes and no batch.
+"""Fits tensors of any rank into a runtime's blobs, which have at most four axes.
 
 A blob holds its tensor's elements in row-major order under some other shape. A frame says which:
 it lists, for each axis of the blob, the tensor axes that it covers. Axes of size 1 may be left out.
@@ -58,7 +58,7 @@ def fit(
             frame[index - 1] += frame.pop(index)
     if len(frame) > MAX_RANK:
         raise UnsupportedError(
-            f"it works on {len(frame)} separate axes, and ncnn's tensors have at most {MAX_RANK}"
+            f"it works on {len(frame)} separate axes, and the target's tensors have at most {MAX_RANK}"
         )
     return frame or [[]]
 

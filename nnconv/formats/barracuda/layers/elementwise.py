@@ -1,0 +1,156 @@
+"""Arithmetic, activations and reductions. Every tensor is float; booleans are 0 and 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.formats.barracuda.lowering import lowers, respells
+from nnconv.formats.barracuda.net import Net, dataset_of, frame_of
+from nnconv.formats.frames import broadcast_kinds, framed, place
+from nnconv.ir import BOOL, FLOAT32, Node, Value
+from nnconv.ir.types import with_rank
+from nnconv.passes.legalize import expand
+from nnconv.rewrite import Replacement
+
+_FUSABLE = (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Swish)
+_PLAIN = "Abs Neg Ceil Floor Round Reciprocal Sqrt Exp Log Sin Cos Tan Asin Acos Atan Erf"
+_FIRST_RELEASES = {"Round": "2.0", "Erf": "2.1", "Where": "2.0", "ArgMax": "2.0"}
+_RENAMED = {ops.GreaterOrEqual: "GreaterEqual", ops.LessOrEqual: "LessEqual"}
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def fused_name(activation: ops.Step) -> str | None:
+    """Only activations without parameters are safe: the loader drops those of a fused one."""
+    if activation.op is ops.Clip and activation.attrs == {"low": 0, "high": 6}:
+        return "Relu6"
+    return activation.op.name if activation.op in _FUSABLE else None
+
+
+def can_fuse(layer: Node, activation: Node) -> bool:
+    is_constant = all(value.const is not None for value in layer.inputs[1:])
+    return is_constant and fused_name(ops.Step(activation.op, activation.attrs)) is not None
+
+
+def _note_release(net: Net, name: str) -> None:
+    if name in _FIRST_RELEASES:
+        net.needs_release(_FIRST_RELEASES[name], name)
+
+
+@respells(ops.LeakyRelu, ops.Clip)
+def unusual_activation(node: Node, build: ops.Builder) -> Replacement:
+    """LeakyRelu is max(x, alpha * x)."""
+    attrs = node.attrs
+    is_exact = attrs["alpha"] <= 1 if node.op is ops.LeakyRelu else attrs["low"] <= attrs["high"]
+    return None if is_exact else expand(node, build)
+
+
+@lowers(*_FUSABLE, *[ops.CORE_OPS[name] for name in _PLAIN.split()], ops.LeakyRelu, ops.Elu)
+def activation(net: Net, node: Node, x: Value, **attrs: float) -> Value:
+    _note_release(net, node.op.name)
+    return net.layer("Activation", [net.tensor(x)], activation=node.op.name, **attrs)
+
+
+@lowers(ops.Clip)
+def clip(net: Net, node: Node, x: Value, low: float, high: float) -> Value:
+    bounds = {"alpha": max(low, -_LARGEST), "beta": min(high, _LARGEST)}
+    return net.layer("Activation", [net.tensor(x)], activation="Clip", **bounds)
+
+
+@respells(ops.PRelu)
+def general_prelu(node: Node, build: ops.Builder) -> Replacement:
+    x, slope = node.inputs
+    is_per_channel = x.rank > 1 and with_rank(slope.shape, x.rank) == with_rank(
+        x.shape[-1:], x.rank
+    )
+    return None if is_per_channel and x.rank <= 4 and slope.const else expand(node, build)
+
+
+@lowers(ops.PRelu)
+def prelu(net: Net, node: Node, x: Value, slope: Value) -> Value:
+    tensor = net.tensor(x, framed(x.shape, frame_of(x.shape)))
+    slopes = dataset_of(slope, 1, 1, 1, dataset_of(slope).size)
+    return net.layer("Activation", [tensor], datasets=[slopes], activation="PRelu")
+
+
+@respells(ops.Cast)
+def rounding_cast(node: Node, build: ops.Builder) -> Replacement:
+    (x,), to = node.inputs, node.output.dtype
+    if to == BOOL and x.dtype != BOOL:
+        return build.Greater(build.Abs(x), 0)
+    is_whole = x.dtype.kind != "f" or x.op in (ops.Floor, ops.Ceil, ops.Round)
+    if to.kind not in "iu" or is_whole:
+        return None
+    return build.cast(build.Floor(build.Trunc(x)), to)
+
+
+@lowers(ops.Identity, ops.Reshape, ops.Cast)
+def same_elements(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
+    return net.tensor(x)
+
+
+@respells(ops.Div)
+def whole_division(node: Node, build: ops.Builder) -> Replacement:
+    if node.output.dtype.kind == "f":
+        return None
+    return build.cast(build.Div(*[build.cast(x, FLOAT32) for x in node.inputs]), node.output.dtype)
+
+
+@lowers(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow, ops.Min, ops.Max, ops.Where, *_RENAMED)
+@lowers(ops.Greater, ops.Less, ops.Equal, ops.And, ops.Or, ops.Xor, ops.Not)
+def broadcasting(net: Net, node: Node, *operands: Value) -> Value:
+    shape = node.output.shape
+    shapes = [with_rank(operand.shape, len(shape)) for operand in operands]
+    frame = frame_of(shape, kinds=broadcast_kinds(shapes))
+    tensors = [net.tensor(operand, framed(own, frame)) for operand, own in zip(operands, shapes)]
+    _note_release(net, node.op.name)
+    return net.layer(_RENAMED.get(node.op, node.op.name), tensors, framed(shape, frame))
+
+
+@lowers(ops.Reduce)
+def reduce(net: Net, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
+    frame = frame_of(x.shape, kinds=[axis in axes for axis in range(x.rank)])
+    tensor = net.tensor(x, framed(x.shape, frame))
+    for at, group in enumerate(frame):
+        if group and group[0] in axes and tensor.shape[at] != 1:
+            shape = ops.replaced(tensor.shape, at, 1)
+            tensor = net.layer(f"Reduce{kind.title()}", [tensor], shape, axis=at - 4)
+    return tensor
+
+
+@respells(ops.ArgMax)
+def last_largest(node: Node, build: ops.Builder) -> Replacement:
+    return expand(node, build) if node.attrs["last"] else None
+
+
+@lowers(ops.Softmax, ops.ArgMax)
+def along_axis(net: Net, node: Node, x: Value, axis: int, last: bool = False) -> Value:
+    frame = frame_of(x.shape, alone=[axis])
+    tensor, at = net.tensor(x, framed(x.shape, frame)), place(axis, frame) - 4
+    if node.op is ops.ArgMax:
+        _note_release(net, "ArgMax")
+        return net.layer("ArgMax", [tensor], framed(node.output.shape, frame), axis=at)
+    if (at, *tensor.shape[1:3]) != (-1, 1, 1):
+        net.needs_release("2.0", "a softmax over one axis of an image")
+    return net.layer("Activation", [tensor], activation="Softmax", axis=at)
+
+
+@respells(ops.BatchNorm)
+def computed_batchnorm(norm: Node, build: ops.Builder) -> Replacement:
+    parameters = norm.inputs[1:]
+    return None if all(value.const is not None for value in parameters) else expand(norm, build)
+
+
+@lowers(ops.BatchNorm)
+def scale_bias(net: Net, node: Node, x: Value, scale: Value, shift: Value, axis: int) -> Value:
+    frame = frame_of(x.shape, alone=[axis])
+    tensor = net.tensor(x, framed(x.shape, frame))
+    shape: Any = ops.replaced((1, 1, 1, 1), place(axis, frame), scale.shape[0])
+    if place(axis, frame) == 3:
+        return net.layer(
+            "ScaleBias", [tensor], datasets=[dataset_of(v, *shape) for v in (scale, shift)]
+        )
+    scaled = net.layer("Mul", [tensor, net.tensor(scale, shape)])
+    return net.layer("Add", [scaled, net.tensor(shift, shape)])

@@ -1,0 +1,58 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nnconv import ops
+from nnconv.formats.barracuda.layers.elementwise import fused_name
+from nnconv.formats.barracuda.lowering import LOWERINGS, lowers, respells
+from nnconv.formats.barracuda.net import Net, dataset_of, frame_of
+from nnconv.formats.frames import framed
+from nnconv.ir import Node, Value
+from nnconv.passes.legalize import expand
+from nnconv.rewrite import Replacement
+
+
+@respells(ops.Dense)
+def computed_weights(dense: Node, build: ops.Builder) -> Replacement:
+    is_constant = all(value.const is not None for value in dense.inputs[1:])
+    return None if is_constant else expand(dense, build)
+
+
+@lowers(ops.Dense)
+def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    """Dense flattens all but the batch, so rows within a sample take a 1x1 convolution."""
+    kernel = dataset_of(weight).transpose(1, 0)
+    inputs, outputs = kernel.shape
+    biases = dataset_of(bias, 1, 1, 1, outputs)
+    shape = framed(x.shape, frame_of(x.shape, alone=[x.rank - 1]))
+    result = (*shape[:3], outputs)
+    if shape[1:3] != (1, 1):
+        datasets = [kernel.reshape(1, 1, inputs, outputs), biases]
+        tensor = net.tensor(x, shape)
+        return net.layer("Conv2D", [tensor], result, datasets, stride=(1, 1), pad=(0, 0, 0, 0))
+    tensor = net.tensor(x)
+    tensor = tensor if tensor.shape[0] == shape[0] else net.reshape(tensor, shape)
+    return net.layer("Dense", [tensor], result, [kernel.reshape(inputs, 1, 1, outputs), biases])
+
+
+@respells(ops.MatMul)
+def product_by_sums(node: Node, build: ops.Builder) -> Replacement:
+    """How MatMul treats leading axes differs between releases; Mul and ReduceSum do not."""
+    a, b = node.inputs
+    terms = build.Mul(build.unsqueeze(a, [-1]), build.unsqueeze(b, [-3]))
+    return build.reduce("sum", terms, [-2], keep=False)
+
+
+def apply_fused(net: Net, tensor: Value, activation: ops.Step) -> Value:
+    net.graph.update(tensor.producer, attrs={"activation": fused_name(activation)})
+    return tensor
+
+
+@lowers(ops.Activated)
+def activated(
+    net: Net, node: Node, *operands: Value, layer: ops.Step, activation: ops.Step
+) -> Value:
+    tensor: Any = LOWERINGS[layer.op](net, node, *operands, **layer.attrs)
+    return apply_fused(net, tensor, activation)

@@ -1,0 +1,131 @@
+"""Layers that copy elements."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.formats.barracuda.lowering import lowers, respells
+from nnconv.formats.barracuda.net import Net, frame_of
+from nnconv.formats.frames import framed, place
+from nnconv.formats.respellings import stepped_slice
+from nnconv.ir import Node, Shape, Value
+from nnconv.ir.sizes import fixed, is_fixed, product, static
+from nnconv.ops import Pads, Span
+from nnconv.rewrite import Replacement
+
+_PAD_LAYERS = {"constant": "Border2D", "reflect": "Pad2DReflect", "edge": "Pad2DEdge"}
+_PAD_LAYERS["symmetric"] = "Pad2DSymmetric"
+
+
+@lowers(ops.Transpose)
+def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
+    sized = [axis for axis in perm if x.shape[axis] != 1]
+    if sized == sorted(sized):
+        return net.tensor(x)
+    # Neighbours that stay neighbours may share an axis.
+    order = sorted(sized)
+    frame = frame_of(
+        x.shape, kinds=[a in order and sized.index(a) - order.index(a) for a in range(x.rank)]
+    )
+    filled = [at for at, group in enumerate(frame) if group]
+    moved = iter(sorted(filled, key=lambda at: perm.index(frame[at][0])))
+    pool = tuple(next(moved) if at in filled else at for at in range(4))
+    tensor = net.tensor(x, framed(x.shape, frame))
+    return net.layer("Transpose", [tensor], tuple(tensor.shape[at] for at in pool), pool=pool)
+
+
+@lowers(ops.Concat)
+def concat(net: Net, node: Node, *parts: Value, axis: int) -> Value:
+    frame = frame_of(node.output.shape, alone=[axis])
+    tensors = [
+        net.tensor(part, framed(part.shape, frame)) for part in parts if part.shape[axis] != 0
+    ]
+    return net.layer(
+        "Concat", tensors, framed(node.output.shape, frame), axis=place(axis, frame) - 4
+    )
+
+
+respells(ops.Slice)(stepped_slice)  # StridedSlice rounds its size to nearest
+
+
+@lowers(ops.Slice)
+def strided_slice(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
+    cut = [axis for axis, span in enumerate(spans) if span != (0, x.shape[axis], 1)]
+    frame = frame_of(x.shape, alone=cut)
+    tensor, shape = net.tensor(x, framed(x.shape, frame)), framed(node.output.shape, frame)
+    ends: list[Any] = [(0, 0)] * 4  # the whole axis
+    for axis in cut:
+        ends[place(axis, frame)] = spans[axis][:2]
+    if all(map(is_fixed, (end for pair in ends for end in pair))):
+        starts, stops = zip(*ends)
+        return net.layer("StridedSlice", [tensor], shape, pad=starts, pool=stops, stride=(1,) * 4)
+    if ends[0] != (0, 0) or ends[3] != (0, 0):
+        static((end for pair in ends for end in pair), "the ends of a slice")
+    margins = [(-a, b and b - size) for (a, b), size in zip(ends, tensor.shape)][1:3]
+    (top, bottom), (left, right) = (static(pair, "the margin to crop") for pair in margins)
+    return net.layer("Border2D", [tensor], shape, pad=(left, top, right, bottom))
+
+
+@lowers(ops.Pad)
+def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> Value:
+    """Only H and W can be padded in every release, so other axes are brought there."""
+    if mode not in _PAD_LAYERS:
+        raise UnsupportedError(f"Barracuda has no {mode} padding")
+    pairs = [static(pair, "the padding") for pair in pads]
+    fill = {"beta": max(min(float(value), 3.4e38), -3.4e38)} if mode == "constant" else {}
+    if x.rank == 4 and not any(pairs[0] + pairs[3]):
+        (top, bottom), (left, right) = pairs[1:3]
+        tensor, amounts = net.tensor(x, x.shape), (left, top, right, bottom)
+        return net.layer(_PAD_LAYERS[mode], [tensor], node.output.shape, pad=amounts, **fill)
+    tensor, shape = net.tensor(x), x.shape
+    for axis, (before, after) in enumerate(pairs):
+        if before or after:
+            outer = (shape[0], product(shape[1:axis])) if axis else (1, 1)
+            tensor = net.reshape(tensor, (*outer, shape[axis], product(shape[axis + 1 :])))
+            shape = ops.replaced(shape, axis, shape[axis] + before + after)
+            grown = ops.replaced(tensor.shape, 2, shape[axis])
+            tensor = net.layer(
+                _PAD_LAYERS[mode], [tensor], grown, pad=(before, 0, after, 0), **fill
+            )
+    return tensor
+
+
+@respells(ops.Expand)
+def free_expand(node: Node, build: ops.Builder) -> Replacement:
+    """Adding zeros of the right shape repeats a tensor along free axes."""
+    (x,), shape = node.inputs, node.output.shape
+    for axis, (old, new) in enumerate(zip(x.shape, shape)):
+        if old != new and not is_fixed(new):
+            holder = next((value for value in build.graph.inputs if new in value.shape), None)
+            if holder is None:
+                fixed(new, "the number of repeats")
+            assert holder is not None
+            others = [a for a in range(holder.rank) if a != holder.shape.index(new)]
+            zeros = build.Clip(
+                build.reduce("max", build.cast(holder, x.dtype), others), low=0.0, high=0.0
+            )
+            y = build.Add(x, build.reshape(zeros, ops.replaced((1,) * x.rank, axis, new)))
+            return build.broadcast_to(y, shape)
+    return None
+
+
+@lowers(ops.Expand, ops.Tile)
+def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
+    shape = node.output.shape
+    repeats = [fixed(new // old, "the number of repeats") for old, new in zip(x.shape, shape)]
+    frame = frame_of(x.shape, alone=[axis for axis, n in enumerate(repeats) if n != 1])
+    counts = tuple(prod(repeats[axis] for axis in group) for group in frame)
+    return net.layer(
+        "Tile", [net.tensor(x, framed(x.shape, frame))], framed(shape, frame), pool=counts
+    )
+
+
+@lowers(ops.Gather)
+def gather(net: Net, node: Node, x: Value, indices: Value, axis: int) -> Value:
+    frame = frame_of(x.shape, alone=[axis])
+    tensor, at = net.tensor(x, framed(x.shape, frame)), place(axis, frame)
+    shape = ops.replaced(tensor.shape, at, product(indices.shape))
+    return net.layer("Gather", [tensor, net.tensor(indices)], shape, axis=at - 4)

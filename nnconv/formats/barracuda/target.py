@@ -1,0 +1,20 @@
+"""Barracuda as a target."""
+
+from __future__ import annotations
+
+from nnconv.formats.barracuda import layers  # noqa: F401
+from nnconv.formats.barracuda.layers.elementwise import can_fuse
+from nnconv.formats.barracuda.lowering import LOWERINGS, lower
+from nnconv.formats.barracuda.writer import write
+from nnconv.ir import Target
+
+__all__ = ["TARGET", "lower", "write"]
+
+TARGET = Target(
+    "barracuda",
+    ops=LOWERINGS,
+    rules=LOWERINGS.rules,
+    can_fuse=can_fuse,
+    default_passes="prune,fold,cse,fuse-scale,composites,fuse,layout",
+    channels_last=True,
+)

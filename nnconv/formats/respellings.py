@@ -1,0 +1,40 @@
+"""Spellings in simpler ops that more than one target needs."""
+
+from __future__ import annotations
+
+from nnconv import ops
+from nnconv.ir import Node
+from nnconv.ir.sizes import fixed, is_fixed
+from nnconv.rewrite import Replacement
+
+
+def stepped_slice(node: Node, build: ops.Builder) -> Replacement:
+    """Fold the axis into (count, step) and take the first column."""
+    (y,), spans = node.inputs, node.attrs["spans"]
+    if all(step == 1 for _, _, step in spans):
+        return None
+    for axis, (span, count) in enumerate(zip(spans, node.output.shape)):
+        start, stop, step = span
+        if step == 1 or count == 1:
+            y = build.slice(y, axis, start, stop if step == 1 else start + 1)
+            continue
+        stride = abs(step)
+        first = start if step > 0 else start + (count - 1) * step
+        # Whole rows may be there already, if they start a little early.
+        spare, column = y.shape[axis] - count * stride, 0
+        if is_fixed(spare) and is_fixed(first) and spare >= 0:
+            column = max(first - spare, 0)
+            y = build.slice(y, axis, first - column, first - column + count * stride)
+        else:
+            y = build.slice(y, axis, first, first + (count - 1) * stride + 1)
+            if stride > 1:
+                y = build.Pad(y, pads=ops.replaced(((0, 0),) * y.rank, axis, (0, stride - 1)))
+        if stride > 1:
+            folded = build.reshape(y, (*y.shape[:axis], count, stride, *y.shape[axis + 1 :]))
+            y = build.squeeze(build.slice(folded, axis + 1, column, column + 1), [axis + 1])
+        if step < 0:
+            if (length := fixed(count, "the length to reverse")) > _MAX_REVERSED:
+                raise UnsupportedError(f"an axis of {length} elements is too long to reverse")
+            cells = build.split(y, axis, [1] * length)
+            y = build.concat(cells[::-1], axis)
+    return build.Identity(y)
