@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from nnconv import ops
+from nnconv.errors import UnsupportedError
 from nnconv.ir import Node
 from nnconv.ir.sizes import fixed, is_fixed
 from nnconv.rewrite import Replacement
+
+_MAX_REVERSED = 2**16
 
 
 def stepped_slice(node: Node, build: ops.Builder) -> Replacement:

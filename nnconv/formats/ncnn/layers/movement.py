@@ -18,7 +18,6 @@ from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _TO_THE_END = -233
-_MAX_REVERSED = 2**16
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 
 
