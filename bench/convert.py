@@ -64,6 +64,7 @@ def onnxslim(model: Path, out: Path) -> Command:
 CONTESTS = [
     Contest("Keras .h5 to ncnn", ".h5", nnconv_to(".param"), "keras2ncnn", keras2ncnn),
     Contest(".keras to ncnn", ".keras", nnconv_to(".param"), "from .h5", nnconv_from_h5),
+    Contest("Keras .h5 to Barracuda", ".h5", nnconv_to(".nn"), "to ncnn", nnconv_to(".param")),
     Contest("ONNX to ncnn", ".onnx", nnconv_to(".param"), "pnnx", pnnx),
     Contest("ONNX to ONNX", ".onnx", nnconv_to(".onnx"), "onnxslim", onnxslim),
 ]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.ir import Node
+from nnconv.ir import FLOAT32, INT32, Node
 from nnconv.ir.sizes import fixed, is_fixed
 from nnconv.rewrite import Replacement
 
+WRAPPING_OPS = (ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Square)
 _MAX_REVERSED = 2**16
 
 
@@ -41,3 +44,20 @@ def stepped_slice(node: Node, build: ops.Builder) -> Replacement:
             cells = build.split(y, axis, [1] * length)
             y = build.concat(cells[::-1], axis)
     return build.Identity(y)
+
+
+def wrapping_arithmetic(node: Node, build: ops.Builder) -> Replacement:
+    dtype = node.output.dtype
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    return build.Cast(build.like(node, *[build.Cast(x, to=INT32) for x in node.inputs]), to=dtype)
+
+
+def wrapping_cast(node: Node, build: ops.Builder) -> Replacement:
+    """An integer that is too large for a narrow type loses its upper bits."""
+    (x,), dtype = node.inputs, node.output.dtype
+    if x.dtype.kind not in "iu" or dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    low = np.iinfo(dtype).min
+    wrapped = build.Mod(build.Sub(build.cast(x, FLOAT32), low), 256**dtype.itemsize)
+    return build.Cast(build.Add(wrapped, low), to=dtype)

@@ -269,14 +269,14 @@ def random_case(seed):
     return built, {"sizes": maker.sizes, "passes": maker.pick("default", "default", "none", passes)}
 
 
-def verdicts(seed):
+def verdicts(seed, targets=(".param", ".onnx")):
     built, options = random_case(seed)
-    for target in (".param", ".onnx"):
+    for target in targets:
         try:
             check(built, target, tolerance=1e-3, **options)
             yield target, "right", ""
         except UnsupportedError as error:
-            yield target, "refused" if target == ".param" else "WRONG", str(error)
+            yield target, "WRONG" if target == ".onnx" else "refused", str(error)
         except Exception as error:
             yield target, "WRONG", repr(error)
 
@@ -285,9 +285,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--targets", nargs="+", default=[".param", ".onnx"])
     arguments, counts = parser.parse_args(), Counter()
     for seed in range(arguments.first, arguments.first + arguments.count):
-        for target, verdict, reason in verdicts(seed):
+        for target, verdict, reason in verdicts(seed, arguments.targets):
             counts[target, verdict] += 1
             if verdict != "right":
                 sys.stdout.write(f"{seed} {target} {verdict} {reason[:300]!r}\n")

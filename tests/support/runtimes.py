@@ -66,7 +66,17 @@ def run_onnx(path, feeds, output_names):
     return onnxruntime.InferenceSession(str(path), options).run(list(output_names), feeds)
 
 
-RUNNERS = {".param": run_ncnn, ".onnx": run_onnx}
+def run_barracuda(path, feeds, output_names):
+    """Barracuda runs only inside Unity, so the file is read back and run as ONNX."""
+    import nnconv
+
+    report = nnconv.convert(path, Path(path).with_suffix(".back.onnx"), io_layout="source")
+    outputs = run_converted(report, [feeds[port.source_name] for port in report.inputs])
+    by_name = {port.source_name: array for port, array in zip(report.outputs, outputs)}
+    return [by_name[name] for name in output_names]
+
+
+RUNNERS = {".param": run_ncnn, ".onnx": run_onnx, ".nn": run_barracuda}
 
 
 def to_target_layout(array, port):

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
+from functools import cache
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.file import Fields
 from nnconv.formats.frames import Frame, fit, framed
-from nnconv.ir import FLOAT32, Graph, Op, Origin, Shape, Type, Value
-from nnconv.ir.sizes import fixed, is_fixed
-from nnconv.tensor import Tensor
+from nnconv.formats.nets import LazyNet
+from nnconv.ir import FLOAT32, Op, Shape, Type, Value
+from nnconv.ir.sizes import is_fixed, static
+from nnconv.tensor import Strided, Tensor
 
-_OPS: dict[str, Op] = {}
+LARGEST = float(np.finfo(np.float32).max)
 
 
+@cache
 def layer_op(kind: str) -> Op:
-    return _OPS.get(kind) or _OPS.setdefault(kind, Op(kind, "barracuda"))
+    return Op(kind, "barracuda")
 
 
 def frame_of(
@@ -39,45 +45,28 @@ def dataset_of(value: Value, *shape: int) -> Tensor:
     return tensor.reshape(*shape) if shape else tensor
 
 
-class Net:
-    """Keeps one tensor for each core value, and reshapes it only when a layer asks for that."""
+class Net(LazyNet):
+    def _usual_shape(self, shape: Shape) -> Shape:
+        return framed(shape, frame_of(shape))
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.origins: tuple[Origin, ...] = ()
-        self._tensors: dict[Value, Value] = {}
-        self._reshaped: dict[tuple[Value, Shape], Value] = {}
+    def _add_constant(self, value: Value, shape: Shape) -> Value:
+        tensor = dataset_of(value, *static(shape, "the shape of a constant"))
+        load = self.layer("Load", [], shape, [tensor], is_whole=value.dtype.kind != "f")
+        load.label = value.label
+        return load
 
-    def bind(self, value: Value, tensor: Value) -> None:
-        self._tensors[value] = tensor
-        tensor.label = tensor.label or value.label
+    def _add_reshape(self, tensor: Value, shape: Shape) -> Value:
+        """0 keeps the size of an axis, and one -1 is inferred."""
+        sizes = [0 if not is_fixed(n) and n == old else n for n, old in zip(shape, tensor.shape)]
+        if free := [axis for axis, size in enumerate(sizes) if not is_fixed(size)]:
+            sizes[free[0]] = -1
+        pool = static(sizes, "all but one of the sizes that it reshapes to")
+        return self.layer("Reshape", [tensor], shape, pool=pool)
 
-    def tensor(self, value: Value, shape: Shape | None = None) -> Value:
-        """The tensor that holds a core value, in the given shape or else in any."""
-        if value in self._tensors:
-            held = self._tensors[value]
-            return held if shape is None else self.reshape(held, shape)
-        sizes: Any = shape or framed(value.shape, frame_of(value.shape))
-        if (value, sizes) not in self._reshaped:
-            load = self.layer("Load", [], sizes, [dataset_of(value, *sizes)])
-            load.label = value.label
-            self._reshaped[value, sizes] = load
-        return self._reshaped[value, sizes]
-
-    def reshape(self, tensor: Value, shape: Shape) -> Value:
-        if tensor.shape == shape:
-            return tensor
-        if (tensor, shape) not in self._reshaped:
-            sizes = [
-                0 if not is_fixed(n) and n == old else n for n, old in zip(shape, tensor.shape)
-            ]
-            if free := [axis for axis, size in enumerate(sizes) if not is_fixed(size)]:
-                sizes[free[0]] = -1
-            pool = tuple(
-                fixed(size, "all but one of the sizes that it reshapes to") for size in sizes
-            )
-            self._reshaped[tensor, shape] = self.layer("Reshape", [tensor], shape, pool=pool)
-        return self._reshaped[tensor, shape]
+    def whole_numbers(self, numbers: ArrayLike) -> Value:
+        """A constant that is no core value, along the channels."""
+        tensor = Strided(np.asarray(numbers, FLOAT32).reshape(1, 1, 1, -1))
+        return self.layer("Load", [], tensor.shape, [tensor], is_whole=True)
 
     def layer(
         self,
@@ -85,17 +74,15 @@ class Net:
         inputs: Sequence[Value],
         shape: Shape | None = None,
         datasets: Sequence[Tensor] = (),
+        is_whole: bool = False,
         **fields: Any,
     ) -> Value:
         """Add a layer, by default of the shape of its first input. `axis` counts N, H, W, C as
-        -4 to -1 wherever it is an axis."""
+        -4 to -1 wherever it is an axis. `is_whole` marks datasets that must not be rounded."""
         shape = shape or inputs[0].shape
         if 0 in shape:
             raise UnsupportedError("Barracuda has no empty tensors")
-        attrs = {**Fields(**fields)._asdict(), "datasets": tuple(datasets)}
+        attrs = {**Fields(**fields)._asdict(), "datasets": tuple(datasets), "is_whole": is_whole}
         return self.graph.add(
             layer_op(kind), inputs, attrs, [Type(FLOAT32, shape)], self.origins
         ).output
-
-    def needs_release(self, release: str, feature: str) -> None:
-        self.graph.info.note(f"the model needs Barracuda {release} or later, for {feature}")

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+import numpy as np
+
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.codes import LONG_AXES, has_short_axis
 from nnconv.formats.barracuda.file import Fields, Ints, Layer, Memory, Model, encode
+from nnconv.formats.barracuda.releases import HALF_WEIGHTS, newest_need
 from nnconv.formats.interface import WriteOptions
 from nnconv.formats.naming import Names, name_values
 from nnconv.formats.staging import StagedFiles
@@ -17,24 +20,37 @@ from nnconv.ir.sizes import is_fixed
 from nnconv.tensor import write_chunks
 
 _MAX_WEIGHT_BYTES = 2**31 - 1
-_BATCH_AXIS = -4
 
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
     names = name_values(graph, lambda name: re.sub(r"[^ -~]", "_", name) or "_")
-    staged = files.stage(path)
-    if options.fp16:
-        if not write_chunks(staged, encode(_model(graph, names, 20))):
-            return graph.info.note(
-                "the model needs Barracuda 2.3 or later, for half-precision weights"
-            )
-        graph.info.note("some weights exceed float16, so the whole model stays float32")
-    write_chunks(staged, encode(_model(graph, names, 16)))
-    return None
-
-
-def _model(graph: Graph, names: dict[Value, str], version: int) -> Model:
     nodes = [node for node in graph if node.op is not ops.Input and node.op is not ops.Output]
+    staged = files.stage(path)
+    is_half = options.fp16 and not any(map(_is_spoilt_by_half, nodes))
+    if is_half and write_chunks(staged, encode(_model(graph, nodes, names, 20))):
+        is_half = False
+    if not is_half:
+        write_chunks(staged, encode(_model(graph, nodes, names, 16)))
+        if options.fp16:
+            graph.info.note("some weights do not fit float16, so the whole model stays float32")
+    if need := newest_need(nodes, *[HALF_WEIGHTS] * is_half):
+        graph.info.note("the model needs Barracuda {} or later, for {}".format(*need))
+
+
+def _is_spoilt_by_half(node: Node) -> bool:
+    """Indices must stay exact, and a lone number such as an epsilon must not become zero."""
+    if node.op.name != "Load":
+        return False
+    (tensor,), is_whole = node.attrs["datasets"], node.attrs["is_whole"]
+    if not is_whole and tensor.size > 1:
+        return False
+    exact = tensor.numpy()
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float16)
+    return bool(np.any(rounded != exact if is_whole else (rounded == 0) & (exact != 0)))
+
+
+def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: int) -> Model:
     elements = sum(tensor.size for node in nodes for tensor in node.attrs["datasets"])
     if elements * (2 if version == 20 else 4) > _MAX_WEIGHT_BYTES:
         raise UnsupportedError("Barracuda cannot load more than 2 GiB of weights")
@@ -61,8 +77,12 @@ def _sizes(value: Value, free: int) -> Ints:
 def _layer(node: Node, names: dict[Value, str], taken: Names, version: int) -> Layer:
     kind, name, attrs = node.op.name, names[node.output], dict(node.attrs)
     tensors = attrs.pop("datasets")
-    if attrs["axis"] == _BATCH_AXIS:  # the only one with no negative spelling
-        attrs["axis"] = 0 if has_short_axis(kind, version) else LONG_AXES[0]
+    del attrs["is_whole"]
+    # Gather silently ignores a negative axis, so only a softmax over channels keeps its -1,
+    # which is the one spelling that old and new releases read alike.
+    if has_short_axis(kind, 16) or kind == "ArgMax" or attrs["axis"] < -1:
+        axis = attrs["axis"] + 4
+        attrs["axis"] = axis if has_short_axis(kind, version) else LONG_AXES[axis]
     datasets = [
         (name if kind == "Load" else taken.claim(f"{name}/{i}"), t) for i, t in enumerate(tensors)
     ]

@@ -2,48 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
-
 import numpy as np
 
 from nnconv import ops
-from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.frames import MAX_RANK, fit, framed
+from nnconv.errors import UnsupportedError
+from nnconv.formats.frames import MAX_RANK
+from nnconv.formats.lowerings import Lowerings, raise_failures
 from nnconv.formats.ncnn.ids import find_ids
 from nnconv.formats.ncnn.net import Net, Weight
-from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Port, Shape, Trait, Type, Value
-from nnconv.rewrite import Replacement, Rule, raise_refusals
+from nnconv.ir import FLOAT32, INT32, Graph, Port, Shape, Type, Value
 from nnconv.tensor import Strided
 
-Lowering = TypeVar("Lowering", bound=Callable[..., Value | Sequence[Value]])
-
-LOWERINGS: dict[Op, Callable[..., Value | Sequence[Value]]] = {}
-RESPELLINGS: list[Rule] = []
-
-
-def lowers(*lowered: Op) -> Callable[[Lowering], Lowering]:
-    """Declare `function(net, node, *operands, **attrs)`, which gives a blob for each output.
-
-    The operands are core values; `net.blob` gives their blobs. A result may have any shape that
-    holds the output's elements in order.
-    """
-
-    def register(function: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(lowered, function))
-        return function
-
-    return register
-
-
-def respells(*matches: Op | Trait) -> Callable[[Callable[[Node, ops.Builder], Replacement]], Rule]:
-    """Declare a rewrite rule for the cases of an op that its lowering does not cover."""
-
-    def register(function: Callable[[Node, ops.Builder], Replacement]) -> Rule:
-        RESPELLINGS.append(Rule(function, matches))
-        return RESPELLINGS[-1]
-
-    return register
+LOWERINGS = Lowerings("ncnn")
+"""A lowering's operands are core values, and `net.blob` gives their blobs. A result may have any
+shape that holds the output's elements in order."""
+lowers, respells = LOWERINGS.lowers, LOWERINGS.respells
 
 
 def lower(core: Graph) -> Graph:
@@ -63,7 +36,7 @@ def lower(core: Graph) -> Graph:
                 f"feed {port.name!r} as float32: ncnn cannot compute with {value.dtype}"
             )
 
-    is_complete = True
+    failed = []
     for node in order:
         if node.op is ops.Constant:
             continue
@@ -71,17 +44,14 @@ def lower(core: Graph) -> Graph:
         if ids and node.outputs and node.output in ids:
             if node.op is ops.Cast:
                 id_net.bind(node.output, id_net.blob(node.inputs[0]))
-            elif node.op is not ops.Input:
-                is_complete &= _lower_node(id_net, node)
+            elif node.op is not ops.Input and not LOWERINGS.lower_node(id_net, node):
+                failed.append(node)
             for value in filter(ids.get, node.outputs):
                 numbers = Weight(Strided(np.arange(ids[value], dtype=FLOAT32)), True, exact=True)
                 net.bind(value, net.embed(id_net.blob(value), numbers))
-        elif node.op is not ops.Input:
-            is_complete &= _lower_node(net, node)
-    if not is_complete:
-        raise_refusals(core)
-        stuck = next(node for node in order if node.op.domain and node.op not in LOWERINGS)
-        raise UnsupportedError(f"the types of the inputs of layer {stuck.name!r} are unknown")
+        elif node.op is not ops.Input and not LOWERINGS.lower_node(net, node):
+            failed.append(node)
+    raise_failures(core, failed)
 
     blobs, ports = [], []
     for value, port in zip(core.outputs, core.output_ports):
@@ -94,24 +64,6 @@ def lower(core: Graph) -> Graph:
     graph.set_outputs(blobs, ports)
     graph.erase_dead()
     return graph
-
-
-def _lower_node(net: Net, node: Node) -> bool:
-    if node.op in LOWERINGS and not node.refusal:
-        try:
-            blobs = LOWERINGS[node.op](net, node, *node.inputs, **node.attrs)
-            for value, blob in zip(node.outputs, [blobs] if isinstance(blobs, Value) else blobs):
-                net.bind(value, blob)
-            return True
-        except (UnsupportedError, ModelError) as error:
-            node.refusal = error
-    elif not node.op.domain:
-        node.refusal = node.refusal or UnsupportedError(f"ncnn has no layer for {node.op}")
-    # Stand-ins let the layers after this one show their own problems.
-    for value in node.outputs:
-        if (shape := value.type.shape) is not None and 0 not in shape:
-            net.bind(value, net.layer("Missing", [], framed(shape, fit(shape))))
-    return False
 
 
 def _as_blob(port: Port, value: Value, side: str) -> tuple[Port, Shape]:

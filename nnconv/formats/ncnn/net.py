@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import fit, framed
 from nnconv.formats.ncnn.expressions import AXIS_LETTERS, Expressions
-from nnconv.ir import FLOAT32, INT32, Graph, Op, Origin, Shape, Size, Type, Value
+from nnconv.formats.nets import LazyNet
+from nnconv.ir import FLOAT32, INT32, Graph, Op, Shape, Size, Type, Value
 from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType
 from nnconv.tensor import Deferred, Strided, Tensor
@@ -55,14 +56,11 @@ def weight_of(value: Value, tagged: bool = False) -> Weight:
     return Weight(as_float, tagged)
 
 
-class Net:
-    """Keeps one blob for each core value, and reshapes it only when a layer asks for that."""
+class Net(LazyNet):
+    blob = LazyNet.tensor
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.origins: tuple[Origin, ...] = ()
-        self._blobs: dict[Value, Value] = {}
-        self._reshaped: dict[tuple[Value, Shape], Value] = {}
+        super().__init__(graph)
         self._size_holders: dict[Size, Value] = {}
         self._dtype: DType = FLOAT32
         self.ids: Net | None = None
@@ -89,40 +87,27 @@ class Net:
             "MemoryData", [], tensor.shape, size_params(tensor.shape), [Weight(tensor)]
         )
 
-    def bind(self, value: Value, blob: Value) -> None:
-        self._blobs[value] = blob
-        blob.label = blob.label or value.label
-        self._note_sizes(blob)
+    def bind(self, value: Value, tensor: Value) -> None:
+        super().bind(value, tensor)
+        self._note_sizes(tensor)
 
-    def held(self, value: Value) -> Shape | None:
-        """The shape of the value's blob; None for a constant, which comes in any shape."""
-        return self._blobs[value].shape if value in self._blobs else None
+    def _usual_shape(self, shape: Shape) -> Shape:
+        return framed(shape, fit(shape))
 
-    def blob(self, value: Value, shape: Shape | None = None) -> Value:
-        """The blob that holds a core value, in the given shape or else in any."""
-        if value in self._blobs:
-            return self._blobs[value] if shape is None else self.reshape(self._blobs[value], shape)
-        shape = shape or framed(value.shape, fit(value.shape))
-        if (value, shape) not in self._reshaped:
-            data = self.layer("MemoryData", [], shape, size_params(shape), [weight_of(value)])
-            self._reshaped[value, shape] = data
-        return self._reshaped[value, shape]
+    def _add_constant(self, value: Value, shape: Shape) -> Value:
+        return self.layer("MemoryData", [], shape, size_params(shape), [weight_of(value)])
 
-    def reshape(self, blob: Value, shape: Shape) -> Value:
-        if blob.shape == shape:
-            return blob
-        if (blob, shape) not in self._reshaped:
-            inputs, params = [blob], size_params(shape)
-            free = [size for size in shape if not is_fixed(size)]
-            if len(free) > 1:
-                expressions = self.expressions(blob)
-                inferred = shape.index(max(free, key=lambda size: size not in blob.shape))
-                sizes = [-1 if axis == inferred else size for axis, size in enumerate(shape)]
-                inputs, params = expressions.blobs, {6: expressions.spell(reversed(sizes))}
-            reshaped = self.layer("Reshape", inputs, shape, params)
-            reshaped.type = Type(blob.dtype, shape)
-            self._reshaped[blob, shape] = reshaped
-        return self._reshaped[blob, shape]
+    def _add_reshape(self, tensor: Value, shape: Shape) -> Value:
+        inputs, params = [tensor], size_params(shape)
+        free = [size for size in shape if not is_fixed(size)]
+        if len(free) > 1:
+            expressions = self.expressions(tensor)
+            inferred = shape.index(max(free, key=lambda size: size not in tensor.shape))
+            sizes = [-1 if axis == inferred else size for axis, size in enumerate(shape)]
+            inputs, params = expressions.blobs, {6: expressions.spell(reversed(sizes))}
+        reshaped = self.layer("Reshape", inputs, shape, params)
+        reshaped.type = Type(tensor.dtype, shape)
+        return reshaped
 
     def expressions(self, blob: Value) -> Expressions:
         return Expressions(blob, self._size_holders)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnconv.formats.ncnn import layers  # noqa: F401
 from nnconv.formats.ncnn.layers.activations import can_fuse
-from nnconv.formats.ncnn.lowering import LOWERINGS, RESPELLINGS, lower
+from nnconv.formats.ncnn.lowering import LOWERINGS, lower
 from nnconv.formats.ncnn.writer import write
 from nnconv.ir import Target
 
@@ -13,7 +13,7 @@ __all__ = ["TARGET", "lower", "write"]
 TARGET = Target(
     "ncnn",
     ops=LOWERINGS,
-    rules=RESPELLINGS,
+    rules=LOWERINGS.rules,
     can_fuse=can_fuse,
     default_passes="prune,fold,cse,fuse-scale,composites,pool-reshape,fuse,layout",
     single_sample=True,

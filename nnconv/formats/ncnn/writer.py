@@ -10,10 +10,10 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.interface import WriteOptions
-from nnconv.formats.naming import Names
+from nnconv.formats.naming import Names, name_values
 from nnconv.formats.ncnn.net import Param, size_params
 from nnconv.formats.staging import StagedFiles
-from nnconv.ir import FLOAT32, INT32, Graph, Node, Value
+from nnconv.ir import FLOAT32, INT32, Graph, Node
 from nnconv.tensor import Chunk, Stored, Tensor, write_chunks
 
 MAGIC = 7767517
@@ -50,7 +50,7 @@ def _chunks(layers: list[Node], fp16: bool, too_large: Collection[Tensor] = ()) 
 
 
 def _param_text(graph: Graph, layers: list[Node]) -> str:
-    blobs, layer_names = _name_blobs(graph, layers), Names(_clean)
+    blobs, layer_names = name_values(graph, _clean), Names(_clean)
     lines = [str(MAGIC), f"{len(layers)} {len(blobs)}"]
     for node in layers:
         kind, name, params = node.op.name, node.name, node.attrs.get("params", {})
@@ -65,26 +65,6 @@ def _param_text(graph: Graph, layers: list[Node]) -> str:
         words += [_spelt(key, params[key]) for key in sorted(params)]
         lines.append(" ".join(words))
     return "\n".join(lines) + "\n"
-
-
-def _name_blobs(graph: Graph, layers: list[Node]) -> dict[Value, str]:
-    """Inputs and outputs choose first, then blobs that hold a source tensor, then the rest."""
-    names = Names(_clean)
-    blobs: dict[Value, str] = {}
-    ends = list(zip([*graph.inputs, *graph.outputs], graph.input_ports + graph.output_ports))
-    for value, port in sorted(ends, key=lambda end: _clean(end[1].name) != end[1].name):
-        blobs[value] = names.claim(port.name)
-        if blobs[value] != port.name:
-            graph.info.note(f"{port.name!r} is called {blobs[value]!r} in the converted model")
-    graph.rename_ports([blobs[value] for value, _ in ends])
-    values = [value for node in layers for value in node.outputs if value not in blobs]
-    for value in values:
-        if value.label:
-            blobs[value] = names.claim(value.label.name)
-    for value in values:
-        if not value.label:
-            blobs[value] = names.claim(f"{value.producer.name}:{value.index}")
-    return blobs
 
 
 def _clean(name: str) -> str:

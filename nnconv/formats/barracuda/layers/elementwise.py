@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from nnconv import ops
 from nnconv.formats.barracuda.lowering import lowers, respells
-from nnconv.formats.barracuda.net import Net, dataset_of, frame_of
+from nnconv.formats.barracuda.net import LARGEST, Net, dataset_of, frame_of
 from nnconv.formats.frames import broadcast_kinds, framed, place
+from nnconv.formats.respellings import WRAPPING_OPS, wrapping_arithmetic, wrapping_cast
 from nnconv.ir import BOOL, FLOAT32, Node, Value
 from nnconv.ir.types import with_rank
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _FUSABLE = (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Swish)
-_PLAIN = "Abs Neg Ceil Floor Round Reciprocal Sqrt Exp Log Sin Cos Tan Asin Acos Atan Erf"
-_FIRST_RELEASES = {"Round": "2.0", "Erf": "2.1", "Where": "2.0", "ArgMax": "2.0"}
+_PLAIN = (ops.Abs, ops.Neg, ops.Ceil, ops.Floor, ops.Round, ops.Reciprocal, ops.Sqrt, ops.Exp)
+_CURVES = (ops.Log, ops.Sin, ops.Cos, ops.Tan, ops.Asin, ops.Acos, ops.Atan, ops.Erf)
 _RENAMED = {ops.GreaterOrEqual: "GreaterEqual", ops.LessOrEqual: "LessEqual"}
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def fused_name(activation: ops.Step) -> str | None:
@@ -34,11 +32,6 @@ def can_fuse(layer: Node, activation: Node) -> bool:
     return is_constant and fused_name(ops.Step(activation.op, activation.attrs)) is not None
 
 
-def _note_release(net: Net, name: str) -> None:
-    if name in _FIRST_RELEASES:
-        net.needs_release(_FIRST_RELEASES[name], name)
-
-
 @respells(ops.LeakyRelu, ops.Clip)
 def unusual_activation(node: Node, build: ops.Builder) -> Replacement:
     """LeakyRelu is max(x, alpha * x)."""
@@ -47,15 +40,14 @@ def unusual_activation(node: Node, build: ops.Builder) -> Replacement:
     return None if is_exact else expand(node, build)
 
 
-@lowers(*_FUSABLE, *[ops.CORE_OPS[name] for name in _PLAIN.split()], ops.LeakyRelu, ops.Elu)
-def activation(net: Net, node: Node, x: Value, **attrs: float) -> Value:
-    _note_release(net, node.op.name)
+@lowers(*_FUSABLE, *_PLAIN, *_CURVES, ops.LeakyRelu, ops.Elu)
+def activation(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
     return net.layer("Activation", [net.tensor(x)], activation=node.op.name, **attrs)
 
 
 @lowers(ops.Clip)
 def clip(net: Net, node: Node, x: Value, low: float, high: float) -> Value:
-    bounds = {"alpha": max(low, -_LARGEST), "beta": min(high, _LARGEST)}
+    bounds: dict[str, Any] = {"alpha": max(low, -LARGEST), "beta": min(high, LARGEST)}
     return net.layer("Activation", [net.tensor(x)], activation="Clip", **bounds)
 
 
@@ -73,6 +65,10 @@ def prelu(net: Net, node: Node, x: Value, slope: Value) -> Value:
     tensor = net.tensor(x, framed(x.shape, frame_of(x.shape)))
     slopes = dataset_of(slope, 1, 1, 1, dataset_of(slope).size)
     return net.layer("Activation", [tensor], datasets=[slopes], activation="PRelu")
+
+
+respells(*WRAPPING_OPS)(wrapping_arithmetic)
+respells(ops.Cast)(wrapping_cast)
 
 
 @respells(ops.Cast)
@@ -98,6 +94,19 @@ def whole_division(node: Node, build: ops.Builder) -> Replacement:
     return build.cast(build.Div(*[build.cast(x, FLOAT32) for x in node.inputs]), node.output.dtype)
 
 
+@respells(ops.Pow)
+def small_power(node: Node, build: ops.Builder) -> Replacement:
+    """Products are exact for negative bases on every backend, which a GPU's `pow` need not be."""
+    x, exponent = node.inputs
+    if exponent.const is None or exponent.const.size != 1 or x.shape != node.output.shape:
+        return None
+    power = exponent.const.numpy().item()
+    if power not in (2, 3):
+        return None
+    square = build.Mul(x, x)
+    return square if power == 2 else build.Mul(square, x)
+
+
 @lowers(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow, ops.Min, ops.Max, ops.Where, *_RENAMED)
 @lowers(ops.Greater, ops.Less, ops.Equal, ops.And, ops.Or, ops.Xor, ops.Not)
 def broadcasting(net: Net, node: Node, *operands: Value) -> Value:
@@ -105,7 +114,6 @@ def broadcasting(net: Net, node: Node, *operands: Value) -> Value:
     shapes = [with_rank(operand.shape, len(shape)) for operand in operands]
     frame = frame_of(shape, kinds=broadcast_kinds(shapes))
     tensors = [net.tensor(operand, framed(own, frame)) for operand, own in zip(operands, shapes)]
-    _note_release(net, node.op.name)
     return net.layer(_RENAMED.get(node.op, node.op.name), tensors, framed(shape, frame))
 
 
@@ -130,10 +138,7 @@ def along_axis(net: Net, node: Node, x: Value, axis: int, last: bool = False) ->
     frame = frame_of(x.shape, alone=[axis])
     tensor, at = net.tensor(x, framed(x.shape, frame)), place(axis, frame) - 4
     if node.op is ops.ArgMax:
-        _note_release(net, "ArgMax")
         return net.layer("ArgMax", [tensor], framed(node.output.shape, frame), axis=at)
-    if (at, *tensor.shape[1:3]) != (-1, 1, 1):
-        net.needs_release("2.0", "a softmax over one axis of an image")
     return net.layer("Activation", [tensor], activation="Softmax", axis=at)
 
 

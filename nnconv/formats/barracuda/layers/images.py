@@ -9,6 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
+from nnconv.formats.barracuda.layers.compositions import composition, explicit_pads
 from nnconv.formats.barracuda.layers.linear import apply_fused
 from nnconv.formats.barracuda.lowering import lowers, respells
 from nnconv.formats.barracuda.net import Net, dataset_of
@@ -28,71 +29,6 @@ ChannelsLast = Op("ChannelsLast", infer=_recorded, data_operands=1)
 """An image op, perhaps with an activation, on (N, H, W, C)."""
 
 
-def _groups_apart(build: Builder, layer: Step, x: Value, weight: Value, bias: Value) -> Value:
-    group = layer.attrs["group"]
-    parts = [
-        build.split(v, axis, [v.shape[axis] // group] * group)
-        for v, axis in ((x, 1), (weight, 0), (bias, 0))
-    ]
-    return build.concat(
-        [build.emit(layer.op, own, layer.attrs | {"group": 1})[0] for own in zip(*parts)], 1
-    )
-
-
-def _multiplied_depthwise(
-    build: Builder, layer: Step, x: Value, weight: Value, bias: Value
-) -> Value:
-    """Each channel repeated, then a plain depthwise convolution."""
-    batch, channels, *space = x.shape
-    outputs = weight.shape[0]
-    cells = build.reshape(build.move_axis(x, 1, -1), (batch, -1, channels, 1))
-    copies = build.broadcast_to(cells, (*cells.shape[:3], outputs // channels))
-    x = build.move_axis(build.reshape(copies, (batch, *space, outputs)), -1, 1)
-    return build.emit(layer.op, [x, weight, bias], layer.attrs | {"group": outputs})[0]
-
-
-def _spread_out(build: Builder, layer: Step, x: Value, weight: Value, bias: Value) -> Value:
-    """Unequal strides are miscomputed, so put zeros between the cells and use a stride of 1."""
-    y = build.move_axis(x, 1, -1)
-    pads = []
-    for axis, (stride, (before, after)) in enumerate(
-        zip(layer.attrs["strides"], layer.attrs["pads"]), 1
-    ):
-        cells = build.unsqueeze(y, [axis + 1])
-        cells = build.Pad(cells, pads=ops.replaced(((0, 0),) * 5, axis + 1, (0, stride - 1)))
-        y = build.reshape(cells, ops.replaced(y.shape, axis, y.shape[axis] * stride))
-        pads.append((before, after + stride - 1))
-    attrs = layer.attrs | {"strides": (1, 1), "pads": tuple(pads)}
-    return build.emit(layer.op, [build.move_axis(y, -1, 1), weight, bias], attrs)[0]
-
-
-def _as_2d(build: Builder, layer: Step, x: Value, *parameters: Value) -> Value:
-    attrs = dict(layer.attrs)
-    for name in ("kernel", "strides", "dilations", "sizes", "scales"):
-        attrs |= {name: (1, *attrs[name])} if attrs.get(name) else {}
-    if not isinstance(attrs.get("pads", ""), str):
-        attrs["pads"] = ((0, 0), *attrs["pads"])
-    # The new axis goes in on the channels-last side, where it costs nothing.
-    image = build.move_axis(build.unsqueeze(build.move_axis(x, 1, -1), [1]), -1, 1)
-    others = [build.unsqueeze(value, [2]) if value.rank == 3 else value for value in parameters]
-    y = build.emit(layer.op, [image, *others], attrs)[0]
-    return build.move_axis(build.squeeze(build.move_axis(y, 1, -1), [1]), -1, 1)
-
-
-def _counted_pads(build: Builder, layer: Step, x: Value) -> Value:
-    padded = build.Pad(x, pads=((0, 0), (0, 0), *_explicit(layer.attrs["pads"], x)))
-    return build.emit(
-        layer.op, [padded], layer.attrs | {"pads": ((0, 0),) * 2, "count_pads": False}
-    )[0]
-
-
-def _explicit(pads: Padding, x: Value) -> ops.Pads:
-    """The runtime's own "same" takes the height's padding from the width."""
-    if isinstance(pads, str):
-        static(x.shape[2:], 'the size of an image with strided "same" padding')
-    return pads  # type: ignore[return-value]
-
-
 def _is_native_resize(x: Value, sizes: Shape, sampling: Sampling, scales: Any) -> bool:
     factors = list(map(ops.whole_factor, x.shape[2:], sizes))
     if scales and list(scales) != factors:
@@ -107,23 +43,6 @@ def _is_native_resize(x: Value, sizes: Shape, sampling: Sampling, scales: Any) -
         and is_plain
         and (sampling.coordinates == "half_pixel" or 1 not in sizes)
     )
-
-
-def _composition(layer: Step, x: Value, *parameters: Value) -> Callable[..., Value] | None:
-    """How to spell a layer that Barracuda cannot run as it is."""
-    op, attrs = layer
-    if x.rank == 3:
-        return _as_2d
-    if x.rank != 4:
-        raise UnsupportedError(f"Barracuda has no {x.rank - 2}-D {op}")
-    if attrs.get("group", 1) > 1:
-        outputs, inputs = parameters[0].shape[:2]
-        if op is ops.ConvTranspose or inputs != 1:
-            return _groups_apart
-        return None if outputs == attrs["group"] else _multiplied_depthwise
-    if op is ops.ConvTranspose and len(set(attrs["strides"])) > 1:
-        return _spread_out
-    return _counted_pads if attrs.get("count_pads") else None
 
 
 @respells(Trait.IMAGE, ops.GroupNorm, ops.Activated)
@@ -143,7 +62,7 @@ def channels_last(node: Node, build: Builder) -> Replacement:
         return expand(node, build)
     if op is ops.SpaceToDepth and not layer.attrs["blocks_first"]:
         return expand(node, build)
-    if compose := _composition(layer, x, *parameters):
+    if compose := composition(layer, x, *parameters):
         y = compose(build, layer, x, *parameters)
         return build.emit(activation.op, [y], activation.attrs) if activation else y
     batch, channels, *space = node.output.shape
@@ -153,10 +72,8 @@ def channels_last(node: Node, build: Builder) -> Replacement:
 
 
 def _pad_field(pads: Padding, x: Value) -> tuple[int, ...]:
-    if isinstance(pads, str):
-        static(x.shape[1:3], 'the size of an image with strided "same" padding')
-    (top, bottom), (left, right) = pads  # type: ignore[misc]
-    return left, top, right, bottom  # type: ignore[has-type]
+    (top, bottom), (left, right) = explicit_pads(pads, x.shape[1:3])
+    return static((left, top, right, bottom), "the padding")
 
 
 def _kernel(weight: Value, dilations: Steps) -> Tensor:
@@ -190,6 +107,8 @@ def _conv_transpose(
 ) -> Value:
     """It cannot pad unevenly, so it makes the full result and `_cropped` cuts that."""
     datasets = [_kernel(weight, attrs["dilations"]), _vector(bias)]
+    if isinstance(attrs["pads"], str) or any(before < 0 for before, _ in attrs["pads"]):
+        raise UnsupportedError("Barracuda cannot extend a transposed convolution at its start")
     extras = [max(-after, 0) for _, after in attrs["pads"]]
     full = [n + before + max(after, 0) for n, (before, after) in zip(shape[1:3], attrs["pads"])]
     fields = {"stride": attrs["strides"], "pad": (0,) * 4, "pool": tuple(extras[::-1])}
@@ -203,8 +122,6 @@ def _cropped(net: Net, y: Value, shape: Shape, pads: ops.Pads) -> Value:
 
 def _pool(kind: str) -> Callable[..., Value]:
     def lower(net: Net, x: Value, shape: Shape, kernel: Steps, **attrs: Any) -> Value:
-        if ops.extents(kernel, attrs["dilations"]) != kernel:
-            raise UnsupportedError("Barracuda has no dilated pooling")
         pad = _pad_field(attrs["pads"], x)
         return net.layer(
             kind, [x], shape, pool=kernel[::-1], stride=attrs["strides"][::-1], pad=pad

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from nnconv import ops
@@ -10,8 +11,11 @@ from nnconv.formats.barracuda.lowering import LOWERINGS, lowers, respells
 from nnconv.formats.barracuda.net import Net, dataset_of, frame_of
 from nnconv.formats.frames import framed
 from nnconv.ir import Node, Value
+from nnconv.ir.sizes import is_fixed, product
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
+
+_MAX_TERMS = 2**22
 
 
 @respells(ops.Dense)
@@ -39,10 +43,23 @@ def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
 
 @respells(ops.MatMul)
 def product_by_sums(node: Node, build: ops.Builder) -> Replacement:
-    """How MatMul treats leading axes differs between releases; Mul and ReduceSum do not."""
+    """Mul and ReduceSum run in every release, so MatMul is kept for when they take much memory."""
     a, b = node.inputs
-    terms = build.Mul(build.unsqueeze(a, [-1]), build.unsqueeze(b, [-3]))
-    return build.reduce("sum", terms, [-2], keep=False)
+    *stack, _, _ = shape = node.output.shape
+    if prod(size for size in (*shape, a.shape[-1]) if is_fixed(size)) <= _MAX_TERMS:
+        terms = build.Mul(build.unsqueeze(a, [-1]), build.unsqueeze(b, [-3]))
+        return build.reduce("sum", terms, [-2], keep=False)
+    if a.shape[:-2] == b.shape[:-2]:
+        return None
+    return build.MatMul(*[build.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (a, b)])
+
+
+@lowers(ops.MatMul)
+def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
+    """At rank 4 it multiplies the (H, W) matrices of each N and C."""
+    count = product(a.shape[:-2])
+    stacks = [net.tensor(x, (count, *x.shape[-2:], 1)) for x in (a, b)]
+    return net.layer("MatMul", stacks, (count, a.shape[-2], b.shape[-1], 1), pool=(4, 4))
 
 
 def apply_fused(net: Net, tensor: Value, activation: ops.Step) -> Value:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from nnconv import ops
-from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.lowering import lowers, respells
-from nnconv.formats.barracuda.net import Net, frame_of
+from nnconv.formats.barracuda.net import LARGEST, Net, frame_of
 from nnconv.formats.frames import framed, place
 from nnconv.formats.respellings import stepped_slice
-from nnconv.ir import Node, Shape, Value
+from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import fixed, is_fixed, product, static
 from nnconv.ops import Pads, Span
 from nnconv.rewrite import Replacement
@@ -69,13 +70,31 @@ def strided_slice(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Va
     return net.layer("Border2D", [tensor], shape, pad=(left, top, right, bottom))
 
 
+@respells(ops.Pad)
+def copied_margins(node: Node, build: ops.Builder) -> Replacement:
+    """There is no wrapping, and a mirror image reaches only as far as the tensor is long."""
+    (y,), mode, pads = node.inputs, node.attrs["mode"], node.attrs["pads"]
+    is_long = any(
+        is_fixed(size) and is_fixed(amount) and amount >= size
+        for size, pair in zip(y.shape, pads)
+        for amount in pair
+    )
+    if mode in ("constant", "edge") or (mode != "wrap" and not is_long):
+        return None
+    for axis, pair in enumerate(pads):
+        if any(pair):
+            cells = np.arange(fixed(y.shape[axis], f"the size of an axis with {mode} padding"))
+            y = build.Gather(y, np.pad(cells, static(pair, "the padding"), mode), axis=axis)
+    return build.Identity(y)
+
+
 @lowers(ops.Pad)
 def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> Value:
     """Only H and W can be padded in every release, so other axes are brought there."""
-    if mode not in _PAD_LAYERS:
-        raise UnsupportedError(f"Barracuda has no {mode} padding")
     pairs = [static(pair, "the padding") for pair in pads]
-    fill = {"beta": max(min(float(value), 3.4e38), -3.4e38)} if mode == "constant" else {}
+    fill: dict[str, Any] = (
+        {"beta": max(min(float(value), LARGEST), -LARGEST)} if mode == "constant" else {}
+    )
     if x.rank == 4 and not any(pairs[0] + pairs[3]):
         (top, bottom), (left, right) = pairs[1:3]
         tensor, amounts = net.tensor(x, x.shape), (left, top, right, bottom)
@@ -128,4 +147,18 @@ def gather(net: Net, node: Node, x: Value, indices: Value, axis: int) -> Value:
     frame = frame_of(x.shape, alone=[axis])
     tensor, at = net.tensor(x, framed(x.shape, frame)), place(axis, frame)
     shape = ops.replaced(tensor.shape, at, product(indices.shape))
-    return net.layer("Gather", [tensor, net.tensor(indices)], shape, axis=at - 4)
+    return net.layer(
+        "Gather", [tensor, _positions(net, indices, x.shape[axis])], shape, axis=at - 4
+    )
+
+
+def _positions(net: Net, indices: Value, size: Size) -> Value:
+    """Gather does not count from the end, and release 1.0 wants its indices in one row."""
+    about = "the length of an axis with indices that may be negative"
+    if indices.const is not None:
+        known = indices.const.numpy().astype(np.int64)
+        return net.whole_numbers(known % fixed(size, about) if (known < 0).any() else known)
+    row = net.tensor(indices, (1, 1, 1, product(indices.shape)))
+    is_negative = net.layer("Less", [row, net.whole_numbers(0)])
+    offsets = net.layer("Mul", [is_negative, net.whole_numbers(fixed(size, about))])
+    return net.layer("Add", [row, offsets])

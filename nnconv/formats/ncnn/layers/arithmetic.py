@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from math import isfinite
 
-import numpy as np
-
 from nnconv import ops
 from nnconv.formats.frames import MAX_RANK, broadcast_kinds, fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net
-from nnconv.ir import BOOL, FLOAT32, INT32, Node, Value
+from nnconv.formats.respellings import WRAPPING_OPS, wrapping_arithmetic, wrapping_cast
+from nnconv.ir import BOOL, FLOAT32, Node, Value
 from nnconv.ir.sizes import product
 from nnconv.ir.types import with_rank
 from nnconv.rewrite import Replacement
@@ -144,23 +143,8 @@ def equal_by_difference(node: Node, build: ops.Builder) -> Replacement:
     return build.Not(build.Greater(build.Abs(build.Sub(a, b)), 0))
 
 
-@respells(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Square)
-def wrapping_arithmetic(node: Node, build: ops.Builder) -> Replacement:
-    dtype = node.output.dtype
-    if dtype.kind not in "iu" or dtype.itemsize > 2:
-        return None
-    return build.Cast(build.like(node, *[build.Cast(x, to=INT32) for x in node.inputs]), to=dtype)
-
-
-@respells(ops.Cast)
-def wrapping_cast(node: Node, build: ops.Builder) -> Replacement:
-    """An integer that is too large for a narrow type loses its upper bits."""
-    (x,), dtype = node.inputs, node.output.dtype
-    if x.dtype.kind not in "iu" or dtype.kind not in "iu" or dtype.itemsize > 2:
-        return None
-    low = np.iinfo(dtype).min
-    wrapped = build.Mod(build.Sub(build.cast(x, FLOAT32), low), 256**dtype.itemsize)
-    return build.Cast(build.Add(wrapped, low), to=dtype)
+respells(*WRAPPING_OPS)(wrapping_arithmetic)
+respells(ops.Cast)(wrapping_cast)
 
 
 @lowers(ops.Cast)

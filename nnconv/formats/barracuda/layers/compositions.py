@@ -1,0 +1,122 @@
+"""Image layers that Barracuda lacks or miscomputes, spelt with those that it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.ir import Shape, Value
+from nnconv.ir.sizes import static
+from nnconv.ops import Builder, Padding, Step
+
+
+def _groups_apart(build: Builder, layer: Step, x: Value, weight: Value, bias: Value) -> Value:
+    group = layer.attrs["group"]
+    parts = [
+        build.split(v, axis, [v.shape[axis] // group] * group)
+        for v, axis in ((x, 1), (weight, 0), (bias, 0))
+    ]
+    return build.concat(
+        [build.emit(layer.op, own, layer.attrs | {"group": 1})[0] for own in zip(*parts)], 1
+    )
+
+
+def _multiplied_depthwise(
+    build: Builder, layer: Step, x: Value, weight: Value, bias: Value
+) -> Value:
+    """Each channel repeated, then a plain depthwise convolution."""
+    batch, channels, *space = x.shape
+    outputs = weight.shape[0]
+    cells = build.reshape(build.move_axis(x, 1, -1), (batch, -1, channels, 1))
+    copies = build.broadcast_to(cells, (*cells.shape[:3], outputs // channels))
+    x = build.move_axis(build.reshape(copies, (batch, *space, outputs)), -1, 1)
+    return build.emit(layer.op, [x, weight, bias], layer.attrs | {"group": outputs})[0]
+
+
+def _spread_out(build: Builder, layer: Step, x: Value, weight: Value, bias: Value) -> Value:
+    """Unequal strides are miscomputed, so put zeros between the cells and use a stride of 1."""
+    y = build.move_axis(x, 1, -1)
+    pads = []
+    for axis, (stride, (before, after)) in enumerate(
+        zip(layer.attrs["strides"], layer.attrs["pads"]), 1
+    ):
+        cells = build.unsqueeze(y, [axis + 1])
+        cells = build.Pad(cells, pads=ops.replaced(((0, 0),) * 5, axis + 1, (0, stride - 1)))
+        y = build.reshape(cells, ops.replaced(y.shape, axis, y.shape[axis] * stride))
+        pads.append((before, after + stride - 1))
+    attrs = layer.attrs | {"strides": (1, 1), "pads": tuple(pads)}
+    return build.emit(layer.op, [build.move_axis(y, -1, 1), weight, bias], attrs)[0]
+
+
+def _as_2d(build: Builder, layer: Step, x: Value, *parameters: Value) -> Value:
+    attrs = dict(layer.attrs)
+    for name in ("kernel", "strides", "dilations", "sizes", "scales"):
+        attrs |= {name: (1, *attrs[name])} if attrs.get(name) else {}
+    if not isinstance(attrs.get("pads", ""), str):
+        attrs["pads"] = ((0, 0), *attrs["pads"])
+    # The new axis goes in on the channels-last side, where it costs nothing.
+    image = build.move_axis(build.unsqueeze(build.move_axis(x, 1, -1), [1]), -1, 1)
+    others = [build.unsqueeze(value, [2]) if value.rank == 3 else value for value in parameters]
+    y = build.emit(layer.op, [image, *others], attrs)[0]
+    return build.move_axis(build.squeeze(build.move_axis(y, 1, -1), [1]), -1, 1)
+
+
+def _counted_pads(build: Builder, layer: Step, x: Value) -> Value:
+    padded = build.Pad(x, pads=((0, 0), (0, 0), *explicit_pads(layer.attrs["pads"], x.shape[2:])))
+    return build.emit(
+        layer.op, [padded], layer.attrs | {"pads": ((0, 0),) * 2, "count_pads": False}
+    )[0]
+
+
+def _dilated_pool(build: Builder, layer: Step, x: Value) -> Value:
+    """Shifted copies are combined along each axis, and a 1x1 pool takes the strides."""
+    attrs, is_max = layer.attrs, layer.op is ops.MaxPool
+    pads = ((0, 0), (0, 0), *explicit_pads(attrs["pads"], x.shape[2:]))
+
+    def combined(y: Value) -> Value:
+        y = build.Pad(y, pads=pads, value=-np.inf if is_max else 0.0)
+        for axis, (taps, step) in enumerate(zip(attrs["kernel"], attrs["dilations"]), 2):
+            length = y.shape[axis] - (taps - 1) * step
+            shifted = [build.slice(y, axis, at, at + length) for at in range(0, taps * step, step)]
+            y = reduce(build.Max if is_max else build.Add, shifted)
+        single = {"kernel": (1, 1), "dilations": (1, 1), "pads": ((0, 0),) * 2}
+        return build.MaxPool(y, strides=attrs["strides"], **single)
+
+    if is_max:
+        return combined(x)
+    if attrs["count_pads"] or not any(map(any, pads)):
+        return build.Div(combined(x), prod(attrs["kernel"]))
+    ones = build.Clip(build.slice(x, 1, 0, 1), low=1.0, high=1.0)
+    return build.Div(combined(x), combined(ones))
+
+
+def explicit_pads(pads: Padding, space: Shape) -> ops.Pads:
+    """The runtime's own "same" takes the height's padding from the width."""
+    if isinstance(pads, str):
+        static(space, 'the size of an image with strided "same" padding')
+        raise UnsupportedError(f"Barracuda miscomputes {pads} padding")
+    return pads
+
+
+def composition(layer: Step, x: Value, *parameters: Value) -> Callable[..., Value] | None:
+    """How to spell a layer that Barracuda cannot run as it is."""
+    op, attrs = layer
+    if x.rank == 3:
+        return _as_2d
+    if x.rank != 4:
+        raise UnsupportedError(f"Barracuda has no {x.rank - 2}-D {op}")
+    if attrs.get("group", 1) > 1:
+        outputs, inputs = parameters[0].shape[:2]
+        if op is ops.ConvTranspose or inputs != 1:
+            return _groups_apart
+        return None if outputs == attrs["group"] else _multiplied_depthwise
+    if op is ops.ConvTranspose and len(set(attrs["strides"])) > 1:
+        return _spread_out
+    if "kernel" in attrs and ops.extents(attrs["kernel"], attrs["dilations"]) != attrs["kernel"]:
+        return _dilated_pool
+    return _counted_pads if attrs.get("count_pads") else None

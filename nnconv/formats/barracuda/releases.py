@@ -1,0 +1,35 @@
+"""Which release of Barracuda first runs a layer as it is written. The oldest considered is 1.0."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from nnconv.ir import Node
+
+Need = tuple[str, str]
+"""A release, and the feature that calls for it."""
+
+HALF_WEIGHTS: Need = ("2.3", "half-precision weights")
+_IN_2_0 = ["Round", "Where", "ArgMax", "Tile", "Transpose", "MatMul"]
+_IN_2_0 += ["Sin", "Cos", "Tan", "Asin", "Acos", "Atan"]
+_FIRST_RELEASES = {**dict.fromkeys(_IN_2_0, "2.0"), "Erf": "2.2"}
+
+
+def newest_need(layers: Iterable[Node], *others: Need) -> Need | None:
+    return max([*filter(None, map(_need, layers)), *others], default=None)
+
+
+def _need(layer: Node) -> Need | None:
+    kind, activation, axis = layer.op.name, layer.attrs["activation"], layer.attrs["axis"]
+    name = activation if kind == "Activation" else kind
+    if name in _FIRST_RELEASES:
+        return _FIRST_RELEASES[name], name
+    if name == "Softmax":
+        shape = layer.output.shape
+        if any(size != 1 for size in shape[axis:][1:]):
+            return "2.1", "a softmax over an axis other than the last"
+        if (axis, *shape[1:3]) != (-1, 1, 1):
+            return "2.0", "a softmax over one axis of an image"
+    if kind.startswith("Reduce") and axis != -1:
+        return "2.0", "a reduction over an axis other than the channels"
+    return None
