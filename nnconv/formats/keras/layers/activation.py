@@ -95,8 +95,18 @@ def prelu(
 
 
 @keras_layer("Softmax", keeps_mask=True)
-def softmax(layer: Layer, build: Builder, x: Value, *, axis: int | Sequence[int] = -1) -> Value:
-    return masked_softmax(layer, build, x, axes_of(axis, x), layer.mask(x))
+def softmax(
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    *,
+    axis: int | Sequence[int] = -1,
+    robust_masking: bool = False,
+) -> Value:
+    mask = layer.mask(x)
+    if robust_masking and mask is not None:
+        x = build.Mul(x, build.cast(mask, FLOAT32))
+    return masked_softmax(layer, build, x, axes_of(axis, x), mask)
 
 
 def masked_softmax(

@@ -140,7 +140,10 @@ def _penalty(layer: Layer, build: Builder, allowed: Value) -> Value:
     "MultiHeadAttention",
     *_GROUPED,
     weights=_projection_roles,
-    ignores=("use_bias", "query_shape", "key_shape", "value_shape", "flash_attention"),
+    ignores=(
+        *("use_bias", "query_shape", "key_shape", "value_shape", "flash_attention"),
+        "softmax_robust_masking",  # a masked score has no weight either way
+    ),
     takes_integers=True,
 )
 def multi_head_attention(
