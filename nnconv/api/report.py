@@ -38,11 +38,15 @@ class Report(NamedTuple):
     timings: list[tuple[str, float]]
     """(step, seconds), in the order run."""
     notes: list[str]
+    constants: list[PortReport]
+    """Further outputs, for the source's constants that apps read by name."""
+    states: dict[str, str]
+    """For each output that is streaming state, the input that takes it on the next run."""
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **self._asdict()}
-        fields["inputs"] = [port._asdict() for port in self.inputs]
-        fields["outputs"] = [port._asdict() for port in self.outputs]
+        for key in ("inputs", "outputs", "constants"):
+            fields[key] = [port._asdict() for port in getattr(self, key)]
         fields["timings"] = [{"step": step, "seconds": seconds} for step, seconds in self.timings]
         return json.dumps(fields, indent=2) + "\n"
 
@@ -52,19 +56,23 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
     assert graph.target is not None
     info = graph.info
     kinds = [node.op.name for node in graph if node.op not in (OUTPUT, CONSTANT)]
+    outputs = list(zip(graph.output_ports, graph.outputs))
+    inputs = {port.source_name: port.name for port in graph.input_ports}
     return Report(
         info.path,
         info.source_format,
         graph.target.name,
         [str(path) for path in files],
         list(map(_port_report, graph.input_ports, graph.inputs)),
-        list(map(_port_report, graph.output_ports, graph.outputs)),
+        [_port_report(port, value) for port, value in outputs if not port.is_setting],
         info.metadata,
         info.source_layers,
         len(kinds),
         dict(Counter("Split" if kind == "Fanout" else kind for kind in kinds).most_common()),
         info.timings,
         info.notes,
+        [_port_report(port, value) for port, value in outputs if port.is_setting],
+        {port.name: inputs[port.feeds] for port, _ in outputs if port.feeds in inputs},
     )
 
 

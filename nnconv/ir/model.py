@@ -26,6 +26,8 @@ class Port(NamedTuple):
     """The names that other converters give it, by `--blob-names` scheme."""
     feeds: str | None = None
     """For an output that is streaming state, the source name of the input that takes it next."""
+    is_setting: bool = False
+    """Whether it is no output of the source, but a constant there that apps read by name."""
 
 
 class Target(NamedTuple):
@@ -62,6 +64,8 @@ class ModelInfo:
         self.metadata: dict[str, Any] = {}
         self.detail: Any = None
         """Whatever the source format keeps about the whole model."""
+        self.is_resizable = False
+        """Whether the file's sizes are only one example, so that inputs may be given others."""
         self.source_layers = 0
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []

@@ -24,6 +24,8 @@ class Trait(Enum):
     """Linear in operands (x, weight, bias), with the output channel on axis 0 of the last two."""
     MOVES_DATA = auto()
     """Only copies elements."""
+    RANDOM = auto()
+    """Two nodes with the same operands give different results."""
 
 
 class Op:

@@ -11,6 +11,7 @@ from nnconv.ops.activations import *
 from nnconv.ops.attention import *
 from nnconv.ops.builder import Builder, inverse, moved, normal_axis
 from nnconv.ops.define import CORE_OPS
+from nnconv.ops.draws import *
 from nnconv.ops.einsum import einsum, einsum_labels
 from nnconv.ops.elementwise import *
 from nnconv.ops.grids import *

@@ -132,3 +132,26 @@ def L2Normalize(x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-12) -> T
     """x / sqrt(max(sum(x * x), epsilon))"""
     require(all(0 <= axis < x.rank for axis in axes), "one of its axes does not exist")
     return x.type
+
+
+def _response_by_pooling(
+    build: Builder, x: Value, size: int, alpha: float, beta: float, bias: float
+) -> Value:
+    rows = build.reshape(build.Square(x), (x.shape[0], 1, x.shape[1], product(x.shape[2:])))
+    mean = build.AveragePool(
+        rows,
+        kernel=(size, 1),
+        strides=(1, 1),
+        dilations=(1, 1),
+        pads=(((size - 1) // 2, size // 2), (0, 0)),
+        count_pads=True,
+    )
+    factors = build.Pow(build.Add(build.Mul(mean, alpha), bias), -beta)
+    return build.Mul(x, build.reshape(factors, x.shape))
+
+
+@op(expand=_response_by_pooling)
+def LRN(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Type:
+    """x / (bias + alpha * the mean square of `size` neighbouring channels) ** beta."""
+    require(x.rank >= 2 and size > 0, "it needs channels, and a positive size")
+    return x.type

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from nnconv import ops
-from nnconv.ir import Graph, Node, Value
+from nnconv.ir import Graph, Node, Trait, Value
 from nnconv.passes.registry import register_pass
 from nnconv.rewrite import spend_rewrite
 
@@ -17,7 +17,8 @@ def merge_duplicates(graph: Graph) -> None:
     """Compute each common subexpression once."""
     alike: dict[Hashable, list[Node]] = {}
     for node in graph.sorted():
-        if node.op.infer is None or node.op is ops.Fanout:  # a source's own ops may be random
+        may_be_random = node.op.infer is None or Trait.RANDOM in node.op.traits
+        if may_be_random or node.op is ops.Fanout:
             continue
         # Most nodes differ in op or computed operands, which is the cheap part to compare.
         earlier = alike.setdefault((node.op, *filter(_is_computed, node.inputs)), [])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.barracuda.codes import ACTIVATIONS, LAYERS
 from nnconv.ir import FLOAT32
 from nnconv.tensor import Chunk, MappedFile, Stored, Strided, Tensor
@@ -84,16 +85,33 @@ class _Cursor:
         return self.unpack(f"<{self.count()}i")
 
     def text(self) -> str:
-        """The count is of characters, which are stored as UTF-8."""
-        count = self.count()
-        text = self.data[self.at : self.at + 4 * count].decode(errors="surrogateescape")[:count]
-        self.unpack(f"{len(text.encode(errors='surrogateescape'))}x")
+        """The count is of UTF-16 units, but the characters are stored as UTF-8."""
+        start, count = self.at, self.count()
+        longest = self.data[self.at : self.at + 3 * count].decode(errors="surrogateescape")
+        try:
+            units = longest.encode("utf-16-le", "surrogatepass")[: 2 * count]
+            text = units.decode("utf-16-le")
+        except UnicodeError:
+            raise ModelError(f"the name at byte {start} is not UTF-8") from None
+        self.unpack(f"{len(text.encode()) + count - len(units) // 2}x")
         return text
+
+
+class _Dataset(NamedTuple):
+    name: str
+    shape: Ints
+    offset: int
+    itemsize: int
+    length: int
 
 
 def parse(file: MappedFile) -> Model:
     read = _Cursor(file)
     (version,) = read.unpack("<q")
+    if version not in VERSIONS:
+        raise UnsupportedError(
+            f"it has version {version} of Barracuda's format, and nnconv reads versions 16 to 20"
+        )
     inputs = read.many(lambda: (read.text(), read.ints()))
     outputs = read.many(read.text)
     memories = read.many(lambda: Memory(read.ints(), read.text(), read.text()))
@@ -103,29 +121,34 @@ def parse(file: MappedFile) -> Model:
         raise ModelError(f"its weight type {stored} is unknown")
     dtype = FLOAT16 if stored else FLOAT32
     start = read.at + (16 - read.at % 16 if version >= 19 else 0)
+    total = sum(max(entry.length, 0) for _, entries in layers for entry in entries)
 
-    def tensor(
-        layer: Layer, name: str, shape: Ints, offset: int, itemsize: int, length: int
-    ) -> Tensor:
-        own, about = dtype, f"dataset {name!r} of layer {layer.name!r}"
-        if version < 20 and itemsize == 2:  # the old scripts' halves, counted in 4-byte words
-            own, length = FLOAT16, min(2 * length, prod(shape))
-        if min(offset, *shape) < 0 or length < prod(shape):
-            raise ModelError(f"{about} has {length} values for the shape {list(shape)}")
+    def tensor(layer: Layer, entry: _Dataset) -> Tensor:
+        name, shape, offset, itemsize, length = entry
         try:
+            if len(shape) > 8 or min(shape, default=0) < 0:
+                raise ModelError(f"{list(shape[:9])} is not a shape")
+            # The old scripts stored the halves of Dense layers in pairs, and counted the pairs.
+            is_old_half = (version, layer.kind, itemsize) == (16, "Dense", 2)
+            is_paired = is_old_half and length == (prod(shape) + 1) // 2
+            if length < prod(shape) and not is_paired:
+                raise ModelError(f"it has {length} values for the shape {list(shape)}")
+            if not 0 <= offset <= total - length:
+                raise ModelError(f"its offset {offset} puts it outside the file's {total} weights")
+            own = FLOAT16 if is_paired else dtype
             return Strided(file.array(start + offset * dtype.itemsize, own, shape), file, FLOAT32)
         except (ModelError, ValueError) as error:
-            raise ModelError(f"{about}: {error}") from None
+            raise ModelError(f"dataset {name!r} of layer {layer.name!r}: {error}") from None
 
-    read.at = start + dtype.itemsize * sum(entry[-1] for _, entries in layers for entry in entries)
     filled = [
-        layer._replace(datasets=[(entry[0], tensor(layer, *entry)) for entry in entries])
+        layer._replace(datasets=[(entry.name, tensor(layer, entry)) for entry in entries])
         for layer, entries in layers
     ]
+    read.at = start + total * dtype.itemsize
     return Model(version, inputs, outputs, memories, filled, _parse_trailer(read, version))
 
 
-def _parse_layer(read: _Cursor) -> tuple[Layer, list[Any]]:
+def _parse_layer(read: _Cursor) -> tuple[Layer, list[_Dataset]]:
     name = read.text()
     kind, activation = read.unpack("<ii")
     _, _, pad, stride, pool = (read.ints() for _ in range(5))
@@ -133,16 +156,18 @@ def _parse_layer(read: _Cursor) -> tuple[Layer, list[Any]]:
     fields = Fields(applied, pad, stride, pool, *read.unpack("<iff"))
     read.ints()
     layer = Layer(name, _LAYER_NAMES.get(kind, f"number {kind}"), fields, read.many(read.text), ())
-    return layer, read.many(lambda: (read.text(), read.ints(), *read.unpack("<qii")))
+    return layer, read.many(lambda: _Dataset(read.text(), read.ints(), *read.unpack("<qii")))
 
 
 def _parse_trailer(read: _Cursor, version: int) -> dict[str, str]:
-    if read.at >= len(read.data):
-        return {}
-    metadata = {key: read.text() for key in ("source", "source_version", "producer")}
-    read.many(lambda: (read.text(), read.text()))  # the importer's warnings
-    if version >= 18 and read.at < len(read.data):
-        metadata.update(read.many(lambda: (read.text(), read.text())))
+    """As in Barracuda's loader, the file may end anywhere after the weights."""
+    metadata = {}
+    with suppress(ModelError):
+        for key in ("source", "source_version", "producer"):
+            metadata[key] = read.text()
+        read.many(lambda: (read.text(), read.text()))  # the importer's warnings
+        if version >= 18:
+            metadata.update(read.many(lambda: (read.text(), read.text())))
     return metadata
 
 

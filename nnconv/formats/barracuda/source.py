@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-from nnconv.errors import ModelError, UnsupportedError
+from nnconv.errors import ModelError
 from nnconv.formats.barracuda.codes import LONG_AXES
 from nnconv.formats.barracuda.file import Ints, Layer, Model, parse
 from nnconv.formats.barracuda.lifting import lift
@@ -26,32 +26,43 @@ def layer_op(kind: str) -> Op:
     return Op(kind, "barracuda")
 
 
-def four_axes(sizes: Ints) -> Ints:
-    """N, H, W, C from a list of any length that the format allows."""
+def _four_axes(sizes: Ints) -> Ints:
+    """N, H, W and C, if the shape has no others. Layers refuse a tensor that has."""
     if len(sizes) == 8 and all(size == 1 for i, size in enumerate(sizes) if i not in LONG_AXES):
         return tuple(sizes[axis] for axis in LONG_AXES)
-    if not 0 < len(sizes) <= 4:
-        raise UnsupportedError(f"the shape {list(sizes)} has more axes than N, H, W and C")
-    return (sizes[0], *[1] * (4 - len(sizes)), *sizes[1:])
+    return (*sizes[:1], *[1] * (4 - len(sizes)), *sizes[1:])
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
     model = parse(MappedFile(path))
     graph = Graph(ModelInfo(str(path), "barracuda"))
-    graph.info.metadata = {"version": model.version, **model.metadata}
+    graph.info.metadata = {**model.metadata, "version": model.version}
     values: dict[str, Value] = {}
-    for name, sizes in [*model.inputs, *[(m.input, m.shape) for m in model.memories]]:
-        if name not in values:
-            values[name] = _add_input(graph, name, four_axes(sizes))
+    for name, sizes in _inputs(model).items():
+        values[name] = _add_input(graph, name, sizes)
     for position, layer in enumerate(model.layers, 1):
-        if layer.kind == "Load":
-            names = [name for name, _ in layer.datasets] if layer.datasets[1:] else [layer.name]
-            values |= {n: _constant(graph, n, t) for n, (_, t) in zip(names, layer.datasets)}
-        else:
+        if layer.kind != "Load" or layer.fields.activation != "None":
             values[layer.name] = _add_layer(graph, layer, position, values, model.version)
+            continue
+        for name, tensor in layer.datasets:
+            key = name if len(layer.datasets) > 1 else layer.name
+            values[key] = _constant(graph, key, tensor)
     graph.info.source_layers = len(graph.inputs) + len(model.layers)
     _set_outputs(graph, model, values)
     return graph
+
+
+def _inputs(model: Model) -> dict[str, Ints]:
+    """A memory's shape is that of one sample's state, so it follows a free batch size."""
+    inputs = {name: _four_axes(sizes) for name, sizes in model.inputs}
+    has_free_batch = any(sizes[0] <= 0 for sizes in inputs.values())
+    for memory in model.memories:
+        batch, *others = _four_axes(memory.shape)
+        inputs.setdefault(memory.input, (-1 if has_free_batch and batch == 1 else batch, *others))
+    for name, sizes in inputs.items():
+        if not name or len(sizes) > 8:
+            raise ModelError(f"its input {name!r} lacks a name or has more than eight axes")
+    return inputs
 
 
 def _add_input(graph: Graph, name: str, sizes: Ints) -> Value:
@@ -64,7 +75,7 @@ def _add_input(graph: Graph, name: str, sizes: Ints) -> Value:
 
 
 def _constant(graph: Graph, name: str, tensor: Tensor) -> Value:
-    value = graph.add_constant(tensor.reshape(*four_axes(tensor.shape)))
+    value = graph.add_constant(tensor.reshape(*_four_axes(tensor.shape)))
     value.label = Label(name)
     return value
 
@@ -74,7 +85,8 @@ def _add_layer(
 ) -> Value:
     if missing := [name for name in layer.inputs if name not in values]:
         raise ModelError(
-            f"layer {layer.name!r} ({layer.kind}) reads {missing[0]!r}, which nothing before it makes"
+            f"layer {layer.name!r} ({layer.kind}) reads {missing[0]!r}, "
+            "which nothing before it makes"
         )
     operands = [values[name] for name in layer.inputs]
     operands += [_constant(graph, name, tensor) for name, tensor in layer.datasets]
@@ -92,10 +104,11 @@ def _set_outputs(graph: Graph, model: Model, values: dict[str, Value]) -> None:
         for name, value in values.items()
         if value.const is not None and (name in _SETTINGS or name.endswith(_SETTING_ENDINGS))
     ]
-    names = list(dict.fromkeys([*model.outputs, *states, *settings]))
-    if not names:
+    declared = dict.fromkeys([*model.outputs, *states])
+    if not declared:
         raise ModelError("the model has no outputs")
-    if missing := [name for name in names if name not in values]:
+    if missing := [name for name in declared if not name or name not in values]:
         raise ModelError(f"no layer makes its output {missing[0]!r}")
-    ports = [Port(name, name, has_batch=True, feeds=states.get(name)) for name in names]
-    graph.set_outputs([values[name] for name in names], ports)
+    ports = [Port(name, name, has_batch=True, feeds=states.get(name)) for name in declared]
+    ports += [Port(name, name, is_setting=True) for name in settings if name not in declared]
+    graph.set_outputs([values[port.name] for port in ports], ports)

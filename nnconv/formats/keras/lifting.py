@@ -40,7 +40,14 @@ def lift(graph: Graph, target: Target) -> Graph:
     lifted = rewrite.lift(graph, target, lifter.lift_layer)
     if lifter.states:
         ports = [
-            Port(name, name, value.shape, tuple(range(value.rank)), has_batch=True)
+            Port(
+                name,
+                name,
+                value.shape,
+                tuple(range(value.rank)),
+                has_batch=True,
+                feeds=name.removesuffix("_out") + "_in",
+            )
             for name, value in lifter.states
         ]
         values = [value for _, value in lifter.states]

@@ -7,7 +7,6 @@ import numpy as np
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import Value
-from nnconv.ir.sizes import product
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 
@@ -24,17 +23,7 @@ def local_response(
     bias: float = 1.0,
 ) -> Value:
     node.keep_in_onnx()
-    rows = build.reshape(build.Square(x), (x.shape[0], 1, x.shape[1], product(x.shape[2:])))
-    mean = build.AveragePool(
-        rows,
-        kernel=(size, 1),
-        strides=(1, 1),
-        dilations=(1, 1),
-        pads=(((size - 1) // 2, size // 2), (0, 0)),
-        count_pads=True,
-    )
-    factors = build.Pow(build.Add(build.Mul(mean, alpha), bias), -beta)
-    return build.Mul(x, build.reshape(factors, x.shape))
+    return build.LRN(x, size=size, alpha=alpha, beta=beta, bias=bias)
 
 
 @onnx_op("LpNormalization")

@@ -1,6 +1,7 @@
 """How each core op becomes ONNX nodes, in the model's opset. Importing this registers them."""
 
 from nnconv.formats.onnx.spellings import (  # noqa: F401
+    draws,
     element_types,
     elementwise,
     movement,
