@@ -8,6 +8,7 @@ register_rules(
     "Recognise spelt-out activations, norms, attention and pixel shuffles as single layers.",
     activations.gated_activation,
     activations.hard_sigmoid,
+    activations.capped_relu,
     norms.norm_by_quotient,
     norms.norm_by_sum,
     shuffles.pixel_shuffle,

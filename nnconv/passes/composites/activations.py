@@ -1,4 +1,4 @@
-"""Activations of the form x * gate(x)."""
+"""Activations that are spelt as several steps."""
 
 from __future__ import annotations
 
@@ -66,3 +66,20 @@ def hard_sigmoid(node: Node, build: Builder) -> Value | None:
     if low != 0 or high <= 0 or not close(k * high, 1) or x.dtype.kind != "f":
         return None
     return build.HardSigmoid(x, alpha=1 / high, beta=shift / high)
+
+
+@rule(ops.Mul)
+def capped_relu(node: Node, build: Builder) -> Value | None:
+    """-max(-relu(x), -h), or h * clip(x / h, 0, 1)"""
+    bounded, k = scaled(node.output)
+    if bounded.op not in (ops.Max, ops.HardSigmoid) or not bounded.has_one_use:
+        return None
+    operands, attrs = bounded.producer.inputs, bounded.producer.attrs
+    x, j = scaled(operands[0])
+    if bounded.op is ops.HardSigmoid:
+        fits = k > 0 and attrs["beta"] == 0 and close(j * attrs["alpha"] * k, 1)
+        return build.Clip(x, low=0.0, high=k) if fits else None
+    floor = operands[1].scalar if x.type == node.output.type else None
+    if x.op is not ops.Relu or x.dtype.kind != "f" or (j, k) != (-1, -1) or floor is None:
+        return None
+    return build.Clip(x.producer.inputs[0], low=0.0, high=-float(floor)) if floor < 0 else None
