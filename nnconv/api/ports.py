@@ -33,7 +33,7 @@ def fix_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | None]]) -
             is_batch = axis == 0 and value.producer.attrs["port"].has_batch
             if size is not None and not is_fixed(was):
                 given[str(was)] = size
-            elif size not in (None, was) and not is_batch:
+            elif size not in (None, was) and not (is_batch or graph.info.is_resizable):
                 raise OptionError(f"axis {axis} of input {name!r} is fixed at {was}, not {size}")
         value.type = Type(value.type.dtype, tuple(new or was for was, new in zip(old, sizes)))
     for node in graph if given else ():

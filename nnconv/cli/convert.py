@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("source", nargs="?", metavar="SOURCE", help="a Keras model")
+    add("source", nargs="?", metavar="SOURCE", help="a Keras, ONNX, Espresso or Barracuda model")
     add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         type=input_shape,
         metavar="NAME=1,224,224,3",
-        help="fix free sizes, in the source's layout",
+        help="fix free sizes or resize an Espresso model, in the source's layout",
     )
     for side in ("inputs", "outputs"):
         text = f"cut the model: the tensors or layers that become its {side}, by name or pattern"

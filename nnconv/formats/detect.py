@@ -14,6 +14,11 @@ _SAVED_MODEL = (
     "model.save('model.h5'), or convert it to ONNX with tf2onnx"
 )
 _PYTORCH = "a PyTorch checkpoint, which needs its Python code; export it with torch.onnx.export"
+_ML_PROGRAM = "a Core ML ML Program (model.mil); nnconv reads only Espresso neural networks"
+_UNCOMPILED = (
+    "an uncompiled Core ML model; compile it with `xcrun coremlcompiler compile`, "
+    "and convert the .mlmodelc folder if that holds model.espresso.net"
+)
 
 # Patterns for the start of a file.
 _OTHER_FILES = {
@@ -38,8 +43,9 @@ def detect_format(path: Path) -> str:
     if path.is_dir():
         if (path / "config.json").exists():
             return "keras"
-        if any(entry.name.lower().endswith(".espresso.net") for entry in path.iterdir()):
+        if _holds_net(path):
             return "espresso"
+        _check_core_ml_folder(path)
         if (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists():
             raise ModelError(f"this is {_SAVED_MODEL}")
         raise ModelError("this is a folder, and holds no model that nnconv reads")
@@ -49,9 +55,17 @@ def detect_format(path: Path) -> str:
         head = file.read(4096)
     if not head:
         raise ModelError("the file is empty")
-    if path.name.lower().endswith(".espresso.net"):
+    if path.name.lower().endswith((".espresso.shape", ".espresso.weights")):
+        raise ModelError(f"this is part of an Espresso model; name {path.stem}.net instead")
+    if path.name.lower().endswith(".espresso.net") and not head.startswith(b"version https:"):
         return "espresso"
+    if re.match(rb'pbze|\s*\{.*"(storage"\s*:\s*"[^"]*\.weights|bottom)"', head, re.DOTALL):
+        return "espresso"
+    if path.suffix.lower() in (".mlmodel", ".mil"):
+        raise ModelError(f"this is {_ML_PROGRAM if path.suffix == '.mil' else _UNCOMPILED}")
     if re.match(rb"[\x10-\x14]\0{7}", head):  # the version; there is no magic number
+        return "barracuda"
+    if path.suffix.lower() == ".nn" and head[1:8] == bytes(7):  # the reader names the version
         return "barracuda"
     if head.startswith(b"PK"):
         _check_zip(path)
@@ -71,7 +85,30 @@ def detect_format(path: Path) -> str:
     # Protobuf's fields may come in any order.
     if path.suffix.lower() == ".onnx" and head[0] in b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72":
         return "onnx"
-    raise ModelError("this is not a model in a format that nnconv reads (Keras or ONNX)")
+    raise ModelError(
+        "this is not a model in a format that nnconv reads (Keras, ONNX, Espresso or Barracuda)"
+    )
+
+
+def _holds_net(folder: Path) -> bool:
+    return any(entry.name.lower().endswith(".espresso.net") for entry in folder.iterdir())
+
+
+def _check_core_ml_folder(path: Path) -> None:
+    if (path / "model.mil").exists():
+        raise ModelError(f"this is {_ML_PROGRAM}")
+    if (path / "Data" / "com.apple.CoreML").exists() or path.suffix.lower() == ".mlpackage":
+        raise ModelError(f"this is {_UNCOMPILED}")
+    if (path / "model0").is_dir():
+        stages = sorted(s.name for s in path.glob("model*") if s.is_dir() and _holds_net(s))
+        advice = f"convert its networks one by one: {', '.join(stages)}"
+        raise ModelError(
+            f"this is a Core ML pipeline; {advice if stages else 'no stage is Espresso'}"
+        )
+    for part in sorted([*path.glob("*.espresso.shape"), *path.glob("*.espresso.weights")]):
+        raise ModelError(f"the Espresso model in this folder lacks {part.stem}.net")
+    if (path / "coremldata.bin").exists():
+        raise ModelError("this compiled Core ML model has no model.espresso.net")
 
 
 def _check_zip(path: Path) -> None:

@@ -16,12 +16,30 @@ Formula = Callable[[Builder, Value, float, float], Value]
 """Of the input and the keys `alpha` and `beta`."""
 
 
+def _without_beta(formula: Formula) -> Formula:
+    def checked(build: Builder, x: Value, alpha: float, beta: float) -> Value:
+        if beta:
+            raise UnsupportedError("what beta does to this function is not known")
+        return formula(build, x, alpha, beta)
+
+    return checked
+
+
 def _plain(name: str) -> Formula:
-    return lambda build, x, alpha, beta: getattr(build, name)(x)
+    def formula(build: Builder, x: Value, alpha: float, beta: float) -> Value:
+        if alpha not in (0, 1):  # either stands for "not set"
+            raise UnsupportedError("what alpha does to this function is not known")
+        return getattr(build, name)(x)
+
+    return _without_beta(formula)
 
 
 def _with_alpha(name: str) -> Formula:
-    return lambda build, x, alpha, beta: getattr(build, name)(x, alpha)
+    return _without_beta(lambda build, x, alpha, beta: getattr(build, name)(x, alpha))
+
+
+def _linear(build: Builder, x: Value, alpha: float, beta: float) -> Value:
+    return build.Add(build.Mul(x, alpha), beta) if beta else build.Mul(x, alpha)
 
 
 _ACTIVATIONS: dict[int, Formula] = {
@@ -42,7 +60,7 @@ _ACTIVATIONS: dict[int, Formula] = {
     },
     2: lambda build, x, alpha, beta: build.LeakyRelu(x, alpha=alpha),
     5: lambda build, x, alpha, beta: build.Mul(build.Tanh(build.Mul(x, beta)), alpha),
-    6: lambda build, x, alpha, beta: build.Add(build.Mul(x, alpha), beta),
+    6: _linear,
     7: lambda build, x, alpha, beta: build.HardSigmoid(x, alpha=alpha, beta=beta),
     8: lambda build, x, alpha, beta: build.Elu(x, alpha=alpha),
     9: lambda build, x, alpha, beta: build.Mul(x, build.cast(build.Greater(x, alpha), FLOAT32)),
@@ -83,6 +101,8 @@ _UNARY: dict[int, Formula] = {
 }
 _BINARY = {0: "Add", 1: "Mul", 13: "Pow", 22: "Min", 23: "Max", 33: "Sub", 36: "Mod", 102: "Div"}
 _BINARY |= {100: "Equal", 103: "Less", 104: "LessOrEqual", 106: "GreaterOrEqual", 1021: "FloorDiv"}
+_BINARY[105] = "Greater"
+_ASSOCIATIVE = (0, 1, 22, 23)
 _NOT_EQUAL, _SELECT = 107, 101
 
 
@@ -111,11 +131,13 @@ def elementwise(
         raise UnsupportedError("what alpha and beta do to several inputs is not known")
     elif operation == _SELECT:
         y = build.Where(build.cast(inputs[0], BOOL), *inputs[1:])
+    elif len(inputs) != 2 and operation not in _ASSOCIATIVE:
+        raise UnsupportedError(f"operation {operation} is not known for {len(inputs)} inputs")
     elif operation == _NOT_EQUAL:
         y = build.Not(build.Equal(*inputs))
     else:
         y = reduce(getattr(build, known(_BINARY, "operation", operation)), inputs)
-    return build.Relu(y) if fused_relu else y
+    return build.Relu(build.cast(y, FLOAT32)) if fused_relu else y
 
 
 def channel_axis(build: Builder, x: Value) -> tuple[Value, int]:
@@ -126,6 +148,8 @@ def channel_axis(build: Builder, x: Value) -> tuple[Value, int]:
 
 @espresso_layer("softmax", reads=("C",))
 def softmax(layer: Layer, build: Builder, x: Value) -> Value:
+    if x.rank < 3:
+        raise UnsupportedError("its axis is not known for a tensor without channels")
     x, axis = channel_axis(build, x)
     return build.Softmax(x, axis=axis)
 
@@ -165,3 +189,17 @@ def reduction(
     else:
         x, axis = known({4: channel_axis}, "axis_mode", axis_mode)(build, x)
     return known(_REDUCTIONS, "mode", mode)(build, x, axis)
+
+
+@espresso_layer("batch_matmul", only={"channel_mode": False})
+def batch_matmul(
+    layer: Layer,
+    build: Builder,
+    a: Value,
+    b: Value,
+    *,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+) -> Value:
+    a = build.move_axis(a, a.rank - 1, a.rank - 2) if transpose_x else a
+    return build.MatMul(a, build.move_axis(b, b.rank - 1, b.rank - 2) if transpose_y else b)

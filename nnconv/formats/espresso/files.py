@@ -29,7 +29,7 @@ def find_net(source: Path) -> Path:
 
 def companion(net: Path, name: str) -> Path:
     """A file beside the net. The net chooses the name, so it may not lead elsewhere."""
-    if Path(name).name != name or "\0" in name:
+    if Path(name).name != name or "\0" in name or name == "..":
         raise ModelError(f"its companion file {name!r} is outside the model's folder")
     if not (path := net.with_name(name)).is_file():
         raise ModelError(f"its companion file {name!r} is missing")
@@ -58,19 +58,39 @@ def _decompressed(data: bytes) -> bytes:
             raise ModelError(
                 f"it unpacks to more than the limit of {MAX_DESCRIPTION_BYTES:,} bytes"
             )
-        chunks.append(payload if plain == stored else _lzfse(payload))
+        chunks.append(payload if plain == stored else _lzfse(payload, plain))
         if len(payload) != stored or len(chunks[-1]) != plain:
             raise ValueError("a compressed chunk has the wrong size")
     return b"".join(chunks)
 
 
-def _lzfse(payload: bytes) -> bytes:
+def _announced_size(stream: bytes) -> int:
+    """What the blocks of an LZFSE stream say they hold. The library unpacks without a bound."""
+    at = total = 0
+    while (magic := stream[at : at + 4]) != b"bvx$":
+        (plain,) = struct.unpack_from("<I", stream, at + 4)
+        if magic == b"bvx-":
+            length = 8 + plain
+        elif magic == b"bvxn":
+            length = 12 + struct.unpack_from("<I", stream, at + 8)[0]
+        elif magic == b"bvx2":
+            literals, matches, header = struct.unpack_from("<QQI", stream, at + 8)
+            length = max(header, 32) + (literals >> 20 & 0xFFFFF) + (matches >> 40 & 0xFFFFF)
+        else:
+            raise ValueError("a chunk is not LZFSE")
+        at, total = at + length, total + plain
+    return total
+
+
+def _lzfse(payload: bytes, size: int) -> bytes:
     try:
         import lzfse
     except ImportError:
         raise ModelError(
-            "it is compressed with LZFSE, which needs the `espresso` extra: pip install lzfse"
+            "it is compressed with LZFSE, which needs nnconv's `espresso` extra: pip install lzfse"
         ) from None
+    if _announced_size(payload) != size:
+        raise ValueError("a compressed chunk has the wrong size")
     try:
         return lzfse.decompress(payload)
     except lzfse.error as error:
@@ -100,6 +120,8 @@ class Blobs:
         """The leading elements of a blob, which may be longer than its tensor."""
         if not isinstance(number, int) or number not in self._spans:
             raise ModelError(f"blob {number!r} is not in the weights file")
+        if not all(type(size) is int and size > 0 for size in shape):
+            raise ModelError(f"the shape {list(shape)} of blob {number} is impossible")
         start, length = self._spans[number]
         if (needed := prod(shape) * np.dtype(dtype).itemsize) > length:
             raise ModelError(f"blob {number} has {length} bytes, but {list(shape)} needs {needed}")

@@ -11,9 +11,9 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.espresso.lifting import Layer, as_images, espresso_layer, known, like_images
 from nnconv.formats.espresso.reader import PREPROCESSING
 from nnconv.ir import Value
-from nnconv.ir.sizes import static
+from nnconv.ir.sizes import product, static
 from nnconv.ir.types import with_rank
-from nnconv.ops import Builder, Pads, Sampling, Steps
+from nnconv.ops import Builder, Pads, Sampling, Steps, indexing
 
 _WINDOW_KEYS = ("pad_t", "pad_b", "pad_l", "pad_r", "pad_mode", "stride_", "dilation_")
 _PLAIN_PADDING = {"pad_fill_mode": 0, "pad_value": 0}
@@ -70,24 +70,47 @@ def deconvolution(
     if kernel.shape[1] != 1 and kernel.shape[0] != n_groups:
         raise UnsupportedError("the order of its weights is known only where it is depthwise")
     images = as_images(build, x)
-    known({0: "given", 2: "valid"}, "pad_mode", layer.config.get("pad_mode", 0))
-    y = build.ConvTranspose(
-        images, kernel, bias, group=n_groups, **_window(layer, images, kernel.shape[2:])
-    )
+    mode = known({0: "given", 1: "same", 2: "valid"}, "pad_mode", layer.config.get("pad_mode", 0))
+    window = _window(layer, images, kernel.shape[2:])
+    if mode == "same":
+        extents = ops.extents(kernel.shape[2:], window["dilations"])
+        excess = [extent - stride for extent, stride in zip(extents, window["strides"])]
+        if any(cells < 0 or cells % 2 for cells in excess):
+            raise UnsupportedError("which side its uneven padding crops is not known")
+        window["pads"] = tuple([(cells // 2, cells // 2) for cells in excess])
+    y = build.ConvTranspose(images, kernel, bias, group=n_groups, **window)
+    for side, size in zip(("height", "width"), y.shape[2:]):
+        if layer.config.get(f"deconv_out_{side}", 0) not in (0, size):
+            raise UnsupportedError(f"its deconv_out_{side} is not {size}, which its window gives")
     return like_images(build, build.Relu(y) if fused_relu else y, x)
 
 
-@espresso_layer(
-    "inner_product", reads=("nB", "nC"), only={"has_tanh": 0, "has_prelu": 0, "is_lookup": 0}
-)
-def inner_product(layer: Layer, build: Builder, x: Value, *, has_relu: int = 0) -> Value:
-    """It maps the channels of an image of one cell, and otherwise the last axis."""
+@espresso_layer("inner_product", reads=("nB", "nC"), only={"has_tanh": 0, "has_prelu": 0})
+def inner_product(
+    layer: Layer, build: Builder, x: Value, *, has_relu: int = 0, is_lookup: int = 0
+) -> Value:
+    """It maps an image to the channels of one cell, or else the last axis."""
     kernel, bias = _kernel_and_bias(layer)
-    on_channels = len(layer.shapes[0]) >= 4 and layer.shapes[0][-3:] == (kernel.shape[0], 1, 1)
-    rows = build.reshape(x, (*with_rank(x.shape, 4)[:-3], -1)) if on_channels else x
-    y = build.Dense(rows, kernel, bias)
+    outputs, width = kernel.shape[0], 1 if is_lookup else kernel.shape[1]
+    shape = with_rank(x.shape, 4)
+    on_channels = layer.shapes[0][-3:] == (outputs, 1, 1) and product(shape[-3:]) == width
+    rows = build.reshape(x, (*shape[:-3], width)) if on_channels else x
+    if is_lookup:
+        table = build.transpose(build.constant(kernel), (1, 0))
+        y = indexing.take(build, table, build.reshape(rows, (-1,)), 0)
+        y = build.Add(y, bias) if "bias" in layer.weights else y
+        y = build.reshape(y, (*rows.shape[:-1], outputs))
+    else:
+        y = build.Dense(rows, kernel, bias)
     y = build.Relu(y) if has_relu else y
     return build.unsqueeze(y, [-2, -1]) if on_channels else y
+
+
+def _rounded_up(size: int, pads: tuple[int, int], extent: int, stride: int) -> tuple[int, int]:
+    """Pads with room for a last, partial window, unless that would start past the input."""
+    before, after = pads
+    overhang = -(size + before + after - extent) % stride
+    return (before, after + overhang) if after + overhang < extent else pads
 
 
 @espresso_layer("pool", reads=(*_WINDOW_KEYS, "size_"), only=_PLAIN_PADDING)
@@ -108,19 +131,12 @@ def pool(
     if is_global:
         y = build.GlobalPool(images, kind="max" if kind == "max" else "mean")
     else:
-        window = _window(layer, images, kernel) | {"kernel": kernel}
+        window: dict[str, Any] = {**_window(layer, images, kernel), "kernel": kernel}
         counts_pads = kind == "L2" or not average_count_exclude_padding
         if known({0: False, 2: True}, "top_shape_style", top_shape_style):
-            grown = [
-                (before, after + max((new - 1) * stride + extent - size - before - after, 0))
-                for (before, after), size, new, stride, extent in zip(
-                    window["pads"],
-                    static(images.shape[2:], "its size"),
-                    static(layer.shapes[0][-2:], "its size"),
-                    window["strides"],
-                    kernel,
-                )
-            ]
+            sizes = static(images.shape[2:], "its size")
+            extents = ops.extents(kernel, window["dilations"])
+            grown = list(map(_rounded_up, sizes, window["pads"], extents, window["strides"]))
             if tuple(grown) != window["pads"] and kind == "mean" and counts_pads:
                 raise UnsupportedError("whether its last window counts its overhang is not known")
             window["pads"] = tuple(grown)
@@ -130,23 +146,6 @@ def pool(
             y = build.AveragePool(images, count_pads=counts_pads, **window)
     if kind == "L2":
         y = build.Sqrt(build.Mul(y, kernel[0] * kernel[1]))
-    return like_images(build, y, x)
-
-
-@espresso_layer("batchnorm", reads=("C", "training_momentum"))
-def batchnorm(
-    layer: Layer,
-    build: Builder,
-    x: Value,
-    *,
-    training: int = 0,
-    training_instancenorm: int = 0,
-    training_eps: float | None = None,
-) -> Value:
-    if not (training and training_instancenorm) or training_eps is None:
-        raise UnsupportedError("only its instance-norm form is known; the others would be guesses")
-    gamma, beta, _, _ = np.ascontiguousarray(layer.weights["parameters"].numpy().T)
-    y = build.GroupNorm(as_images(build, x), gamma, beta, groups=len(gamma), epsilon=training_eps)
     return like_images(build, y, x)
 
 
@@ -194,4 +193,5 @@ def preprocessing(
             "which channel takes which bias is not known; convert with --no-preprocessing and "
             "scale the pixels yourself"
         )
-    return build.Add(build.Mul(x, scale), bias_r if is_plain else np.reshape(biases, (3, 1, 1)))
+    shift = float(bias_r) if is_plain else np.array(biases, np.float32).reshape(3, 1, 1)
+    return build.Add(build.Mul(x, float(scale)), shift)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from math import isnan
 from typing import Any, NamedTuple, TypeVar
 
 from nnconv import rewrite
@@ -16,6 +17,7 @@ from nnconv.tensor import Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NO_ARITHMETIC = ("hint_fallback_from_", "nd_mode", "version", "use_version")
+_REAL_KEYS = ("alpha", "beta", "eps", "value", "scale", "bias_", "momentum", "fractional_")
 
 
 class Layer(NamedTuple):
@@ -23,6 +25,8 @@ class Layer(NamedTuple):
     weights: Mapping[str, Tensor]
     shapes: Sequence[Shape]
     """What the model records for its outputs."""
+    is_resized: bool
+    """Whether its inputs have other sizes than the recorded ones."""
 
 
 class LayerRule(NamedTuple):
@@ -75,20 +79,30 @@ def lift(graph: Graph, target: Target) -> Graph:
     return rewrite.lift(graph, target, _lift_layer)
 
 
+def _check_number(key: str, value: Any) -> None:
+    is_real = isinstance(value, float) and not isnan(value) and any(map(key.count, _REAL_KEYS))
+    if not (is_real or (isinstance(value, int) and (abs(value) < 2**63))):
+        raise ModelError(f"its key {key!r} cannot be {value!r}")
+
+
 def _lift_layer(node: Node, counterpart: Callable[[Value], Value], build: Builder) -> list[Value]:
     rule = LAYER_RULES.get(node.op.name)
     if rule is None:
         raise UnsupportedError("the meaning of this type of layer is not known")
     names = keyword_names(rule.function)
     for key, value in node.attrs.items():
+        if key in names or key.startswith(rule.reads):
+            _check_number(key, value)
         if key in rule.only and value != rule.only[key]:
             raise UnsupportedError(f"the meaning of {key} {value!r} is not known")
         if key not in (*names, *rule.only) and not key.startswith(_NO_ARITHMETIC + rule.reads):
             raise UnsupportedError(f"its key {key!r} is unknown")
-    sources = node.inputs[: len(node.inputs) - len(node.detail)]
-    inputs = [counterpart(value) for value in sources]
-    tensors = [value.producer.attrs["value"] for value in node.inputs[len(sources) :]]
-    layer = Layer(node.attrs, dict(zip(node.detail, tensors)), [v.shape for v in node.outputs])
+    recorded, roles = node.detail
+    inputs = [counterpart(value) for value in node.inputs[: len(recorded)]]
+    tensors = [value.producer.attrs["value"] for value in node.inputs[len(recorded) :]]
+    is_resized = tuple([value.shape for value in inputs]) != recorded
+    shapes = [value.shape for value in node.outputs]
+    layer = Layer(node.attrs, dict(zip(roles, tensors)), shapes, is_resized)
     try:
         keys = {key: node.attrs[key] for key in names if key in node.attrs}
         result = rule.function(layer, build, *inputs, **keys)
@@ -97,7 +111,15 @@ def _lift_layer(node: Node, counterpart: Callable[[Value], Value], build: Builde
         )
     except MALFORMED as error:
         raise ModelError(f"its keys or inputs are malformed ({error!r})") from error
+    if is_resized:
+        results = [(value, _at_rank(value.shape, len(shape))) for value, shape in results]
     return [_as_recorded(build, value, shape) for value, shape in results]
+
+
+def _at_rank(shape: Shape, rank: int) -> Shape:
+    while len(shape) > rank and shape[0] == 1:
+        shape = shape[1:]
+    return with_rank(shape, rank)
 
 
 def _as_recorded(build: Builder, value: Value, shape: Shape) -> Value:

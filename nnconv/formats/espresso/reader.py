@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnconv.errors import ModelError
 from nnconv.formats.espresso.files import Blobs, companion, find_net, read_json
 from nnconv.formats.espresso.weights import take_weights
 from nnconv.formats.naming import Names
-from nnconv.ir import FLOAT32, Graph, Label, ModelInfo, Op, Origin, Port, Type, Value
+from nnconv.ir import FLOAT32, Graph, Label, ModelInfo, Op, Origin, Port, Shape, Type, Value
 
 AXES = ("seq", "n", "k", "h", "w")
 PREPROCESSING = "transform_params"
 
 _STRUCTURE = ("type", "name", "bottom", "top", "weights", "attributes", "debug_info")
 _FAULTS = (KeyError, TypeError, ValueError, AttributeError, ArithmeticError)
+
+
+class Operands(NamedTuple):
+    """A node's detail. Its weights follow its inputs."""
+
+    recorded_shapes: tuple[Shape, ...]
+    weight_roles: tuple[str, ...] = ()
 
 
 @cache
@@ -26,13 +33,16 @@ def layer_op(kind: str) -> Op:
 
 def read_graph(source: Path, preprocessing: bool) -> Graph:
     net_path = find_net(source)
-    stem = net_path.name[: -len(".net")]
+    stem = net_path.stem
     net = read_json(net_path)
     try:
+        if not isinstance(net.get("layers"), list):
+            raise ModelError(f"{net_path.name} has no list of layers, so it is not an Espresso net")
         shape_path = companion(net_path, f"{stem}.shape")
         weights_path = companion(net_path, net.get("storage") or f"{stem}.weights")
         info = ModelInfo(str(source), "espresso")
         info.companions = [net_path, shape_path, weights_path]
+        info.is_resizable = True
         info.metadata["format_version"] = net.get("format_version")
         reader = _Reader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
         reader.transforms = net.get(PREPROCESSING) or {}
@@ -76,7 +86,7 @@ class _Reader:
         return self.graph
 
     def _type(self, name: str) -> Type:
-        """Without a recorded rank a tensor is (n, k, h, w), after a sequence axis if that is used."""
+        """Without a recorded rank a tensor is (n, k, h, w), after seq if that is used."""
         if name not in self.shapes:
             raise ModelError(f"the shape file has no entry for {name!r}")
         entry = self.shapes[name]
@@ -85,6 +95,8 @@ class _Reader:
         rank = rank if rank >= 0 else 4 + (sizes[0] > 1)
         if not all(type(size) is int and 0 < size < 2**31 for size in sizes) or rank > len(AXES):
             raise ModelError(f"the recorded shape of {name!r} is impossible: {entry}")
+        if any(size > 1 for size in sizes[: len(AXES) - rank]):
+            raise ModelError(f"the recorded shape of {name!r} exceeds its rank: {entry}")
         return Type(FLOAT32, tuple(sizes[len(AXES) - rank :]))
 
     def _origin(self, name: str, kind: str) -> tuple[Origin]:
@@ -105,8 +117,11 @@ class _Reader:
             info.note(f"the image preprocessing of {name!r} is left out: scale the pixels yourself")
             return
         info.note(f"the image preprocessing of {name!r} is built in: feed pixels from 0 to 255")
+        if transform.get("is_network_bgr"):
+            info.note(f"{name!r} is marked as a BGR image, and its channels are not reordered")
         origin = self._origin(f"{name}_preprocessing", PREPROCESSING)
-        node = self.graph.add(layer_op(PREPROCESSING), [value], dict(transform), [type], origin, ())
+        detail, keys = Operands((value.shape,)), dict(transform)
+        node = self.graph.add(layer_op(PREPROCESSING), [value], keys, [type], origin, detail)
         node.output.label = Label(origin[0].name)
         self.values[name] = node.output
 
@@ -114,15 +129,18 @@ class _Reader:
         kind, tops = str(layer["type"]), _names(layer["top"])
         config = {key: value for key, value in layer.items() if key not in _STRUCTURE}
         config |= layer.get("weights") or {}
-        weights = take_weights(kind, config, self.blobs)
+        types = list(map(self._type, tops))
+        if not types:
+            raise ModelError("it has no output")
+        weights = take_weights(kind, config, self.blobs, self.shapes[tops[0]]["w"])
         if late := [name for name in _names(layer["bottom"]) if name not in self.values]:
             raise ModelError(f"it reads {late[0]!r} before any layer has made it")
         operands = [self.values[name] for name in _names(layer["bottom"])]
+        detail = Operands(tuple([value.shape for value in operands]), tuple(weights))
         origin = self._origin(str(layer["name"]), kind)
         for role, tensor in weights.items():
             operands.append(self.graph.add_constant(tensor))
             operands[-1].label = Label(f"{origin[0].name}/{role}")
-        types = list(map(self._type, tops))
-        node = self.graph.add(layer_op(kind), operands, config, types, origin, tuple(weights))
+        node = self.graph.add(layer_op(kind), operands, config, types, origin, detail)
         for top, value in zip(tops, node.outputs):
             value.label, self.values[top] = Label(top), value

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
-from nnconv import ops
-from nnconv.errors import UnsupportedError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.espresso.layers import given_pads
-from nnconv.formats.espresso.lifting import Layer, espresso_layer, five_axes, known
+from nnconv.formats.espresso.lifting import (
+    Layer,
+    as_images,
+    espresso_layer,
+    five_axes,
+    known,
+    like_images,
+)
 from nnconv.formats.espresso.reader import AXES
 from nnconv.ir import Value
 from nnconv.ir.types import with_rank
@@ -24,13 +31,16 @@ def load_constant(layer: Layer, build: Builder) -> Value:
     return build.constant(layer.weights["value"])
 
 
-@espresso_layer("copy")
+@espresso_layer("copy", "cast")
 def copy(layer: Layer, build: Builder, x: Value) -> Value:
     return build.Identity(x)
 
 
-@espresso_layer("flatten", reads=("nd_axis",), only={"mode": 0})
-def flatten(layer: Layer, build: Builder, x: Value) -> Value:
+@espresso_layer("flatten", reads=("nd_axis",))
+def flatten(layer: Layer, build: Builder, x: Value, *, mode: int = 0) -> Value:
+    if known({0: False, 1: True}, "mode", mode):
+        x = _to_rank(build, x, 4)
+        x = build.move_axis(x, x.rank - 3, x.rank - 1)
     return build.reshape(x, (*with_rank(x.shape, 4)[:-3], -1, 1, 1))
 
 
@@ -78,7 +88,13 @@ def stack(layer: Layer, build: Builder, *parts: Value, nd_axis: int) -> Value:
 
 @espresso_layer("split_nd", reads=("begin_",))
 def split(layer: Layer, build: Builder, x: Value, *, nd_axis: int) -> Sequence[Value]:
-    return build.split(x, nd_axis, [shape[nd_axis] for shape in layer.shapes])
+    sizes = [shape[nd_axis] for shape in layer.shapes]
+    begins = [layer.config.get(f"begin_{i}", 0) for i in range(len(sizes))]
+    if any(begins) and begins != [0, *accumulate(sizes[:-1])]:
+        raise UnsupportedError("the meaning of its begin keys is not known")
+    if layer.is_resized and sum(sizes) != x.shape[nd_axis]:
+        raise UnsupportedError("its parts are known only for the recorded input size")
+    return build.split(x, nd_axis, sizes)
 
 
 @espresso_layer("slice")
@@ -141,10 +157,30 @@ def tensor_zero_pad(layer: Layer, build: Builder, x: Value, *, value: float = 0.
 
 @espresso_layer("crop")
 def crop(layer: Layer, build: Builder, x: Value, *, t: int, b: int, l: int, r: int) -> Value:  # noqa: E741
+    if min(t, b, l, r) < 0:
+        raise ModelError("it crops a negative number of cells")
     return build.slice(build.slice(x, -2, t, x.shape[-2] - b), -1, l, x.shape[-1] - r)
 
 
 @espresso_layer("tile", reads=("dst_",))
 def tile(layer: Layer, build: Builder, x: Value) -> Value:
     repeats = tuple(layer.config.get(f"dst_{axis}", 1) for axis in AXES)
-    return build.emit(ops.Tile, [five_axes(build, x)], {"repeats": repeats})[0]
+    rank = max([x.rank, *[5 - axis for axis, count in enumerate(repeats) if count != 1]])
+    return indexing.tile(build, _to_rank(build, x, rank), repeats[5 - rank :])
+
+
+@espresso_layer("space_to_depth")
+def space_to_depth(
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    *,
+    block_size: int,
+    reverse: int = 0,
+    pixel_shuffle: int = 0,
+) -> Value:
+    if block_size < 1:
+        raise ModelError("its block size must be positive")
+    move = build.DepthToSpace if reverse else build.SpaceToDepth
+    y = move(as_images(build, x), block=block_size, blocks_first=not pixel_shuffle)
+    return like_images(build, y, x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from nnconv.formats.espresso import arithmetic, layers, shaping  # noqa: F401
+from nnconv.formats.espresso import arithmetic, layers, norms, shaping  # noqa: F401
 from nnconv.formats.espresso.lifting import lift
 from nnconv.formats.espresso.reader import read_graph
 from nnconv.formats.interface import ReadOptions
