@@ -8,8 +8,10 @@ from nnconv.ops import Builder
 from nnconv.passes.duplicates import merge_duplicates
 from nnconv.passes.fold import fold_constants
 from nnconv.passes.fold_sizes import fold_sizes
-from nnconv.passes.layout import layout
+from nnconv.passes.layout import layout, transpose_into_dense
 from nnconv.rewrite import Replacement, apply_rules, rule
+
+_MAX_TAIL_LAYERS = 16
 
 
 def expand(node: Node, build: Builder) -> Replacement:
@@ -35,6 +37,30 @@ def unfuse_illegal_layer(fused: Node, build: Builder) -> Replacement:
     return None
 
 
+@rule(ops.Dense)
+def flatten_in_layer_order(dense: Node, build: Builder) -> Replacement:
+    """Let Dense's weights take a transpose that lies a few layers before the flattening.
+
+    `layout` gains nothing by moving it alone, but cancels it against the one that this adds.
+    """
+    flat = image = dense.inputs[0]
+    while image.op in (ops.Reshape, ops.Identity):
+        image = image.producer.inputs[0]
+    source = image
+    for _ in range(_MAX_TAIL_LAYERS):
+        keeps_axes = {Trait.ELEMENTWISE, Trait.ANY_LAYOUT}.intersection(source.op.traits)
+        earlier = [x for x in source.producer.inputs if x.const is None and x.rank == image.rank]
+        if source.op is ops.Transpose or not keeps_axes or not earlier:
+            break
+        source = earlier[0]
+    if source is image or source.op is not ops.Transpose:
+        return None
+    perm = source.producer.attrs["perm"]
+    there_and_back = build.Transpose(build.Transpose(image, perm=ops.inverse(perm)), perm=perm)
+    twin = build.Dense(build.reshape(there_and_back, flat.shape), *dense.inputs[1:])
+    return transpose_into_dense.apply(twin.producer, build)
+
+
 def legalize(graph: Graph) -> None:
     assert graph.target is not None
     if not graph.is_lifted:
@@ -56,4 +82,9 @@ def legalize(graph: Graph) -> None:
         merge_duplicates(graph)
     if any(node.op is ops.Transpose and node not in before for node in graph):
         layout(graph)
+        if graph.target.channels_last:
+            settled = set(graph)
+            apply_rules(graph, [flatten_in_layer_order])
+            if set(graph) != settled:
+                layout(graph)
         apply_rules(graph, rules)

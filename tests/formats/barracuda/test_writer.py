@@ -120,6 +120,12 @@ def test_an_ordinary_network_is_plain():
     assert not [note for note in report.notes if "needs Barracuda" in note]
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_slices_of_a_free_batch(start):
+    source = node("Slice", ("N", 4), ints(start, 1), ints(10**9, 3))
+    check(source, ".nn", sizes=[{"N": 2}, {"N": 5}])
+
+
 def test_indices_are_never_negative():
     (load,) = [x for x in written(convert(CASES["gather"], ".nn")).layers if x.kind == "Load"]
     assert load.datasets[0][1].numpy().tolist() == [[[[3, 0, 2]]]]

@@ -13,10 +13,11 @@ from nnconv.formats.barracuda.net import LARGEST, Net, frame_of
 from nnconv.formats.frames import framed, place
 from nnconv.formats.respellings import stepped_slice
 from nnconv.ir import Node, Shape, Size, Value
-from nnconv.ir.sizes import fixed, is_fixed, product, static
+from nnconv.ir.sizes import evaluate, fixed, is_fixed, leaves, minimum, product, static
 from nnconv.ops import Pads, Span
 from nnconv.rewrite import Replacement
 
+_PAST_THE_END = 2**30
 _PAD_LAYERS = {"constant": "Border2D", "reflect": "Pad2DReflect", "edge": "Pad2DEdge"}
 _PAD_LAYERS["symmetric"] = "Pad2DSymmetric"
 
@@ -60,14 +61,20 @@ def strided_slice(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Va
     ends: list[Any] = [(0, 0)] * 4  # the whole axis
     for axis in cut:
         ends[place(axis, frame)] = spans[axis][:2]
-    if all(map(is_fixed, (end for pair in ends for end in pair))):
-        starts, stops = zip(*ends)
-        return net.layer("StridedSlice", [tensor], shape, pad=starts, pool=stops, stride=(1,) * 4)
-    if ends[0] != (0, 0) or ends[3] != (0, 0):
-        static((end for pair in ends for end in pair), "the ends of a slice")
-    margins = [(-a, b and b - size) for (a, b), size in zip(ends, tensor.shape)][1:3]
-    (top, bottom), (left, right) = (static(pair, "the margin to crop") for pair in margins)
-    return net.layer("Border2D", [tensor], shape, pad=(left, top, right, bottom))
+    starts, stops = (tuple(map(_slice_bound, side, tensor.shape)) for side in zip(*ends))
+    return net.layer("StridedSlice", [tensor], shape, pad=starts, pool=stops, stride=(1,) * 4)
+
+
+def _slice_bound(bound: Size, size: Size) -> int:
+    """The runtime clamps a bound to its axis, and counts a negative one from the end."""
+    if is_fixed(bound):
+        return bound
+    if is_fixed(from_end := bound - size):
+        return from_end or _PAST_THE_END
+    limit = evaluate(bound, {atom.name: 2**64 for atom in leaves(bound)})
+    if is_fixed(limit) and bound == minimum(limit, size):
+        return min(limit, _PAST_THE_END)
+    return fixed(bound, "the ends of a slice")
 
 
 @respells(ops.Pad)
