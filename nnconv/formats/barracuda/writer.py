@@ -60,7 +60,7 @@ def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: in
         if port.feeds in inputs:
             state = inputs.pop(port.feeds)
             memories.append(Memory(_sizes(state, free=1), names[state], names[value]))
-        else:
+        elif not port.is_setting:
             outputs.append(names[value])
     taken = Names()
     for name in names.values():
