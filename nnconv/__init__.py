@@ -14,22 +14,26 @@ if TYPE_CHECKING:
     from nnconv import ops
     from nnconv.api import Report, convert, load, optimize, save
     from nnconv.errors import (
+        MismatchError,
         ModelError,
         NnconvError,
         OptionError,
         OutputError,
         PassError,
+        RunError,
         UnsupportedError,
     )
     from nnconv.formats.keras.extension import Layer, keras_activation, keras_layer
     from nnconv.ir import Graph, Node, Value
     from nnconv.ops import Builder
     from nnconv.passes import register_pass
+    from nnconv.verification import Verification, verify
 
 __all__ = [
     "Builder",
     "Graph",
     "Layer",
+    "MismatchError",
     "ModelError",
     "NnconvError",
     "Node",
@@ -37,8 +41,10 @@ __all__ = [
     "OutputError",
     "PassError",
     "Report",
+    "RunError",
     "UnsupportedError",
     "Value",
+    "Verification",
     "convert",
     "keras_activation",
     "keras_layer",
@@ -47,9 +53,10 @@ __all__ = [
     "optimize",
     "register_pass",
     "save",
+    "verify",
 ]
 
-_HOMES = ("errors", "ir", "ops", "passes", "api", "formats.keras.extension")
+_HOMES = ("errors", "ir", "ops", "passes", "api", "verification", "formats.keras.extension")
 
 
 def __getattr__(name: str) -> Any:

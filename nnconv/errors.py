@@ -33,6 +33,14 @@ class OutputError(NnconvError):
     """The target cannot be written."""
 
 
+class RunError(NnconvError):
+    """A runtime cannot load or run a model, or crashes or hangs on it."""
+
+
+class MismatchError(NnconvError):
+    """A converted model does not compute what its source does."""
+
+
 class Problem(NamedTuple):
     """Why one source layer cannot be converted."""
 

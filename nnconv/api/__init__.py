@@ -1,7 +1,16 @@
 """The Python API: `convert`, or in steps `load`, `optimize` and `save`."""
 
-from nnconv.api.conversion import convert, load, optimize, pipeline_steps, save
+from nnconv.api.conversion import convert, load, optimize, pipeline_steps, save, target_ports
 from nnconv.api.plugins import load_plugin
 from nnconv.api.report import Report
 
-__all__ = ["Report", "convert", "load", "load_plugin", "optimize", "pipeline_steps", "save"]
+__all__ = [
+    "Report",
+    "convert",
+    "load",
+    "load_plugin",
+    "optimize",
+    "pipeline_steps",
+    "save",
+    "target_ports",
+]

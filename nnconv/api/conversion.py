@@ -13,11 +13,11 @@ from nnconv import formats
 from nnconv.api.ports import fix_input_shapes, name_ports
 from nnconv.api.report import Report, report_of
 from nnconv.edit.cut import cut
-from nnconv.errors import ModelError, NnconvError, OptionError, OutputError
+from nnconv.errors import ModelError, NnconvError, OptionError, OutputError, did_you_mean
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import ReadOptions, WriteOptions
 from nnconv.formats.staging import StagedFiles
-from nnconv.ir import Graph, Target
+from nnconv.ir import Graph, Port, Target
 from nnconv.passes.io_layout import use_native_layout
 from nnconv.passes.layout import layout
 from nnconv.passes.legalize import legalize
@@ -32,11 +32,12 @@ InputShapes = Mapping[str, Sequence[int | None]]
 
 
 def convert(
-    source: FilePath,
+    source: FilePath | Graph,
     target: FilePath,
     *,
     passes: str | Iterable[str] = "default",
     fp16: bool = False,
+    keep_fp32: Iterable[str] = (),
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     input_shapes: InputShapes | None = None,
@@ -53,14 +54,18 @@ def convert(
     target_name = formats.target_name(Path(target))
     passes = passes if isinstance(passes, str) else list(passes)
     pipeline_steps(target_name, passes)  # a misspelt pass should not wait for the model
-    graph = load(
-        source,
-        inputs=inputs,
-        outputs=outputs,
-        input_shapes=input_shapes,
-        architecture=architecture,
-        keras_backend=keras_backend,
-        preprocessing=preprocessing,
+    graph = (
+        source
+        if isinstance(source, Graph)
+        else load(
+            source,
+            inputs=inputs,
+            outputs=outputs,
+            input_shapes=input_shapes,
+            architecture=architecture,
+            keras_backend=keras_backend,
+            preprocessing=preprocessing,
+        )
     )
     if observer:
         observer("read", graph)
@@ -72,7 +77,8 @@ def convert(
         max_rewrites=max_rewrites,
         observer=observer,
     )
-    return _finish(graph, Path(target), WriteOptions(fp16), blob_names, report, observer)
+    options = WriteOptions(fp16, frozenset(keep_fp32))
+    return _finish(graph, Path(target), options, blob_names, report, observer)
 
 
 def load(
@@ -136,13 +142,23 @@ def save(
     target: FilePath,
     *,
     fp16: bool = False,
+    keep_fp32: Iterable[str] = (),
     blob_names: str = "source",
     report: FilePath | None = None,
     observer: Observer | None = None,
 ) -> Report:
     """Write a graph with no further optional pass. `graph` stays as it was."""
     graph = optimize(graph, "none", formats.target_name(Path(target)), observer=observer)
-    return _finish(graph, Path(target), WriteOptions(fp16), blob_names, report, observer)
+    options = WriteOptions(fp16, frozenset(keep_fp32))
+    return _finish(graph, Path(target), options, blob_names, report, observer)
+
+
+def target_ports(source: Graph, target: str, io_layout: str) -> tuple[list[Port], list[Port]]:
+    """The inputs and outputs that a conversion would have."""
+    graph = optimize(source, "none", target, io_layout=io_layout)
+    with _about(graph.info.path):
+        graph = _lowered(graph, None)
+    return graph.input_ports, graph.output_ports
 
 
 def pipeline_steps(target: str, passes: str | Iterable[str] = "default") -> list[str]:
@@ -203,6 +219,14 @@ def _protected_files(graph: Graph, target: Path) -> list[Path]:
     return [source, *graph.info.companions]
 
 
+def _check_kept_layers(graph: Graph, names: frozenset[str]) -> None:
+    if names and graph.target and graph.target.name != "ncnn":
+        raise OptionError("only ncnn computes in half precision, so only it takes --keep-fp32")
+    known = {origin.name for node in graph for origin in node.origins} if names else set()
+    for name in sorted(names - known):
+        raise OptionError(f"no converted layer is called {name!r}.{did_you_mean(name, known)}")
+
+
 def _finish(
     graph: Graph,
     path: Path,
@@ -216,6 +240,7 @@ def _finish(
     with _about(graph.info.path):
         name_ports(graph, blob_names)
         graph = _lowered(graph, observer)
+        _check_kept_layers(graph, options.keep_fp32)
         with StagedFiles(_protected_files(graph, path)) as files:
             run_step(
                 "write", partial(writer.write, path=path, files=files, options=options), graph, None

@@ -15,6 +15,7 @@ from nnconv.errors import NnconvError
 COMMANDS = {
     "ops": "list what each source and target supports",
     "passes": "list the passes",
+    "verify": "run a model and its conversion, and compare",
 }
 """Each has a module of the same name with a `main`. Anything else is a conversion."""
 

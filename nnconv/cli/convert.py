@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING
 
 import nnconv
 from nnconv.cli import COMMANDS
-from nnconv.cli.options import add_plugin_option, count, input_shape, load_plugins
+from nnconv.cli.options import (
+    add_check_options,
+    add_source_options,
+    count,
+    load_plugins,
+    load_source,
+)
 from nnconv.errors import OptionError, did_you_mean
 
 if TYPE_CHECKING:
@@ -33,32 +39,22 @@ def _parser() -> argparse.ArgumentParser:
     add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
-    add_plugin_option(parser)
     add("--fp16", action="store_true", help="store weights in half precision")
-    add(
-        "--input-shape",
-        action="append",
-        default=[],
-        type=input_shape,
-        metavar="NAME=1,224,224,3",
-        help="fix free sizes or resize an Espresso model, in the source's layout",
-    )
-    for side in ("inputs", "outputs"):
-        text = f"cut the model: the tensors or layers that become its {side}, by name or pattern"
-        add(f"--{side}", action="append", default=[], metavar="A,B", help=text)
-    add("--no-preprocessing", action="store_true", help="leave out Espresso's pixel scaling")
+    add("--keep-fp32", action="append", default=[], metavar="LAYER", help="exempt it, in ncnn")
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
     add("--report", metavar="FILE.json", help="write how to feed the converted model")
+    add("--verify", action="store_true", help="compare with the source first, in real runtimes")
+    add("-v", "--verbose", action="store_true", help="with --verify, compare every layer")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
 
-    add = parser.add_argument_group("Keras sources").add_argument
-    add("--architecture", metavar="FILE.json", help="the model that a file of weights belongs to")
-    add("--keras-backend", choices=("tensorflow", "theano"), help="what trained an old model")
+    add_source_options(parser)
+    add_check_options(parser)
 
     add = parser.add_argument_group("keras2ncnn's form").add_argument
     add("-i", "--input_file", metavar="MODEL.h5", help="the source; implies its blob names")
     add("-o", "--output_dir", metavar="DIR", help="where to write; without it, only check")
+    add("-d", "--debug", action="store_true", help="the same as --verify -v")
 
     add = parser.add_argument_group("pass debugging").add_argument
     add("--print-pipeline", action="store_true", help="list the steps that run")
@@ -77,6 +73,7 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("-o goes with -i")
     if not (args.input_file or args.target or (args.print_pipeline and not args.source)):
         parser.error("give a SOURCE and a TARGET")
+    args.verify, args.verbose = args.verify or args.debug, args.verbose or args.debug
     load_plugins(args.plugin)
 
     from nnconv import api, formats
@@ -96,17 +93,17 @@ def main(arguments: Sequence[str]) -> int:
 def _convert(
     args: argparse.Namespace, source: str, target: Path, observer: Observer | None
 ) -> Report:
+    graph = load_source(args, source)
+    if args.verify:
+        from nnconv.cli.verify import check_conversion
+
+        check_conversion(graph, target, args)
     return nnconv.convert(
-        source,
+        graph,
         target,
         passes=args.passes,
         fp16=args.fp16,
-        inputs=args.inputs,
-        outputs=args.outputs,
-        preprocessing=not args.no_preprocessing,
-        input_shapes=dict(args.input_shape),
-        architecture=args.architecture,
-        keras_backend=args.keras_backend,
+        keep_fp32=args.keep_fp32,
         io_layout=args.io_layout,
         blob_names=args.blob_names or ("keras2ncnn" if args.input_file else "source"),
         report=args.report,

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nnconv.ir import Graph
 
 
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +25,48 @@ def load_plugins(plugins: Iterable[str]) -> None:
         from nnconv.api import load_plugin
 
         load_plugin(plugin)
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    add_plugin_option(parser)
+    add = parser.add_argument_group("reading the source").add_argument
+    add(
+        "--input-shape",
+        action="append",
+        default=[],
+        type=input_shape,
+        metavar="NAME=1,224,224,3",
+        help="fix free sizes or resize an Espresso model, in the source's layout",
+    )
+    for side in ("inputs", "outputs"):
+        text = f"cut the model: the tensors or layers that become its {side}, by name or pattern"
+        add(f"--{side}", action="append", default=[], metavar="A,B", help=text)
+    add("--architecture", metavar="FILE.json", help="the Keras model that weights belong to")
+    add("--keras-backend", choices=("tensorflow", "theano"), help="what trained an old model")
+    add("--no-preprocessing", action="store_true", help="leave out Espresso's pixel scaling")
+
+
+def load_source(args: argparse.Namespace, path: str) -> Graph:
+    from nnconv.api import load
+
+    return load(
+        path,
+        inputs=args.inputs,
+        outputs=args.outputs,
+        input_shapes=dict(args.input_shape),
+        architecture=args.architecture,
+        keras_backend=args.keras_backend,
+        preprocessing=not args.no_preprocessing,
+    )
+
+
+def add_check_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("running models").add_argument
+    add("--data", metavar="FILE.npz", help="inputs in the source's layout, as .npy or .npz")
+    add("--seed", type=count, default=0, metavar="N", help="for made-up inputs")
+    add("--tolerance", type=float, metavar="X", help="of the largest output; by default 1e-3")
+    add("--timeout", type=float, default=300, metavar="SECONDS", help="when a run counts as hung")
+    add("--no-framework", action="store_true", help="do not load the source in Keras")
 
 
 def input_shape(text: str) -> tuple[str, list[int | None]]:

@@ -18,6 +18,7 @@ def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -
     """
     if not inputs and not outputs:
         return
+    graph.info.is_changed = True
     new_inputs = _find_all(graph, inputs, graph.inputs)
     new_outputs = _find_all(graph, outputs, graph.outputs)
     types = source_types(graph) if any(value.op is not INPUT for value in new_inputs) else {}

@@ -23,6 +23,8 @@ class ReadOptions(NamedTuple):
 
 class WriteOptions(NamedTuple):
     fp16: bool = False
+    keep_fp32: frozenset[str] = frozenset()
+    """Source layers that ncnn must not run or store in half precision."""
 
 
 class SourceFormat(Protocol):

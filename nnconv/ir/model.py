@@ -67,6 +67,10 @@ class ModelInfo:
         self.is_resizable = False
         """Whether the file's sizes are only one example, so that inputs may be given others."""
         self.source_layers = 0
+        self.is_changed = False
+        """Whether it was cut, so that its file no longer computes the same."""
+        self.rewrites = 0
+        """Optional rewrites, counted only while there is a limit on them."""
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
 

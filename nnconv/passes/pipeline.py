@@ -39,7 +39,7 @@ def run_passes(
         unsplit(graph)
         run_step(chosen.name, partial(_run, chosen), graph, observer)
     if max_rewrites is not None:
-        made = max_rewrites - (graph.rewrites_left or 0)
+        made = graph.info.rewrites = max_rewrites - (graph.rewrites_left or 0)
         last = f"; the last was {graph.last_rewrite}" if made else ""
         graph.info.note(f"{made} optional rewrites were made{last}")
     graph.rewrites_left = None

@@ -23,6 +23,7 @@ FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")
 
 _FLOAT16 = np.dtype(np.float16)
 _LARGEST = float(np.finfo(np.float32).max)
+_FULL_PRECISION = {31: 7}  # neither float16 arithmetic, nor float16 or bfloat16 storage
 _KEEP_32_BITS = {31: 6}  # float16 and bfloat16 storage would destroy int32 ids
 _MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
 _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
@@ -30,6 +31,11 @@ _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
     layers = [node for node in graph if node.op is not ops.Output]
+    for node in layers if options.keep_fp32 else ():
+        if node.inputs and any(origin.name in options.keep_fp32 for origin in node.origins):
+            weights = [weight._replace(exact=True) for weight in node.attrs.get("weights", ())]
+            params = node.attrs.get("params", {}) | _FULL_PRECISION
+            graph.update(node, attrs={"params": params, "weights": weights})
     files.stage(path).write_bytes(_param_text(graph, layers).encode())
     weights_path = files.stage(path.with_suffix(".bin"), companion=True)
     too_large = write_chunks(weights_path, list(_chunks(layers, options.fp16)))

@@ -1,0 +1,134 @@
+"""`nnconv verify`, and `--verify` on a conversion."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from nnconv import api, formats
+from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
+from nnconv.errors import MismatchError
+from nnconv.ir import Graph
+from nnconv.passes.registry import parse_passes
+from nnconv.verification import Culprit, Verification, find_culprit
+from nnconv.verification.check import OutputCheck, verifier
+
+_TOP = 5
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="nnconv verify", description="Run a model and its conversion, and compare."
+    )
+    parser.add_argument("source", metavar="SOURCE")
+    parser.add_argument("converted", metavar="CONVERTED", help="a .param, .onnx or .nn file")
+    add_source_options(parser)
+    add_check_options(parser)
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only notes and errors")
+    parser.add_argument("-v", "--verbose", action="store_true", help="compare every layer")
+    args = parser.parse_intermixed_args(arguments)
+    load_plugins(args.plugin)
+    source = load_source(args, args.source)
+    with verifier(source, args.data, args.seed, not args.no_framework, args.timeout) as session:
+        result = session.verify(Path(args.converted), args.tolerance, args.verbose)
+    show(result, args.quiet)
+    if not result.matches:
+        raise _mismatch(result, args.converted, "")
+    return 0
+
+
+def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> None:
+    """Convert into a scratch folder and compare, so that a wrong model never gets its name."""
+    name = formats.target_name(target)
+    goal = formats.target_format(name).TARGET
+    passes = [str(chosen) for chosen in parse_passes(args.passes, goal.default_passes)]
+    with (
+        TemporaryDirectory() as scratch,
+        verifier(source, args.data, args.seed, not args.no_framework, args.timeout) as session,
+    ):
+
+        def convert(chosen: Sequence[str], rewrites: int | None) -> tuple[Graph, Path]:
+            graph = api.optimize(
+                source, chosen, name, io_layout=args.io_layout, max_rewrites=rewrites
+            )
+            path = Path(scratch, f"model{target.suffix}")
+            api.save(graph, path, fp16=args.fp16, keep_fp32=args.keep_fp32)
+            return graph, path
+
+        result = session.verify(convert(passes, args.max_rewrites)[1], args.tolerance, args.verbose)
+        show(result, args.quiet)
+        if not result.matches:
+            culprit = find_culprit(
+                passes, convert, lambda path: session.matches(path, result.tolerance)
+            )
+            raise _mismatch(result, source.info.path, f"{_blame(culprit)} Nothing was written.")
+
+
+def _blame(culprit: Culprit) -> str:
+    if culprit.step is None:
+        return " It is wrong with --passes none too, so no optional pass is the cause."
+    rewrite = culprit.rewrite and f", at rewrite {culprit.number}: {culprit.rewrite}"
+    return f" The cause is pass {culprit.step!r}{rewrite}."
+
+
+def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
+    worst = max(result.outputs, key=lambda check: check.difference.error)
+    how = (
+        worst.difference.fault
+        or f"an error of {worst.difference.error:.2g}, above {result.tolerance:g}"
+    )
+    where = ""
+    if first := result.first_divergence:
+        others = [name for name in first.covers if name != first.layer]
+        fused = f", which runs as one with {', '.join(map(repr, others[:6]))}" if others else ""
+        where = f" The first layer that diverges is {first.layer!r} ({first.kind}){fused}."
+    error = MismatchError(f"output {worst.name!r} has {how}.{where}{more}")
+    error.path = path
+    return error
+
+
+def show(result: Verification, quiet: bool) -> None:
+    for note in result.notes:
+        print(f"note: {note}", file=sys.stderr)
+    if result.beyond_half:
+        listed = ", ".join(f"{name!r} ({peak:.3g})" for name, peak in result.beyond_half[:8])
+        print(
+            f"note: these layers leave the range of float16; see --keep-fp32: {listed}",
+            file=sys.stderr,
+        )
+    if quiet and result.matches:
+        return
+    if result.layers:
+        width = max(len(repr(check.layer)) for check in result.layers)
+        print(f"{'layer':<{width}}  {'largest':>9}  {'relative':>9}  {'cosine':>9}")
+        for check in result.layers:
+            error, largest, cosine, fault = check.difference
+            mark = "  <- first to diverge" if check is result.first_divergence else ""
+            print(
+                f"{check.layer!r:<{width}}  {largest:9.2e}  {error:9.2e}  {cosine:9.6f}{mark} {fault}".rstrip()
+            )
+        for output in result.outputs:
+            _show_top_classes(output)
+    verdict = "matches" if result.matches else "does NOT match"
+    print(
+        f"in {result.runtime}, the model {verdict} {result.reference} (tolerance {result.tolerance:g})"
+    )
+    for name, (error, _, cosine, fault), *_ in result.outputs:
+        print(f"  output {name!r}: " + (fault or f"error {error:.1e}, cosine {cosine:.6f}"))
+    if result.default_options_error is not None:
+        print(
+            f"  under ncnn's default options on this processor: error {result.default_options_error:.1e}"
+        )
+
+
+def _show_top_classes(output: OutputCheck) -> None:
+    if output.expected.squeeze().ndim != 1 or output.got.shape != output.expected.shape:
+        return
+    for side, scores in (("source", output.expected.ravel()), ("converted", output.got.ravel())):
+        best = ", ".join(f"{i}: {scores[i]:.4g}" for i in np.argsort(scores)[::-1][:_TOP])
+        print(f"top of {output.name!r}, {side + ':':<10} {best}")

@@ -1,0 +1,6 @@
+"""Runs a source and its conversion in real runtimes, and finds where they part."""
+
+from nnconv.verification.check import Verification, verify
+from nnconv.verification.culprit import Culprit, find_culprit
+
+__all__ = ["Culprit", "Verification", "find_culprit", "verify"]

@@ -1,0 +1,119 @@
+"""The process in which models run, since runtimes crash. It is the only code that imports them.
+
+It is started by path, and needs nothing of nnconv.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, Any]
+
+
+def _succeed(status: int, step: str) -> None:
+    if status:
+        raise RuntimeError(f"ncnn cannot {step}")
+
+
+@lru_cache(maxsize=1)
+def _ncnn_net(path: str, stamp: object, exact: bool, keep_blobs: bool) -> Any:
+    import ncnn
+
+    net = ncnn.Net()
+    net.opt.use_vulkan_compute = False
+    net.opt.lightmode = not keep_blobs
+    for option in (
+        ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage") if exact else ()
+    ):
+        setattr(net.opt, f"use_{option}", False)
+    _succeed(net.load_param(path), "load its layers")
+    _succeed(net.load_model(str(Path(path).with_suffix(".bin"))), "load its weights")
+    return net
+
+
+def run_ncnn(
+    path: str,
+    feeds: Arrays,
+    names: list[str],
+    stamp: object,
+    exact: bool = True,
+    peaks: bool = False,
+) -> Arrays:
+    """With `peaks`, each blob's largest magnitude in place of its values."""
+    import ncnn
+
+    results = {}
+    with _ncnn_net(path, stamp, exact, len(names) > 1).create_extractor() as extractor:
+        for name, array in feeds.items():
+            _succeed(extractor.input(name, ncnn.Mat(array).clone()), f"take the input {name!r}")
+        for name in names:
+            status, mat = extractor.extract(name)
+            _succeed(status or mat.empty(), f"compute the blob {name!r}")
+            results[name] = np.abs(np.array(mat)).max() if peaks else np.array(mat)
+    return results
+
+
+@lru_cache(maxsize=2)
+def _session(path: str, stamp: object) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def run_onnxruntime(path: str, feeds: Arrays, names: list[str], stamp: object) -> Arrays:
+    return dict(zip(names, _session(path, stamp).run(names, feeds)))
+
+
+@lru_cache(maxsize=1)
+def _keras_model(package: str, path: str) -> Any:
+    return import_module(package).models.load_model(path, compile=False, safe_mode=True)
+
+
+def run_keras(path: str, feeds: Arrays, names: list[str], stamp: object, package: str) -> Arrays:
+    """Inputs and outputs are in the order in which Keras flattens them."""
+    model, keras = _keras_model(package, path), import_module(package)
+    tree = keras.tree if package == "keras" else import_module("tensorflow").nest
+    convert = keras.ops.convert_to_tensor if package == "keras" else keras.backend.constant
+    to_numpy = keras.ops.convert_to_numpy if package == "keras" else np.asarray
+    tensors = [convert(array, dtype=array.dtype.name) for array in feeds.values()]
+    inputs = tensors[0] if len(tensors) == 1 else tensors
+    if isinstance(structure := getattr(model, "input", None), dict):
+        inputs = tree.pack_sequence_as(structure, tensors)
+    outputs = tree.flatten(model(inputs, training=False))
+    return dict(zip(names, map(to_numpy, outputs), strict=True))
+
+
+RUNNERS: dict[str, Callable[..., Arrays]] = {
+    "ncnn": run_ncnn,
+    "onnxruntime": run_onnxruntime,
+    "keras": run_keras,
+}
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a runtime prints must stay out of the replies
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        runtime, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            reply: Any = RUNNERS[runtime](**arguments)
+        except Exception as error:  # each runtime has errors of its own
+            reply = str(error) or repr(error)
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,158 @@
+"""A converted model as found on disk: its inputs, outputs and tensors, and how to run it."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnconv import api
+from nnconv.errors import ModelError
+from nnconv.formats.detect import detect_format
+from nnconv.formats.ncnn.param import ParamLayer, parse_param
+from nnconv.formats.ncnn.writer import FLOAT16_TAG
+from nnconv.ir.sizes import is_fixed
+from nnconv.verification.reference import exposed
+from nnconv.verification.runtime import Arrays, Runner, require_runtime
+
+_COPYING_LAYERS = (
+    "Split",
+    "Reshape",
+    "Crop",
+    "Slice",
+    "Concat",
+    "Permute",
+    "Tile",
+    "Noop",
+    "Flatten",
+)
+_COPYING_LAYERS += ("Squeeze", "ExpandDims")  # type: ignore[assignment]
+
+
+class Input(NamedTuple):
+    name: str
+    dtype: Any
+    shape: tuple[int | None, ...] | None
+    """As far as the file says."""
+
+
+class Converted:
+    target: str
+    runtime: str
+    inputs: list[Input]
+    outputs: list[str]
+    layers: dict[str, str]
+    """The layer that makes each tensor, in the order that they run."""
+    has_half_weights: bool
+
+    def __init__(self, path: Path, runner: Runner) -> None:
+        self.path = path
+        self.runner = runner
+
+    def run(self, feeds: Arrays, names: Sequence[str], **options: Any) -> Arrays:
+        return self.runner.run(self.runtime, self.path, feeds, names, **options)
+
+    def tensors(self, feeds: Arrays, names: Sequence[str]) -> Arrays:
+        return self.run(feeds, names)
+
+
+class _Ncnn(Converted):
+    target = runtime = "ncnn"
+
+    def __init__(self, path: Path, runner: Runner) -> None:
+        super().__init__(path, runner)
+        layers = parse_param(path)
+        if not (weights := path.with_suffix(".bin")).is_file():
+            raise ModelError(f"its weights {weights.name!r} are missing")
+        ids = _ids(layers)
+        self.inputs = [_ncnn_input(layer, ids) for layer in layers if layer.kind == "Input"]
+        self.layers = {
+            blob: layer.name
+            for layer in layers
+            for blob in layer.outputs
+            if layer.kind != "Input" and (blob not in ids or layer.kind not in _COPYING_LAYERS)
+        }
+        read = {blob for layer in layers for blob in layer.inputs}
+        self.outputs = [blob for blob in self.layers if blob not in read]
+        self.has_half_weights = False
+        if weights.stat().st_size:
+            with (
+                weights.open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+            ):
+                # As a float the tag is 3e-38, which no trained weight is.
+                self.has_half_weights = bool(
+                    (np.frombuffer(data[: len(data) & ~3], "V4") == np.void(FLOAT16_TAG)).any()
+                )
+
+
+def _ids(layers: list[ParamLayer]) -> set[str]:
+    """The blobs that reach an Embed layer unchanged, and so are int32."""
+    ids: set[str] = set()
+    for layer in reversed(layers):
+        if layer.kind == "Embed" or (layer.kind in _COPYING_LAYERS and ids & {*layer.outputs}):
+            ids.update(layer.inputs if layer.kind == "Concat" else layer.inputs[:1])
+    return ids
+
+
+def _ncnn_input(layer: ParamLayer, ids: set[str]) -> Input:
+    sizes = [layer.params.get(key) for key in (2, 11, 1, 0)]
+    shape = tuple(size for size in sizes if isinstance(size, int) and size > 0)
+    return Input(
+        layer.outputs[0], np.int32 if layer.outputs[0] in ids else np.float32, shape or None
+    )
+
+
+class _Onnx(Converted):
+    """A Barracuda model is read back and run as ONNX, since its own runtime needs Unity."""
+
+    runtime = "onnxruntime"
+
+    def __init__(self, path: Path, runner: Runner, scratch: Path) -> None:
+        super().__init__(path, runner)
+        self.graph = graph = api.load(path)
+        self.target = graph.info.source_format
+        self._exposed = scratch / "converted1.onnx"
+        self._is_exposed = False
+        self.inputs = [
+            Input(
+                port.name,
+                value.type.dtype,
+                value.type.shape and tuple(n if is_fixed(n) else None for n in value.shape),
+            )
+            for value, port in zip(graph.inputs, graph.input_ports)
+        ]
+        self.outputs = [port.name for port in graph.output_ports]
+        computed = [value for node in graph.sorted() if node.inputs for value in node.outputs]
+        self.layers = {v.label.name: v.producer.name for v in computed if v.label and v.uses}
+        constants = [node.attrs["value"] for node in graph if node.outputs and node.output.const]
+        stored = [getattr(tensor, "array", tensor).dtype for tensor in constants]
+        self.has_half_weights = np.float16 in stored
+        if self.target != "onnx":
+            self.path = Path(api.save(graph, scratch / "converted0.onnx").files[0])
+
+    def tensors(self, feeds: Arrays, names: Sequence[str]) -> Arrays:
+        if not self._is_exposed:
+            api.save(exposed(self.graph), self._exposed)
+            self._is_exposed = True
+        return self.runner.run(self.runtime, self._exposed, feeds, names)
+
+
+def open_converted(path: Path, runner: Runner, scratch: Path) -> Converted:
+    try:
+        is_ncnn = path.suffix.lower() == ".param"
+        if not is_ncnn and detect_format(path) not in ("onnx", "barracuda"):
+            raise ModelError("this is not a converted model: give a .param, .onnx or .nn file")
+        require_runtime("ncnn" if is_ncnn else "onnxruntime")
+        return _Ncnn(path, runner) if is_ncnn else _Onnx(path, runner, scratch)
+    except (ModelError, OSError) as failure:
+        error = (
+            failure
+            if isinstance(failure, ModelError)
+            else ModelError(f"cannot read it: {failure.strerror}")
+        )
+        error.path = str(path)
+        raise error from None

@@ -1,0 +1,107 @@
+"""Inputs to run a model on: seeded and sensible, or the user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.errors import OptionError
+from nnconv.ir import Graph, Trait, Value
+from nnconv.ir.sizes import evaluate, is_fixed, static
+from nnconv.verification.runtime import Arrays
+
+RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.5, 1.5), (0.0, 255.0), (0.0, 0.01))
+"""Tried in turn until the source's outputs are finite."""
+
+FREE_SIZES = (64, 224, 16, 512, 1)
+"""Tried in turn until the source runs."""
+
+
+def _table_rows(value: Value) -> int | None:
+    """The rows of the smallest table that the value indexes."""
+    rows, seen, pending = [], {value}, [value]
+    while pending:
+        for user, position in pending.pop().uses:
+            if user.op is ops.Gather and position == 1:
+                rows.append(user.inputs[0].shape[user.attrs["axis"]])
+            elif user.op is ops.Cast or Trait.MOVES_DATA in user.op.traits:
+                pending += [output for output in user.outputs if output not in seen]
+                seen.update(user.outputs)
+    return min(filter(is_fixed, rows), default=None)
+
+
+def shapes_for(lifted: Graph, free_size: int, known: Mapping[str, int]) -> list[tuple[int, ...]]:
+    """A batch is 1, and `known` has the sizes that the converted model fixes."""
+    shapes = [value.shape for value in lifted.inputs]
+    sizes = {str(size): free_size for shape in shapes for size in shape if not is_fixed(size)}
+    sizes |= {
+        str(shape[0]): 1
+        for shape, port in zip(shapes, lifted.input_ports)
+        if port.has_batch and shape
+    }
+    return [
+        static([evaluate(size, sizes | {**known}) for size in shape], "a size") for shape in shapes
+    ]
+
+
+def seeded_feeds(
+    lifted: Graph, shapes: list[tuple[int, ...]], bounds: tuple[float, float], seed: int
+) -> Iterator[Arrays]:
+    """Endless samples, by source name."""
+    random = np.random.default_rng(seed)
+
+    def sample(value: Value, name: str, shape: tuple[int, ...]) -> Any:
+        if rows := _table_rows(value):
+            return random.integers(0, rows, shape)
+        if value.dtype.kind == "f":
+            # A slope across the noise keeps two samples apart after a global pool.
+            tilt = np.linspace(*random.uniform(0.1, 1, 2), max(np.prod(shape, dtype=int), 1))
+            return bounds[0] + (bounds[1] - bounds[0]) * random.random(shape) * tilt.reshape(shape)
+        if "mask" in name.lower() and shape:  # the last quarter is padding
+            return np.broadcast_to(np.arange(shape[-1]) < shape[-1] - shape[-1] // 4, shape)
+        return random.integers(0, 2 if value.dtype.kind == "b" else 100, shape)
+
+    while True:
+        yield {
+            port.source_name: np.array(sample(value, port.source_name, shape), value.dtype)
+            for value, port, shape in zip(lifted.inputs, lifted.input_ports, shapes)
+        }
+
+
+def load_feeds(path: Path) -> Arrays:
+    """The arrays of an .npz, or the one of an .npy under the empty name."""
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except Exception as error:  # NumPy, zipfile and zlib each have their own
+        raise OptionError(f"cannot read {str(path)!r} as .npy or .npz: {error}") from None
+
+
+def given_feeds(lifted: Graph, given: Mapping[str, Any]) -> Arrays:
+    """Arrays by source name, or as in0, in1, ... A batch axis may be left out."""
+    feeds = {}
+    for index, (value, port) in enumerate(zip(lifted.inputs, lifted.input_ports)):
+        name = port.source_name
+        keys = [
+            name,
+            f"in{index}",
+            f"arr_{index}",
+            *[*given] * (len(given) == len(lifted.inputs) == 1),
+        ]
+        if (key := next((key for key in keys if key in given), None)) is None:
+            raise OptionError(f"no array is given for the input {name!r}, only for {list(given)}")
+        array = np.asarray(given[key])
+        if port.has_batch and array.ndim == value.rank - 1:
+            array = array[None]
+        fits = all(
+            not is_fixed(size) or size == found for size, found in zip(value.shape, array.shape)
+        )
+        if array.ndim != value.rank or not fits or array.dtype.kind not in "fiub":
+            found = f"{array.dtype}{list(np.shape(given[key]))}"
+            raise OptionError(f"the input {name!r} is {value.type}, but the array given is {found}")
+        feeds[name] = array.astype(value.dtype)
+    return feeds
