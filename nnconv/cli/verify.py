@@ -13,6 +13,7 @@ import numpy as np
 from nnconv import api, formats
 from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
 from nnconv.errors import MismatchError
+from nnconv.formats.staging import check_writable
 from nnconv.ir import Graph
 from nnconv.passes.registry import parse_passes
 from nnconv.verification import Culprit, Verification, find_culprit
@@ -47,6 +48,7 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
     name = formats.target_name(target)
     goal = formats.target_format(name).TARGET
     passes = [str(chosen) for chosen in parse_passes(args.passes, goal.default_passes)]
+    check_writable(target)
     with (
         TemporaryDirectory() as scratch,
         verifier(source, args.data, args.seed, not args.no_framework, args.timeout) as session,
@@ -109,21 +111,18 @@ def show(result: Verification, quiet: bool) -> None:
         for check in result.layers:
             error, largest, cosine, fault = check.difference
             mark = "  <- first to diverge" if check is result.first_divergence else ""
-            print(
-                f"{check.layer!r:<{width}}  {largest:9.2e}  {error:9.2e}  {cosine:9.6f}{mark} {fault}".rstrip()
-            )
+            numbers = f"{largest:9.2e}  {error:9.2e}  {cosine:9.6f}"
+            print(f"{check.layer!r:<{width}}  {numbers}{mark} {fault}".rstrip())
         for output in result.outputs:
             _show_top_classes(output)
     verdict = "matches" if result.matches else "does NOT match"
-    print(
-        f"in {result.runtime}, the model {verdict} {result.reference} (tolerance {result.tolerance:g})"
-    )
+    print(f"The converted model {verdict} its source (tolerance {result.tolerance:g}).")
+    print(f"  run in:    {result.runtime}")
+    print(f"  reference: {result.reference}")
     for name, (error, _, cosine, fault), *_ in result.outputs:
         print(f"  output {name!r}: " + (fault or f"error {error:.1e}, cosine {cosine:.6f}"))
-    if result.default_options_error is not None:
-        print(
-            f"  under ncnn's default options on this processor: error {result.default_options_error:.1e}"
-        )
+    if (half := result.default_options_error) is not None:
+        print(f"  under ncnn's default options on this processor: error {half:.1e}")
 
 
 def _show_top_classes(output: OutputCheck) -> None:

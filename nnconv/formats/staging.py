@@ -10,6 +10,18 @@ from types import TracebackType
 from nnconv.errors import OutputError
 
 
+def check_writable(path: Path) -> None:
+    """Raise now what writing `path` would raise after long work."""
+    try:
+        StagedFiles().stage(path).unlink()
+    except OSError as failure:
+        raise _unwritable(path, failure) from failure
+
+
+def _unwritable(path: Path | None, failure: OSError) -> OutputError:
+    return OutputError(f"cannot write {str(path)!r}: {failure.strerror or failure}")
+
+
 class StagedFiles:
     """Hands out temporary paths, and moves them into place if the `with` block succeeds."""
 
@@ -58,8 +70,7 @@ class StagedFiles:
             elif isinstance(error, OSError):
                 raise error
         except OSError as failure:
-            reason = failure.strerror or failure
-            raise OutputError(f"cannot write {str(self._latest)!r}: {reason}") from failure
+            raise _unwritable(self._latest, failure) from failure
         finally:
             for temporary in self._staged.values():
                 temporary.unlink(missing_ok=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -13,19 +12,21 @@ import numpy as np
 
 from nnconv import api
 from nnconv.api.conversion import FilePath
-from nnconv.errors import MismatchError, RunError
+from nnconv.errors import MismatchError, OptionError, RunError, UnsupportedError
 from nnconv.ir import Graph
 from nnconv.verification import feeds as feeding
+from nnconv.verification import samples as sampling
 from nnconv.verification.converted import Converted, open_converted
 from nnconv.verification.differences import Difference, difference
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
 from nnconv.verification.reference import READING, Reference
-from nnconv.verification.runtime import DEFAULT_TIMEOUT, Arrays, Runner
+from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
+from nnconv.verification.samples import Sample, as_array
 
 FP32_TOLERANCE = 1e-3
 FP16_TOLERANCE = 3e-2
-_SAMPLES = 2
+_NUDGE, _HALF_NUDGE = 1e-5, 2e-3
 _LARGEST_HALF = 65504
 
 
@@ -34,6 +35,8 @@ class OutputCheck(NamedTuple):
     difference: Difference
     expected: Any
     got: Any
+    ties: int = 0
+    """Elements at a step, where the source itself gives either value on nearly the same input."""
 
 
 class Verification(NamedTuple):
@@ -50,11 +53,6 @@ class Verification(NamedTuple):
     beyond_half: list[tuple[str, float]]
     """The ncnn layers whose results leave the range of float16, with their largest magnitude."""
     notes: list[str]
-
-
-class Sample(NamedTuple):
-    feeds: Arrays
-    expected: Arrays
 
 
 def verify(
@@ -88,6 +86,8 @@ def verifier(
     given = data if data is None or isinstance(data, Mapping) else feeding.load_feeds(Path(data))
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:
+        own.start("onnxruntime")
+        runner.start()
         yield Verifier(Reference(source, own, Path(scratch), framework), runner, given, seed)
 
 
@@ -102,7 +102,8 @@ class Verifier:
         self.given = given
         self.seed = seed
         self._samples: list[Sample] = []
-        self._wirings: list[Wiring] = []
+        self._random = sampling.random_outputs(reference.lifted)
+        self._stepped = sampling.stepped_outputs(reference.lifted) - self._random
 
     def matches(self, path: Path, tolerance: float) -> bool:
         try:
@@ -111,30 +112,47 @@ class Verifier:
             return False
 
     def verify(self, path: Path, tolerance: float | None, per_layer: bool) -> Verification:
+        if tolerance is not None and not 0 <= tolerance < np.inf:
+            raise OptionError(f"the tolerance must be a number from 0 up, not {tolerance:g}")
         converted = self._open(path)
         if tolerance is None:
             tolerance = FP16_TOLERANCE if converted.has_half_weights else FP32_TOLERANCE
         wiring, sample, outputs = self._compare(converted, tolerance)
         matches, notes = _error(outputs) <= tolerance, self._notes(converted, tolerance)
+        if ties := sum(check.ties for check in outputs):
+            notes.append(f"{ties} values lie at a tie or step, where either side counts as right")
+        if not matches and converted.has_half_weights:
+            notes.append(
+                "its weights are in half precision; verify without --fp16 to rule that out"
+            )
         layers: list[LayerCheck] = []
         if per_layer or not matches:
             try:
                 layers = compare_layers(self.reference, converted, wiring, sample.feeds)
-            except RunError as error:
+            except (RunError, UnsupportedError) as error:
                 notes.append(f"the layers cannot be compared: {error.args[0]}")
         first = None if matches else first_divergence(layers, tolerance)
         if not matches and layers and not first and self.reference.name.startswith("Keras"):
             notes.append(
                 "every layer agrees with nnconv's reading, so it is the reading that differs"
             )
-        half = self._in_half_precision(converted, wiring, sample) if matches else (None, [])
+        half: tuple[float | None, list[tuple[str, float]]] = None, []
+        if matches and converted.target == "ncnn":
+            try:
+                half = self._in_half_precision(converted, wiring, sample)
+            except RunError as error:
+                if self.runner.has_died:
+                    raise RunError(f"{path}: under its default options {error.args[0]}") from None
+                notes.append(f"half precision cannot be checked: {error.args[0]}")
         reference, runtime = self.reference.name, converted.runtime
         return Verification(
             matches, reference, runtime, tolerance, outputs, layers, first, *half, notes
         )
 
     def _open(self, path: Path) -> Converted:
-        return open_converted(path, self.runner, self.reference.scratch)
+        converted = open_converted(path, self.runner, self.reference.scratch)
+        self.runner.preload(converted.runtime, converted.path)
+        return converted
 
     def _compare(
         self, converted: Converted, tolerance: float
@@ -149,7 +167,10 @@ class Verifier:
             if results and fixed_sizes(source, converted, wiring) is None:
                 break
             try:
-                runs = [(wiring, s, _outputs(converted, wiring, s)) for s in self._samples]
+                runs = [
+                    (wiring, s, self._judged(converted, wiring, s, tolerance))
+                    for s in self._samples
+                ]
             except RunError:
                 if results:
                     break
@@ -160,29 +181,41 @@ class Verifier:
         return results[0]
 
     def _make_samples(self, known: Mapping[str, int]) -> list[Sample]:
-        lifted, run = self.reference.lifted, self.reference.run
-        if self.given is not None:
-            feeds = feeding.given_feeds(lifted, self.given)
-            return [Sample(feeds, run(feeds))]
-        trials = {
-            tuple(feeding.shapes_for(lifted, size, known)): None for size in feeding.FREE_SIZES
-        }
-        failures = []
-        for shapes in trials:
-            try:
-                for bounds in feeding.RANGES:
-                    drawn = islice(
-                        feeding.seeded_feeds(lifted, list(shapes), bounds, self.seed), _SAMPLES
-                    )
-                    samples = [Sample(feeds, run(feeds)) for feeds in drawn]
-                    if all(map(_is_finite, samples)):
-                        break
-                return samples
-            except RunError as error:
-                failures.append(error)
-        raise RunError(
-            f"the source does not run on made-up inputs; give some with --data ({failures[0]})"
-        )
+        if self.given is None:
+            return sampling.made_up_samples(self.reference, known, self.seed)
+        feeds = feeding.given_feeds(self.reference.lifted, self.given)
+        return [sampling.sampled(self.reference, feeds)]
+
+    def _judged(
+        self, converted: Converted, wiring: Wiring, sample: Sample, tolerance: float
+    ) -> list[OutputCheck]:
+        """Rounding may tip a value over a step, such as that of ArgMax or Floor."""
+        checks = self._outputs(converted, wiring, sample)
+        failed = {check.name for check in checks if check.difference.error > tolerance}
+        if not failed or not failed <= self._stepped:
+            return checks
+        size = _HALF_NUDGE if converted.has_half_weights else _NUDGE
+        for near in sampling.nudged(self.reference, sample, size):
+            for index, (check, link) in enumerate(zip(checks, wiring.outputs)):
+                if check.name in failed:
+                    other = link.arranged(near.expected[check.name])
+                    checks[index] = _with_ties(check, other, tolerance)
+        return checks
+
+    def _outputs(
+        self, converted: Converted, wiring: Wiring, sample: Sample, **options: Any
+    ) -> list[OutputCheck]:
+        names = [link.name for link in wiring.outputs]
+        results = converted.run(wiring.feeds(converted, sample.feeds), names, **options)
+        checks = []
+        for link in wiring.outputs:
+            want = link.arranged(sample.expected[link.source_name])
+            got = as_array(results[link.name])
+            if got.squeeze().shape == want.squeeze().shape:  # tools keep different axes of size 1
+                got = got.reshape(want.shape)
+                want = got if link.source_name in self._random else want
+            checks.append(OutputCheck(link.source_name, difference(got, want), want, got))
+        return checks
 
     def _notes(self, converted: Converted, tolerance: float) -> list[str]:
         notes = list(self.reference.notes)
@@ -192,53 +225,40 @@ class Verifier:
             notes.append(
                 "Barracuda cannot run here, so nnconv read the file back and ran it as ONNX"
             )
-        if not all(map(_is_finite, self._samples)):
+        if self._random:
+            names = ", ".join(map(repr, sorted(self._random)))
+            notes.append(f"the check was weak: only the shapes of random outputs count ({names})")
+        if sampling.finite_share(self._samples) < 1:
             notes.append(
                 "the check was weak: the source gives NaN or infinity, and those are left out"
             )
-        first, last = self._samples[0].expected, self._samples[-1].expected
-        if first is not last and all(
-            difference(first[n], last[n]).error < 2 * tolerance for n in first
-        ):
+        if self._samples[1:] and sampling.response(self._samples) < 2 * tolerance:
             notes.append("the check was weak: the outputs hardly depend on the input; try --data")
         return notes
 
     def _in_half_precision(
         self, converted: Converted, wiring: Wiring, sample: Sample
     ) -> tuple[float | None, list[tuple[str, float]]]:
-        if converted.target != "ncnn":
-            return None, []
         feeds = wiring.feeds(converted, sample.feeds)
         peaks = converted.run(feeds, list(converted.layers), peaks=True)
         beyond = {
             converted.layers[b]: float(peak) for b, peak in peaks.items() if peak > _LARGEST_HALF
         }
-        return _error(_outputs(converted, wiring, sample, exact=False)), list(beyond.items())
+        return _error(self._outputs(converted, wiring, sample, exact=False)), list(beyond.items())
 
 
-def _outputs(
-    converted: Converted, wiring: Wiring, sample: Sample, **options: Any
-) -> list[OutputCheck]:
-    names = [link.name for link in wiring.outputs]
-    results = converted.run(wiring.feeds(converted, sample.feeds), names, **options)
-    checks = []
-    for link in wiring.outputs:
-        want, got = (
-            link.arranged(np.asarray(sample.expected[link.source_name])),
-            np.asarray(results[link.name]),
-        )
-        if (
-            got.squeeze().shape == want.squeeze().shape
-        ):  # tools differ in the axes of size 1 they keep
-            got = got.reshape(want.shape)
-        checks.append(OutputCheck(link.source_name, difference(got, want), want, got))
-    return checks
+def _with_ties(check: OutputCheck, other: Any, tolerance: float) -> OutputCheck:
+    """Expect `other` wherever the source jumped to it and the converted model did too."""
+    want, got = check.expected, check.got
+    if not want.shape == got.shape == other.shape or want.dtype.kind not in "fiub":
+        return check
+    margin = tolerance * np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0)
+    found = got.astype(np.float64)
+    is_tie = (np.abs(found - want) > margin) & (np.abs(found - other) <= margin)
+    want = np.where(is_tie, other, want)
+    ties = check.ties + int(is_tie.sum())
+    return OutputCheck(check.name, difference(got, want), want, got, ties)
 
 
 def _error(outputs: list[OutputCheck]) -> float:
-    return max(check.difference.error for check in outputs)
-
-
-def _is_finite(sample: Sample) -> bool:
-    arrays = map(np.asarray, sample.expected.values())
-    return all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f")
+    return float(max(check.difference.error for check in outputs))

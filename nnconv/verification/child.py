@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -25,12 +26,11 @@ def _succeed(status: int, step: str) -> None:
 
 
 @lru_cache(maxsize=1)
-def _ncnn_net(path: str, stamp: object, exact: bool, keep_blobs: bool) -> Any:
+def _ncnn_net(path: str, stamp: object, exact: bool) -> Any:
     import ncnn
 
     net = ncnn.Net()
     net.opt.use_vulkan_compute = False
-    net.opt.lightmode = not keep_blobs
     for option in (
         ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage") if exact else ()
     ):
@@ -52,7 +52,8 @@ def run_ncnn(
     import ncnn
 
     results = {}
-    with _ncnn_net(path, stamp, exact, len(names) > 1).create_extractor() as extractor:
+    with _ncnn_net(path, stamp, exact).create_extractor() as extractor:
+        extractor.set_light_mode(len(names) < 2)
         for name, array in feeds.items():
             _succeed(extractor.input(name, ncnn.Mat(array).clone()), f"take the input {name!r}")
         for name in names:
@@ -73,7 +74,8 @@ def _session(path: str, stamp: object) -> Any:
 
 
 def run_onnxruntime(path: str, feeds: Arrays, names: list[str], stamp: object) -> Arrays:
-    return dict(zip(names, _session(path, stamp).run(names, feeds)))
+    session = _session(path, stamp)
+    return dict(zip(names, session.run(names, feeds))) if names else {}
 
 
 @lru_cache(maxsize=1)
@@ -81,7 +83,19 @@ def _keras_model(package: str, path: str) -> Any:
     return import_module(package).models.load_model(path, compile=False, safe_mode=True)
 
 
-def run_keras(path: str, feeds: Arrays, names: list[str], stamp: object, package: str) -> Arrays:
+def _keras_results(model: Any, tree: Any, names: list[str]) -> dict[str, Any]:
+    """The symbolic results, among `names`, of the model's own layers that are called once."""
+    calls: dict[str, list[Any]] = {}
+    for nodes in (getattr(model, "_functional", None) or model)._nodes_by_depth.values():
+        for node in nodes:
+            layer = getattr(node, "operation", None) or node.layer
+            calls.setdefault(layer.name, []).append(tree.flatten(node.output_tensors)[0])
+    return {name: calls[name][0] for name in names if len(calls.get(name, ())) == 1}
+
+
+def run_keras(
+    path: str, feeds: Arrays, names: list[str], stamp: object, package: str, inner: bool = False
+) -> Arrays:
     """Inputs and outputs are in the order in which Keras flattens them."""
     model, keras = _keras_model(package, path), import_module(package)
     tree = keras.tree if package == "keras" else import_module("tensorflow").nest
@@ -91,6 +105,10 @@ def run_keras(path: str, feeds: Arrays, names: list[str], stamp: object, package
     inputs = tensors[0] if len(tensors) == 1 else tensors
     if isinstance(structure := getattr(model, "input", None), dict):
         inputs = tree.pack_sequence_as(structure, tensors)
+    if inner:
+        results = _keras_results(model, tree, names)
+        model, names = keras.Model(model.inputs, list(results.values())), list(results)
+        inputs = tensors
     outputs = tree.flatten(model(inputs, training=False))
     return dict(zip(names, map(to_numpy, outputs), strict=True))
 
@@ -103,16 +121,20 @@ RUNNERS: dict[str, Callable[..., Arrays]] = {
 
 
 def serve() -> None:
+    if len(sys.argv) > 1:
+        with suppress(Exception):  # the first run reports it
+            import_module(sys.argv[1])
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a runtime prints must stay out of the replies
     while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        runtime, arguments = pickle.load(sys.stdin.buffer)
+        runtime, arguments, wants_reply = pickle.load(sys.stdin.buffer)
         try:
             reply: Any = RUNNERS[runtime](**arguments)
         except Exception as error:  # each runtime has errors of its own
             reply = str(error) or repr(error)
-        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+        if wants_reply:
+            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+            replies.flush()
 
 
 if __name__ == "__main__":

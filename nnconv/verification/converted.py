@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,19 +16,11 @@ from nnconv.formats.ncnn.writer import FLOAT16_TAG
 from nnconv.ir.sizes import is_fixed
 from nnconv.verification.reference import exposed
 from nnconv.verification.runtime import Arrays, Runner, require_runtime
+from nnconv.verification.safety import check_external_data
 
-_COPYING_LAYERS = (
-    "Split",
-    "Reshape",
-    "Crop",
-    "Slice",
-    "Concat",
-    "Permute",
-    "Tile",
-    "Noop",
-    "Flatten",
-)
-_COPYING_LAYERS += ("Squeeze", "ExpandDims")  # type: ignore[assignment]
+_COPYING_LAYERS = {"Split", "Reshape", "Crop", "Slice", "Concat", "Permute", "Tile", "Noop"}
+_COPYING_LAYERS |= {"Flatten", "Squeeze", "ExpandDims"}
+_SCANNED_WORDS = 2**18
 
 
 class Input(NamedTuple):
@@ -77,16 +68,17 @@ class _Ncnn(Converted):
         }
         read = {blob for layer in layers for blob in layer.inputs}
         self.outputs = [blob for blob in self.layers if blob not in read]
-        self.has_half_weights = False
-        if weights.stat().st_size:
-            with (
-                weights.open("rb") as file,
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-            ):
-                # As a float the tag is 3e-38, which no trained weight is.
-                self.has_half_weights = bool(
-                    (np.frombuffer(data[: len(data) & ~3], "V4") == np.void(FLOAT16_TAG)).any()
-                )
+        self.has_half_weights = _has_half_tag(weights)
+
+
+def _has_half_tag(weights: Path) -> bool:
+    """As a float the tag is 3e-38, which no trained weight is."""
+    tag = np.frombuffer(FLOAT16_TAG, np.uint32)[0]
+    with weights.open("rb") as file:
+        while (words := np.fromfile(file, np.uint32, _SCANNED_WORDS)).size:
+            if tag in words:
+                return True
+    return False
 
 
 def _ids(layers: list[ParamLayer]) -> set[str]:
@@ -115,6 +107,8 @@ class _Onnx(Converted):
         super().__init__(path, runner)
         self.graph = graph = api.load(path)
         self.target = graph.info.source_format
+        if self.target == "onnx":
+            check_external_data(graph)
         self._exposed = scratch / "converted1.onnx"
         self._is_exposed = False
         self.inputs = [

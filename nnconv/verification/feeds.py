@@ -15,7 +15,10 @@ from nnconv.ir.sizes import evaluate, is_fixed, static
 from nnconv.verification.runtime import Arrays
 
 RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.5, 1.5), (0.0, 255.0), (0.0, 0.01))
-"""Tried in turn until the source's outputs are finite."""
+"""Tried in turn until the source's outputs are finite and depend on the input."""
+
+_INTEGER_RANGES = dict(zip(RANGES, ((1, 100), (0, 2), (1, 2), (1, 4), (0, 1))))
+_PIXELS = (0.0, 255.0)
 
 FREE_SIZES = (64, 224, 16, 512, 1)
 """Tried in turn until the source runs."""
@@ -32,6 +35,33 @@ def _table_rows(value: Value) -> int | None:
                 pending += [output for output in user.outputs if output not in seen]
                 seen.update(user.outputs)
     return min(filter(is_fixed, rows), default=None)
+
+
+def ranges_for(lifted: Graph) -> list[tuple[float, float]]:
+    """A model that begins by scaling its input far down takes pixels."""
+    pending = list(lifted.inputs)
+    for value in pending:
+        for user, _ in value.uses:
+            if user.op is ops.Transpose or user.op is ops.Cast:
+                pending += user.outputs
+            elif user.op in (ops.Mul, ops.Div) and (factor := user.inputs[1].const) is not None:
+                size = np.abs(factor.numpy())
+                if (size > 50 if user.op is ops.Div else size < 0.02).all():
+                    return list(dict.fromkeys([_PIXELS, *RANGES]))
+    return list(RANGES)
+
+
+def _texture(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
+    """Values in [0, 1]: noise on waves, which outlast pooling as the shapes in a picture do."""
+    noise = random.random(shape)
+    if noise.size < 2**10:
+        return noise
+    grid = np.ix_(*(np.arange(size) / size for size in shape))
+    waves = sum(
+        np.sin(sum(x * random.normal(0, pace) for x in grid) + random.uniform(0, 7))
+        for pace in (3, 8, 25)
+    )
+    return 0.25 * noise + 0.75 * (0.5 + waves / 6)
 
 
 def shapes_for(lifted: Graph, free_size: int, known: Mapping[str, int]) -> list[tuple[int, ...]]:
@@ -58,12 +88,14 @@ def seeded_feeds(
         if rows := _table_rows(value):
             return random.integers(0, rows, shape)
         if value.dtype.kind == "f":
-            # A slope across the noise keeps two samples apart after a global pool.
-            tilt = np.linspace(*random.uniform(0.1, 1, 2), max(np.prod(shape, dtype=int), 1))
-            return bounds[0] + (bounds[1] - bounds[0]) * random.random(shape) * tilt.reshape(shape)
+            return bounds[0] + (bounds[1] - bounds[0]) * _texture(random, shape)
         if "mask" in name.lower() and shape:  # the last quarter is padding
             return np.broadcast_to(np.arange(shape[-1]) < shape[-1] - shape[-1] // 4, shape)
-        return random.integers(0, 2 if value.dtype.kind == "b" else 100, shape)
+        if value.dtype.kind == "b":
+            return random.integers(0, 2, shape)
+        # Integers may be divisors, sizes or indices, so the ranges narrow for them too.
+        low, high = _INTEGER_RANGES.get(bounds, (0, 100))
+        return random.integers(low, high, shape)
 
     while True:
         yield {

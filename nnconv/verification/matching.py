@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnconv import api, formats
-from nnconv.errors import MismatchError
+from nnconv.errors import MismatchError, UnsupportedError
 from nnconv.ir import Graph, Port
 from nnconv.ir.sizes import is_fixed
 from nnconv.verification.converted import Converted
@@ -59,6 +59,7 @@ def _linked(
     ports: Sequence[Port], names: Sequence[str], others: Sequence[str], side: str
 ) -> list[Link]:
     """By name under any scheme, else in order. An output may also be found among `others`."""
+    others = others if len(ports) != len(names) else ()
     by_plain = {plain(name): name for name in (*others, *names)} | {name: name for name in names}
     schemes = [
         [[port.name, plain(port.name)] for port in ports],
@@ -77,16 +78,31 @@ def _linked(
     return [Link(port.source_name, name, port.axes) for port, name in zip(ports, names)]
 
 
+def _expected_ports(source: Graph, target: str, io_layout: str) -> Sequence[list[Port]]:
+    try:
+        return api.target_ports(source, target, io_layout)
+    except UnsupportedError:
+        if target != "ncnn":
+            raise
+    # Another tool converted what nnconv cannot. They all leave out the batch axis.
+    return [
+        [p._replace(axes=p.axes[1:]) if p.has_batch and p.axes and p.axes[1:] else p for p in side]
+        for side in api.target_ports(source, "onnx", io_layout)
+    ]
+
+
 def wirings(source: Graph, converted: Converted) -> list[Wiring]:
     """Each way in which the model may take and give images, the likeliest first."""
     usual = formats.target_format(converted.target).TARGET.default_io_layout
     found: list[Wiring] = []
     for io_layout in sorted(("native", "source"), key=lambda layout: layout != usual):
-        inputs, outputs = api.target_ports(source, converted.target, io_layout)
+        inputs, outputs = _expected_ports(source, converted.target, io_layout)
+        settings = {port.source_name for port in outputs if port.is_setting}
+        links = _linked(outputs, converted.outputs, list(converted.layers), "out")
         wiring = Wiring(
             io_layout,
             _linked(inputs, [port.name for port in converted.inputs], (), "in"),
-            _linked(outputs, converted.outputs, (), "out"),
+            [link for link in links if link.source_name not in settings],
         )
         if all(wiring[1:] != other[1:] for other in found):
             found.append(wiring)

@@ -1,42 +1,42 @@
-"""Runs the source: in its own framework if that is possible and safe, otherwise as nnconv reads it."""
+"""Runs the source: in its own framework if that can be done safely, or as nnconv reads it."""
 
 from __future__ import annotations
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from nnconv import api
-from nnconv.errors import RunError
+from nnconv.errors import RunError, UnsupportedError
 from nnconv.ir import Graph, Port
 from nnconv.verification.runtime import Arrays, Runner, require_runtime
+from nnconv.verification.safety import check_external_data, keras_hazard
 
 READING = "nnconv's unoptimised reading, in onnxruntime"
 _KERAS_PACKAGES = {2: "tf_keras", 3: "keras"}
-_OWN_MODULES = ("keras", "tf_keras", "tensorflow")
 
 
-def _names_code(item: Any) -> bool:
-    """Whether loading a config could run or import something that is not Keras's own."""
-    if isinstance(item, dict):
-        module = item.get("module")
-        is_foreign = isinstance(module, str) and module.partition(".")[0] not in _OWN_MODULES
-        if is_foreign or item.get("class_name") in ("Lambda", "__lambda__"):
-            return True
-        item = list(item.values())
-    return isinstance(item, list | tuple) and any(map(_names_code, item))
-
-
-def _keras_package(source: Graph) -> str | None:
-    layers = [node for node in source if node.op.domain == "keras"]
-    if not layers or source.info.companions or source.info.is_changed:
+def _keras_package(source: Graph, notes: list[str]) -> str | None:
+    layer = next((node for node in source if node.op.domain == "keras"), None)
+    package = layer and _KERAS_PACKAGES.get(layer.detail.generation)
+    if not package or source.info.companions or source.info.is_changed:
         return None
-    if any(node.op.name == "Lambda" or _names_code(node.attrs) for node in layers):
-        return None
-    package = _KERAS_PACKAGES.get(layers[0].detail.generation)
-    return package if package and find_spec(package) else None
+    if not find_spec(package):
+        notes.append(f"to compare with Keras itself, install {package}")
+    elif hazard := keras_hazard(Path(source.info.path)):
+        notes.append(f"the source was not given to Keras: {hazard}")
+    else:
+        return package
+    return None
+
+
+def _lifted(source: Graph) -> Graph:
+    """Only its structure is used, so any target that takes the source will do."""
+    try:
+        return api.optimize(source, "prune", "onnx", io_layout="source")
+    except UnsupportedError:
+        return api.optimize(source, "prune", "ncnn", io_layout="source")
 
 
 class Reference:
@@ -48,12 +48,14 @@ class Reference:
         self.source = source
         self.runner = runner
         self.scratch = scratch
-        self.lifted = api.optimize(source, "prune", "onnx", io_layout="source")
+        self.lifted = _lifted(source)
         self.inputs = [port.source_name for port in self.lifted.input_ports]
         self.outputs = [port.source_name for port in self.lifted.output_ports]
         self.notes: list[str] = []
         has_states = len(self.inputs) != len(source.inputs)
-        self._package = _keras_package(source) if framework and not has_states else None
+        self._package = _keras_package(source, self.notes) if framework and not has_states else None
+        if source.info.source_format == "onnx":
+            check_external_data(source)
         self._written: dict[bool, api.Report] = {}
 
     @property
@@ -88,9 +90,12 @@ class Reference:
                 return self.runner.run("onnxruntime", path, feeds, self.outputs)
         if every_tensor not in self._written:
             graph = exposed(self.source) if every_tensor else self.source
-            self._written[every_tensor] = api.save(
-                graph, self.scratch / f"source{every_tensor:d}.onnx"
-            )
+            path = self.scratch / f"source{every_tensor:d}.onnx"
+            try:
+                self._written[every_tensor] = api.save(graph, path)
+            except UnsupportedError as error:
+                reason = f"without its framework it runs as ONNX, and {error.args[0]}"
+                raise UnsupportedError(f"{info.path}: {reason}", error.problems) from None
         report = self._written[every_tensor]
         given = {port.name: feeds[port.source_name] for port in report.inputs}
         names = {port.name: port.source_name for port in report.outputs}

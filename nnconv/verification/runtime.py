@@ -9,11 +9,12 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from nnconv.errors import NnconvError, RunError
+from nnconv.errors import NnconvError, OptionError, RunError
 
 Arrays = dict[str, Any]
 
@@ -23,18 +24,44 @@ _MAX_SHOWN = 400
 
 def require_runtime(name: str) -> None:
     if find_spec(name) is None:
-        raise NnconvError(
-            f"running this model needs {name}, which is in the `runtimes` extra: pip install {name}"
-        )
+        raise NnconvError(f"running this model needs {name}: pip install 'nnconv[runtimes]'")
 
 
 class Runner:
     """One child process, started again after a model crashes or hangs it."""
 
     def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self.timeout = timeout
+        if not timeout > 0:
+            raise OptionError(f"the timeout must be above 0, not {timeout:g}")
+        self.timeout = min(timeout, threading.TIMEOUT_MAX)
+        self.has_died = False
+        """Whether the last run crashed or hung."""
         self._child: Any = None
+        self._said = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the runner)
+
+    def start(self, *package: str) -> None:
+        """Let the child import a runtime while this process does something else."""
+        if self._child is None:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("child.py"), *package],
+                env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+            )
+
+    def preload(self, runtime: str, path: Path) -> None:
+        """Let the child load a model meanwhile. If that fails, so does the next run."""
+        with suppress(OSError):
+            self._send(runtime, path, {"feeds": {}, "names": []}, wants_reply=False)
+
+    def _send(self, runtime: str, path: Path, request: Arrays, wants_reply: bool) -> None:
+        self.start()
+        status = path.stat()
+        request |= {"path": str(path.absolute()), "stamp": (status.st_mtime_ns, status.st_ino)}
+        pickle.dump((runtime, request, wants_reply), self._child.stdin, pickle.HIGHEST_PROTOCOL)
+        self._child.stdin.flush()
 
     def run(
         self,
@@ -44,28 +71,16 @@ class Runner:
         names: Sequence[str],
         **options: Any,
     ) -> Arrays:
-        if self._child is None:
-            command = [sys.executable, "-P", Path(__file__).with_name("child.py")]
-            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
-            self._child = subprocess.Popen(
-                command, env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}, **pipes
-            )
-        child, said_from = self._child, self._log.seek(0, os.SEEK_END)
-        stamp = path.stat().st_mtime_ns, path.stat().st_ino
-        request = {
-            "path": str(path.resolve()),
-            "feeds": dict(feeds),
-            "names": [*names],
-            "stamp": stamp,
-        }
+        self.start()
+        child, self.has_died = self._child, False
         timer = threading.Timer(self.timeout, child.kill)
         timer.start()
         try:
-            pickle.dump((runtime, request | options), child.stdin, pickle.HIGHEST_PROTOCOL)
-            child.stdin.flush()
+            request = {"feeds": dict(feeds), "names": [*names]} | options
+            self._send(runtime, path, request, wants_reply=True)
             reply = pickle.load(child.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            status = child.wait()
+            status, self.has_died = child.wait(), True
             hung = timer.finished.wait(0.1)
             self._stop()
             reply = (
@@ -75,9 +90,11 @@ class Runner:
             )
         finally:
             timer.cancel()
+        self._log.seek(self._said)
+        log = self._log.read()
+        self._said += len(log)
         if isinstance(reply, str):
-            self._log.seek(said_from)
-            said = " ".join(self._log.read().decode(errors="replace").split())[-_MAX_SHOWN:]
+            said = " ".join(log.decode(errors="replace").split())[-_MAX_SHOWN:]
             error = RunError(f"in {runtime}, {reply[:_MAX_SHOWN]}" + (said and f" ({said})"))
             error.path = str(path)
             raise error

@@ -1,0 +1,114 @@
+"""Decides whether a model's own file may be handed to its framework, which would trust it."""
+
+from __future__ import annotations
+
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nnconv.errors import ModelError
+from nnconv.ir import Graph
+
+_OWN_MODULE = re.compile(
+    r"(keras|tf_keras)(\.src)?(\.(layers|models|engine|ops|legacy\.layers|activations"
+    r"|initializers|regularizers|constraints|dtype_policies|mixed_precision)(\.[a-z0-9_]+)*)?"
+)
+_OPERATION = re.compile(r"keras\.src\.ops\.[a-z]+:[A-Z][A-Za-z0-9]+")
+_PLAIN_DATA = re.compile(
+    r"Sequential|Functional|Model|InputLayer|(SimpleRNN|GRU|LSTM)Cell|StackedRNNCells"
+    r"|__(keras_tensor|tuple|slice|ellipsis|tensor|numpy)__|TensorShape|(Float)?DTypePolicy|Policy"
+    r"|Zeros|Ones|Constant|Identity|Orthogonal(Initializer)?|VarianceScaling"
+    r"|(Random|Truncated|Glorot|He|Lecun)(Normal|Uniform)|L1|L2|L1L2|NonNeg|(Max|MinMax|Unit)Norm"
+)
+_CODE = ("Lambda", "TensorFlowOpLayer", "Merge")
+_ARCHIVE = ["config.json", "metadata.json", "model.weights.h5"]
+
+
+def keras_hazard(path: Path) -> str | None:
+    """What Keras might run or import on loading the file, of which nnconv has read the layers.
+
+    Everything that the config names has to be known as harmless, in used layers or not.
+    """
+    try:
+        text = _config_for_keras(path)
+        if text is None:
+            return "it is not a plain .h5 or .keras file"
+        hazards: list[str | None] = []
+        json.loads(text, object_pairs_hook=lambda pairs: _noted(dict(pairs), hazards))
+    except (OSError, ValueError, RecursionError, zipfile.BadZipFile):
+        return "its config cannot be checked"
+    hazard = next(filter(None, hazards), None)
+    return hazard and f"loading {hazard[:80]!r} could run code"
+
+
+def _noted(entry: dict[str, Any], hazards: list[str | None]) -> dict[str, Any]:
+    hazards.append(_unknown_name(entry))
+    return entry
+
+
+def _config_for_keras(path: Path) -> str | bytes | None:
+    """Keras goes by suffix and nnconv by content, so a file must be one thing by both."""
+    from nnconv.formats.keras.hdf5 import Hdf5File
+    from nnconv.formats.keras.members import Member
+
+    if Member(path, 0, 2).read() == b"PK":
+        with zipfile.ZipFile(path) as archive:
+            is_plain = path.suffix == ".keras" and sorted(archive.namelist()) == _ARCHIVE
+            return archive.read("config.json") if is_plain else None
+    if path.suffix not in (".h5", ".hdf5") or zipfile.is_zipfile(path):
+        return None
+    text = Hdf5File(Member.whole(path)).attribute("", "model_config")
+    return text if isinstance(text, str) else None
+
+
+def _unknown_name(entry: dict[str, Any]) -> str | None:
+    from nnconv.formats.keras.activations import ACTIVATIONS
+    from nnconv.formats.keras.functions.table import find
+    from nnconv.formats.keras.registry import LAYER_RULES
+
+    module, kind, function = entry.get("module"), entry.get("class_name"), entry.get("function")
+    if isinstance(vocabulary := entry.get("vocabulary"), str):  # a path that Keras would open
+        return vocabulary
+    if function is not None and not (isinstance(function, str) and find(f"tf.{function}")):
+        return function if isinstance(function, str) else "Lambda"
+    if module is not None and not _OWN_MODULE.fullmatch(str(module)):
+        return f"module {module}"
+    if kind is None:
+        return None
+    name = str(entry.get("config") if kind == "function" else kind)
+    if entry.get("registered_name") not in (None, name, kind):
+        return f"class {entry['registered_name']}"
+    if kind == "function":
+        is_known = name in ACTIVATIONS and ACTIVATIONS[name].__module__.startswith("nnconv.")
+    elif rule := LAYER_RULES.get(name):
+        is_known = not rule.has_file_order and name not in _CODE  # the first marks a plug-in's
+    else:
+        is_known = bool(_PLAIN_DATA.fullmatch(name) or _OPERATION.fullmatch(f"{module}:{name}"))
+    return None if is_known else name or "a class without a name"
+
+
+def check_external_data(graph: Graph) -> None:
+    """Raise if any tensor of an ONNX file, even one that nnconv skips, leaves its folder."""
+    detail = graph.info.detail
+    for tensor in _tensors(detail.proto):
+        if tensor.external_data:
+            try:
+                detail.tensors.external.locate(tensor, 0)
+            except ModelError as error:
+                error.path = graph.info.path
+                raise
+
+
+def _tensors(model: Any) -> Iterator[Any]:
+    pending = [model]
+    while pending:
+        message = pending.pop()
+        if message.DESCRIPTOR.name == "TensorProto":
+            yield message
+        elif message.DESCRIPTOR.name != "ValueInfoProto":
+            for field, held in message.ListFields():
+                if field.message_type:
+                    pending += [held] if hasattr(held, "ListFields") else held
