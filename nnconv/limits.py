@@ -29,3 +29,12 @@ MAX_UNROLLED_STEPS = 2048
 
 MAX_DESCRIPTION_BYTES = 2**28
 """Bytes of an Espresso net or shape file, once unpacked."""
+
+MAX_PLOT_LAYERS = 5000
+"""Layers in a plot, source and converted together."""
+
+MAX_PLOT_ARROW_ROWS = 50_000
+"""Rows that the arrows of a plot span in all, which is what the time for its layout grows with."""
+
+MAX_PLOT_SECONDS = 60
+"""Time that Graphviz gets for a layout."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
@@ -18,7 +18,7 @@ from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import ReadOptions, WriteOptions
 from nnconv.formats.staging import StagedFiles
 from nnconv.ir import Graph, Port, Target
-from nnconv.passes.io_layout import use_native_layout
+from nnconv.passes.io_layout import name_image_axes, use_native_layout
 from nnconv.passes.layout import layout
 from nnconv.passes.legalize import legalize
 from nnconv.passes.ordering import split, toposort, unsplit
@@ -47,6 +47,7 @@ def convert(
     io_layout: str | None = None,
     blob_names: str = "source",
     report: FilePath | None = None,
+    plot: FilePath | None = None,
     max_rewrites: int | None = None,
     observer: Observer | None = None,
 ) -> Report:
@@ -54,6 +55,10 @@ def convert(
     target_name = formats.target_name(Path(target))
     passes = passes if isinstance(passes, str) else list(passes)
     pipeline_steps(target_name, passes)  # a misspelt pass should not wait for the model
+    if plot is not None:
+        from nnconv import drawing
+
+        drawing.check_plot(Path(plot))
     graph = (
         source
         if isinstance(source, Graph)
@@ -69,6 +74,7 @@ def convert(
     )
     if observer:
         observer("read", graph)
+    extras = {} if plot is None else {Path(plot): partial(drawing.draw, graph)}
     graph = optimize(
         graph,
         passes,
@@ -78,7 +84,7 @@ def convert(
         observer=observer,
     )
     options = WriteOptions(fp16, frozenset(keep_fp32))
-    return _finish(graph, Path(target), options, blob_names, report, observer)
+    return _finish(graph, Path(target), options, blob_names, report, observer, extras)
 
 
 def load(
@@ -150,7 +156,7 @@ def save(
     """Write a graph with no further optional pass. `graph` stays as it was."""
     graph = optimize(graph, "none", formats.target_name(Path(target)), observer=observer)
     options = WriteOptions(fp16, frozenset(keep_fp32))
-    return _finish(graph, Path(target), options, blob_names, report, observer)
+    return _finish(graph, Path(target), options, blob_names, report, observer, {})
 
 
 def target_ports(source: Graph, target: str, io_layout: str) -> tuple[list[Port], list[Port]]:
@@ -189,6 +195,7 @@ def _lifted(source: Graph, target: Target, io_layout: str, observer: Observer | 
         graph.erase_dead()
         if any(node.refusal for node in graph):
             _lowered(graph, None)  # raises, with the target's objections in the same list
+        name_image_axes(graph)
         if io_layout == "native":
             use_native_layout(graph, target.channels_last)
         return graph
@@ -234,18 +241,22 @@ def _finish(
     blob_names: str,
     report_path: FilePath | None,
     observer: Observer | None,
+    extras: Mapping[Path, Callable[[Graph], bytes]],
 ) -> Report:
-    """Run the target's own steps on a graph that nobody else holds, and write it."""
+    """Run the target's own steps on a graph that nobody else holds, and write it with `extras`."""
     writer = formats.target_format(formats.target_name(path))
     with _about(graph.info.path):
         name_ports(graph, blob_names)
         graph = _lowered(graph, observer)
         _check_kept_layers(graph, options.keep_fp32)
+        made = {extra: make(graph) for extra, make in extras.items()}
         with StagedFiles(_protected_files(graph, path)) as files:
             run_step(
                 "write", partial(writer.write, path=path, files=files, options=options), graph, None
             )
             report = report_of(graph, files.paths)
+            for extra, data in made.items():
+                files.stage(extra).write_bytes(data)
             if report_path is not None:
                 files.stage(Path(report_path)).write_text(report.to_json(), encoding="utf-8")
     return report

@@ -22,6 +22,8 @@ class PortReport(NamedTuple):
     """The source axis that each axis holds. None is an added axis; one left out has size 1."""
     dtype: str
     shape: list[int | None] | None
+    layout: list[str] | None = None
+    """For an image, what each axis counts: batch, channels, depth, height or width."""
 
 
 class Report(NamedTuple):
@@ -79,7 +81,9 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
 def _port_report(port: Port, value: Value) -> PortReport:
     axes = None if port.axes is None else list(port.axes)
     source_shape, shape = _sizes(port.source_shape), _sizes(value.type.shape)
-    return PortReport(port.name, port.source_name, source_shape, axes, str(value.type.dtype), shape)
+    layout = [port.axis_names.get(a, "1") for a in axes] if axes and port.axis_names else None
+    dtype = str(value.type.dtype)
+    return PortReport(port.name, port.source_name, source_shape, axes, dtype, shape, layout)
 
 
 def _sizes(shape: Shape | None) -> list[int | None] | None:

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import nnconv
-from nnconv.cli import COMMANDS
-from nnconv.cli.options import (
-    add_check_options,
-    add_source_options,
-    count,
-    load_plugins,
-    load_source,
-)
+from nnconv.cli.convert_options import parse
+from nnconv.cli.options import load_plugins, load_source
+from nnconv.cli.summary import summary
 from nnconv.errors import OptionError, did_you_mean
 
 if TYPE_CHECKING:
@@ -25,55 +21,18 @@ if TYPE_CHECKING:
     from nnconv.passes.pipeline import Observer
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="nnconv",
-        usage="nnconv [options] SOURCE TARGET\n       nnconv -i MODEL.h5 [-o DIR]"
-        "\n       nnconv COMMAND ...",
-        description="Convert a model. SOURCE's format is told by content, TARGET's by suffix.",
-        epilog="commands:\n" + "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    add = parser.add_argument
-    add("source", nargs="?", metavar="SOURCE", help="a Keras, ONNX, Espresso or Barracuda model")
-    add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
-    add("--version", action="version", version=f"nnconv {nnconv.__version__}")
-    add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
-    add("--fp16", action="store_true", help="store weights in half precision")
-    add("--keep-fp32", action="append", default=[], metavar="LAYER", help="exempt it, in ncnn")
-    add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
-    add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
-    add("--report", metavar="FILE.json", help="write how to feed the converted model")
-    add("--verify", action="store_true", help="compare with the source first, in real runtimes")
-    add("-v", "--verbose", action="store_true", help="with --verify, compare every layer")
-    add("-q", "--quiet", action="store_true", help="print only notes and errors")
-
-    add_source_options(parser)
-    add_check_options(parser)
-
-    add = parser.add_argument_group("keras2ncnn's form").add_argument
-    add("-i", "--input_file", metavar="MODEL.h5", help="the source; implies its blob names")
-    add("-o", "--output_dir", metavar="DIR", help="where to write; without it, only check")
-    add("-d", "--debug", action="store_true", help="the same as --verify -v")
-
-    add = parser.add_argument_group("pass debugging").add_argument
-    add("--print-pipeline", action="store_true", help="list the steps that run")
-    add("--print-ir-after", action="append", default=[], metavar="STEP", help="a step, or 'all'")
-    add("--time-passes", action="store_true", help="print the time of each step")
-    add("--max-rewrites", type=count, metavar="N", help="stop optimising after N rewrites")
-    return parser
-
-
 def main(arguments: Sequence[str]) -> int:
-    parser = _parser()
-    args = parser.parse_intermixed_args(arguments)
-    if args.input_file and args.source:
-        parser.error("give either SOURCE TARGET or -i MODEL.h5")
-    if args.output_dir and not args.input_file:
-        parser.error("-o goes with -i")
-    if not (args.input_file or args.target or (args.print_pipeline and not args.source)):
-        parser.error("give a SOURCE and a TARGET")
-    args.verify, args.verbose = args.verify or args.debug, args.verbose or args.debug
+    args = parse(arguments)
+    with redirect_stdout(sys.stderr if args.snippet else sys.stdout):
+        report = _run(args)
+    if report and args.snippet:
+        from nnconv.cli.snippets import snippet
+
+        print(snippet(args.snippet, report))
+    return 0
+
+
+def _run(args: argparse.Namespace) -> Report | None:
     load_plugins(args.plugin)
 
     from nnconv import api, formats
@@ -82,21 +41,64 @@ def main(arguments: Sequence[str]) -> int:
     steps = api.pipeline_steps(target_name, args.passes)
     if args.print_pipeline:
         print(" -> ".join(steps))
-    observer = _ir_printer(args.print_ir_after, steps)
-    if args.source:
-        _show(_convert(args, args.source, Path(args.target), observer), args)
-    elif args.input_file:
-        _convert_like_keras2ncnn(args, observer)
-    return 0
+    observers = list(filter(None, [_ir_printer(args.print_ir_after, steps)]))
+    if not (args.source or args.input_file):
+        return None
+    if args.snippet:
+        from nnconv.cli.snippets import check_inputs, check_target
+
+        check_target(args.snippet, target_name)
+        observers.append(lambda step, graph: check_inputs(graph) if step == "toposort" else None)
+    if args.plot is not None:
+        from nnconv.drawing import check_plot
+
+        check_plot(Path(args.plot))  # not only after a long --verify
+
+    with ExitStack() as stack:
+        target = args.target
+        if not target:
+            from tempfile import TemporaryDirectory
+
+            target = Path(stack.enter_context(TemporaryDirectory()), "model.param")
+        begin = _progress(stack) if sys.stderr.isatty() and not args.quiet else lambda step: None
+        report = _convert(args, Path(target), steps, observers, begin)
+    _show(report if args.target else report._replace(files=[]), args)
+    return report
+
+
+def _progress(stack: ExitStack) -> Callable[[str], None]:
+    from nnconv.cli.progress import Progress
+
+    progress = Progress()
+    stack.enter_context(progress.shown())
+    return progress.begin
 
 
 def _convert(
-    args: argparse.Namespace, source: str, target: Path, observer: Observer | None
+    args: argparse.Namespace,
+    target: Path,
+    steps: Sequence[str],
+    observers: Sequence[Observer],
+    begin: Callable[[str], None],
 ) -> Report:
-    graph = load_source(args, source)
+    names = [step.partition(":")[0] for step in steps[:-1]]
+    names.append("write" if args.plot is None else "plot and write")
+    position = 0
+
+    def observe(step: str, graph: Graph) -> None:
+        nonlocal position
+        for observer in observers:
+            observer(step, graph)
+        if step in names[position:]:
+            position = names.index(step, position) + 1
+            begin(f"[{position + 1}/{len(names)}] {names[position]}")
+
+    begin(f"[1/{len(names)}] read")
+    graph = load_source(args, args.source or args.input_file)
     if args.verify:
         from nnconv.cli.verify import check_conversion
 
+        begin("verify")
         check_conversion(graph, target, args)
     return nnconv.convert(
         graph,
@@ -107,21 +109,10 @@ def _convert(
         io_layout=args.io_layout,
         blob_names=args.blob_names or ("keras2ncnn" if args.input_file else "source"),
         report=args.report,
+        plot=args.plot,
         max_rewrites=args.max_rewrites,
-        observer=observer,
+        observer=observe,
     )
-
-
-def _convert_like_keras2ncnn(args: argparse.Namespace, observer: Observer | None) -> None:
-    name = f"{Path(args.input_file).stem}.param"
-    if args.output_dir:
-        _show(_convert(args, args.input_file, Path(args.output_dir, name), observer), args)
-        return
-    import tempfile
-
-    with tempfile.TemporaryDirectory() as scratch:
-        report = _convert(args, args.input_file, Path(scratch, name), observer)
-    _show(report._replace(files=[]), args)
 
 
 def _ir_printer(wanted: Sequence[str], steps: Sequence[str]) -> Observer | None:
@@ -149,11 +140,7 @@ def _show(report: Report, args: argparse.Namespace) -> None:
     if args.time_passes:
         for step, seconds in [*report.timings, ("total", sum(s for _, s in report.timings))]:
             print(f"{seconds * 1000:9.2f} ms  {step}")
-    if args.quiet:
-        return
-    written = " and ".join(report.files) or "nothing, as no -o was given"
-    print(f"wrote {written}: {report.source_layers} layers -> {report.target_layers}")
-    for side, ports in (("input ", report.inputs), ("output", report.outputs)):
-        for port in ports:
-            shape = ", ".join("?" if size is None else str(size) for size in port.shape or ())
-            print(f"  {side} {port.name!r}: {port.dtype}[{shape}]")
+    if not args.quiet:
+        print(
+            *summary(report, list(filter(None, [args.report, args.plot])), args.verbose), sep="\n"
+        )

@@ -28,6 +28,8 @@ class Port(NamedTuple):
     """For an output that is streaming state, the source name of the input that takes it next."""
     is_setting: bool = False
     """Whether it is no output of the source, but a constant there that apps read by name."""
+    axis_names: Mapping[int | None, str] = {}
+    """For an image, what each source axis counts, such as "height"."""
 
 
 class Target(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from nnconv import ops
-from nnconv.ir import Graph, Node, Trait, Type, Value
+from nnconv.ir import Graph, Node, Port, Trait, Type, Value
 from nnconv.passes.regions import Perm
 
 
@@ -38,6 +38,24 @@ def use_native_layout(graph: Graph, channels_last: bool) -> None:
                 value, ops.inverse(order)
             )
             graph.replace_uses(value, restored, but=restored.producer)
+
+
+def name_image_axes(graph: Graph) -> None:
+    """Record in the ports what the axes of images mean. Run this straight after lifting too."""
+    known: dict[Value, int | None] = {}
+
+    def named(port: Port, value: Value) -> Port:
+        if value.type.shape is None or value.rank not in (4, 5):
+            return port
+        if (channels := _channel_axis(value, known)) is None:
+            return port
+        names = ["batch", *("depth", "height", "width")[2 - value.rank :]]
+        names.insert(channels, "channels")
+        return port._replace(axis_names=dict(zip(port.axes or range(value.rank), names)))
+
+    for value, port in zip(graph.inputs, graph.input_ports):
+        graph.update(value.producer, attrs={"port": named(port, value)})
+    graph.set_outputs(graph.outputs, map(named, graph.output_ports, graph.outputs))
 
 
 def _channel_axis(start: Value, known: dict[Value, int | None]) -> int | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -42,6 +44,19 @@ class Stored(NamedTuple):
 
 
 Chunk = bytes | Stored
+Watcher = Callable[[int, int], None]
+"""Called with the bytes written so far and the size of the file, from any thread."""
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching_writes(watcher: Watcher) -> Iterator[None]:
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 def write_chunks(path: Path, chunks: Sequence[Chunk]) -> set[Tensor]:
@@ -54,7 +69,7 @@ def write_chunks(path: Path, chunks: Sequence[Chunk]) -> set[Tensor]:
     threads = min(usable_cores(), _MAX_THREADS, 1 + size // (4 * _BAND_BYTES))
     with path.open("wb", buffering=0) as file:
         reserve(file.fileno(), size)
-        writer = _Writer(file.fileno(), _TILE_BYTES // max(threads, 2))
+        writer = _Writer(file.fileno(), _TILE_BYTES // max(threads, 2), size)
         _run(writer.jobs(chunks), threads, writer.tile_bytes)
     return writer.overflowed
 
@@ -111,8 +126,11 @@ def _copy_and_release(part: Strided, out: NDArray[Any]) -> bool:
 
 
 class _Writer:
-    def __init__(self, file: int, tile_bytes: int) -> None:
+    def __init__(self, file: int, tile_bytes: int, size: int) -> None:
         self.file = file
+        self.size = size
+        self.written = 0
+        self.watcher = _watcher.get()
         self.tile_bytes = tile_bytes
         self.lock = threading.Lock()
         self.overflowed: set[Tensor] = set()
@@ -158,6 +176,7 @@ class _Writer:
                 file.release()
         with self.lock:
             _kernels.write_rows(self.file, offset, 0, buffer[None, :end])
+            self._count(end)
 
     def _tiles(self, chunk: Stored, piece: Strided, offset: int) -> Iterator[Job]:
         """Tiles that are long runs both in the source and in the file."""
@@ -212,8 +231,14 @@ class _Writer:
                 self._fill(rows_offset, rows * pitch)
             data = out.reshape(rows, -1).view(np.uint8)
             _kernels.write_rows(self.file, rows_offset + column_offset, pitch, data)
+            self._count(data.size)
         if out is source and tile.file is not None:
             tile.file.release(source)
+
+    def _count(self, size: int) -> None:
+        self.written += size
+        if self.watcher:
+            self.watcher(self.written, self.size)
 
     def _fill(self, offset: int, size: int) -> None:
         """The page cache grows so much faster by long writes that it pays to write zeros first."""

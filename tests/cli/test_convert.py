@@ -39,7 +39,7 @@ def files():
 
 
 def test_the_report_says_how_to_feed_the_model(run):
-    assert "wrote out.param and out.bin" in run("model.h5 --report r.json out.param")
+    assert "wrote out.param (" in run("model.h5 --report r.json out.param")
     assert files() == ["model.h5", "out.bin", "out.param", "r.json"]
     report = json.loads(Path("r.json").read_text())
     keys = ("name", "source_name", "source_shape", "axes", "dtype")
