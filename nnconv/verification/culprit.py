@@ -25,18 +25,22 @@ class Culprit(NamedTuple):
 
 
 def find_culprit(
-    passes: Sequence[str], convert: Convert, matches: Callable[[Path], bool]
+    passes: Sequence[str],
+    convert: Convert,
+    matches: Callable[[Path], bool],
+    max_rewrites: int | None = None,
 ) -> Culprit:
     """Bisect first the passes, then the rewrites. The conversion with all of them is wrong."""
 
-    def is_wrong(count: int, rewrites: int | None = None) -> bool:
+    def is_wrong(count: int, rewrites: int | None = max_rewrites) -> bool:
         try:
             return not matches(convert(passes[:count], rewrites)[1])
         except NnconvError:
             return True
 
     def rewrites_in(count: int) -> int:
-        return convert(passes[:count], _ALL_REWRITES)[0].info.rewrites
+        limit = _ALL_REWRITES if max_rewrites is None else max_rewrites
+        return convert(passes[:count], limit)[0].info.rewrites or 0
 
     count = bisect_left(range(len(passes)), True, key=is_wrong)
     if count == 0:

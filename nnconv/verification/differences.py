@@ -14,7 +14,7 @@ _SAMPLED_ELEMENTS = 2**10
 
 class Difference(NamedTuple):
     error: float
-    """The largest difference over the reference's largest value; infinite for a wrong shape or NaN."""
+    """The largest difference over the reference's peak; infinite for a wrong shape or NaN."""
     largest: float
     cosine: float
     fault: str = ""

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection, Iterator
+from functools import partial
+from math import inf, nan
 from typing import NamedTuple
 
 from nnconv.ir import Graph, Node
 from nnconv.verification.converted import Converted
 from nnconv.verification.differences import Difference, difference_in_any_order
+from nnconv.verification.inner import converted_tensors, source_tensors
 from nnconv.verification.matching import Wiring, plain
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import Arrays
 
-_JUMP = 20
+_NOISE = 0.01
+"""The share of the tolerance that rounding alone explains."""
+_MOST_FUSED = 4
+_CLEAR_MATCH = 0.05
+_FAILS = Difference(inf, inf, nan, "the runtime cannot compute it")
+_REORDERED = ("Flatten", "Reshape")  # the weights after them may have absorbed a transpose
 
 
 class LayerCheck(NamedTuple):
@@ -22,28 +32,96 @@ class LayerCheck(NamedTuple):
     covers: list[str]
     """Every source layer since the tensors compared before, such as those that were fused."""
     difference: Difference
+    follows: list[str]
+    """The compared tensors that it is computed from."""
+
+
+class _Pair(NamedTuple):
+    blob: str
+    tensor: str
+    difference: Difference
 
 
 def compare_layers(
     reference: Reference, converted: Converted, wiring: Wiring, feeds: Arrays
 ) -> list[LayerCheck]:
-    wanted = reference.tensors(feeds)
-    by_plain = {plain(name): name for name in wanted} | {f"{plain(n)}_blob": n for n in wanted}
-    pairs = {blob: by_plain[plain(blob)] for blob in converted.layers if plain(blob) in by_plain}
-    pairs |= {link.name: link.source_name for link in wiring.outputs}
-    got = converted.tensors(wiring.feeds(converted, feeds), list(pairs))
-    producers = _producers(reference.source)
-    checked = {producers[name] for name in pairs.values() if name in producers}
+    """In running order. If the converted model fails, they end where it does."""
+    wanted = source_tensors(reference, feeds)
+    producers = {n: node for n, node in _producers(reference.source).items() if n in wanted}
+    by_plain = {f"{plain(n)}_blob": n for n in producers} | {plain(n): n for n in producers}
+    named = {blob: by_plain[plain(blob)] for blob in converted.layers if plain(blob) in by_plain}
+    named |= {link.name: link.source_name for link in wiring.outputs}
+    named = {blob: name for blob, name in named.items() if name in producers}
+    blobs = list(dict.fromkeys([*converted.layers, *named]))
+    got = converted_tensors(converted, wiring.feeds(converted, feeds), blobs, reference.scratch)
+
+    def pair(blob: str, name: str) -> _Pair:
+        found = difference_in_any_order(got[blob], wanted[name]) if blob in got else _FAILS
+        return _Pair(blob, name, found)
+
+    def attributed(pairs: list[_Pair]) -> Iterator[tuple[Node, list[Node], _Pair, list[str]]]:
+        checked = {producers[each.tensor]: each.tensor for each in pairs}
+        for each in pairs:
+            last = producers[each.tensor]
+            covered, follows = _since(last, checked)
+            names = {plain(node.name): node for node in covered}
+            own = (names[n] for n in _stems(converted.layers.get(each.blob, "")) if n in names)
+            yield next(own, last), covered, each, follows
+
+    def doubt(owner: str, guess: _Pair) -> tuple[bool, float]:
+        """Where "conv_1" is a source layer, only a clear match makes it a part of "conv"."""
+        layer, error = plain(converted.layers[guess.blob]), guess.difference.error
+        return layer != owner and layer in layers and error > _CLEAR_MATCH, error
+
+    layers = {plain(node.name) for node in reference.source}
+    pairs = [pair(blob, name) for blob, name in named.items()]
+    taken = {producers[name] for name in named.values()} | {n for n, *_ in attributed(pairs)}
+    # A tensor without a source name is paired by its values, with what its layer may compute.
+    for node, own in _unnamed(reference.source, converted, named).items():
+        if node not in taken and node.op.name not in _REORDERED:
+            names = [name for name in _fusable(node, taken) if name in producers]
+            guesses = [pair(blob, name) for blob in own for name in names]
+            pairs += sorted(guesses, key=partial(doubt, plain(node.name)))[:1]
+
+    order = {blob: index for index, blob in enumerate(blobs)}
+    pairs.sort(key=lambda each: order[each.blob])
     checks = []
-    for blob in sorted(pairs, key={blob: i for i, blob in enumerate(converted.layers)}.get):  # type: ignore[arg-type]
-        if (name := pairs[blob]) not in producers or name not in wanted:
-            continue
-        covered = _since(producers[name], checked)
-        own = plain(converted.layers.get(blob, ""))
-        layer = next((node for node in covered if plain(node.name) == own), producers[name])
-        found = difference_in_any_order(got[blob], wanted[name])
-        checks.append(LayerCheck(layer.name, layer.op.name, name, [n.name for n in covered], found))
+    for node, covered, (blob, name, found), follows in attributed(pairs):
+        covers = [each.name for each in covered]
+        checks.append(LayerCheck(node.name, node.op.name, name, covers, found, follows))
+        if blob not in got:
+            break
     return checks
+
+
+def _stems(layer: str) -> tuple[str, str]:
+    """A converted layer's name, and the same without a number that made it unique."""
+    return plain(layer), re.sub(r"_\d+$", "", plain(layer))
+
+
+def _unnamed(source: Graph, converted: Converted, named: Collection[str]) -> dict[Node, list[str]]:
+    """The tensors without a source name, by the source layer that their layer is named after."""
+    present = set(map(plain, converted.layers.values()))
+    nodes = {plain(node.name): node for node in source if node.inputs and node.outputs}
+    found: dict[Node, list[str]] = {}
+    for blob, layer in converted.layers.items():
+        for name in dict.fromkeys(_stems(layer)):
+            if blob not in named and name in nodes and name in present:
+                found.setdefault(nodes[name], []).append(blob)
+    return found
+
+
+def _fusable(node: Node, taken: Collection[Node]) -> Iterator[str]:
+    """A layer's result, and those of the layers after it that may have become part of it."""
+    for _ in range(_MOST_FUSED):
+        value = node.outputs[0]
+        if value.label:
+            yield value.label.name
+        if len(value.uses) != 1:
+            return
+        node = next(iter(value.uses))[0]
+        if node in taken or not node.outputs:
+            return
 
 
 def _producers(source: Graph) -> dict[str, Node]:
@@ -53,23 +131,48 @@ def _producers(source: Graph) -> dict[str, Node]:
     }
 
 
-def _since(last: Node, checked: set[Node]) -> list[Node]:
-    found, pending = {last: None}, [last]
+def _since(last: Node, checked: dict[Node, str]) -> tuple[list[Node], list[str]]:
+    """The layers back to the nearest compared tensors, and those tensors."""
+    found, pending, follows = {last}, [last], {}
     while pending:
         for value in pending.pop().inputs:
             node = value.producer
-            if node.inputs and node not in checked and node not in found:
-                found[node] = None
+            if node in checked:
+                follows[checked[node]] = True
+            elif node.inputs and node not in found:
+                found.add(node)
                 pending.append(node)
-    return sorted(found, key=lambda node: node.position)
+    return sorted(found, key=lambda node: node.position), list(follows)
 
 
 def first_divergence(checks: list[LayerCheck], tolerance: float) -> LayerCheck | None:
-    """A fault may start below the tolerance and grow, so a sudden jump counts too."""
-    worst_so_far = 0.0
+    """Where the error that passes the tolerance arose, which may be well below it."""
+    noise = max(tolerance * _NOISE, 1e-30)
+    worst_after: dict[str, float] = {}
     for check in checks:
-        error = check.difference.error
-        if error > tolerance or (error > tolerance / 10 and error > _JUMP * worst_so_far):
-            return check
-        worst_so_far = max(worst_so_far, error)
+        for name in check.follows:
+            worst_after[name] = max(worst_after.get(name, 0), check.difference.error)
+    # A difference that is gone one layer later is another form of the tensor, and no fault.
+    lasting = [
+        check
+        for check in checks
+        if check.difference.error <= tolerance or worst_after.get(check.tensor, inf) > noise
+    ]
+    earlier: dict[str, LayerCheck] = {}
+    for check in lasting:
+        if check.difference.error > tolerance:
+            return max(_jumps(check, earlier, noise), key=lambda jump: jump[0])[1]
+        earlier.setdefault(check.tensor, check)
     return None
+
+
+def _jumps(
+    check: LayerCheck | None, earlier: dict[str, LayerCheck], noise: float
+) -> Iterator[tuple[float, LayerCheck]]:
+    """By how much each layer raises the error, back along the path where it is largest."""
+    while check:
+        inputs = [earlier.pop(name) for name in check.follows if name in earlier]
+        worst = max(inputs, key=lambda each: each.difference.error, default=None)
+        before = worst.difference.error if worst else 0
+        yield check.difference.error / max(before, noise), check
+        check = worst if before > noise else None
