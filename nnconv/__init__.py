@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         UnsupportedError,
     )
     from nnconv.formats.keras.extension import Layer, keras_activation, keras_layer
+    from nnconv.inspection import Inspection, inspect
     from nnconv.ir import Graph, Node, Value
     from nnconv.ops import Builder
     from nnconv.passes import register_pass
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Builder",
     "Graph",
+    "Inspection",
     "Layer",
     "MismatchError",
     "ModelError",
@@ -46,6 +48,7 @@ __all__ = [
     "Value",
     "Verification",
     "convert",
+    "inspect",
     "keras_activation",
     "keras_layer",
     "load",
@@ -56,7 +59,16 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = ("errors", "ir", "ops", "passes", "api", "verification", "formats.keras.extension")
+_HOMES = (
+    "errors",
+    "ir",
+    "ops",
+    "passes",
+    "api",
+    "inspection",
+    "verification",
+    "formats.keras.extension",
+)
 
 
 def __getattr__(name: str) -> Any:

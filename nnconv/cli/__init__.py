@@ -13,18 +13,22 @@ from typing import NoReturn
 from nnconv.errors import NnconvError
 
 COMMANDS = {
+    "inspect": "list a model's layers, and what it converts to",
     "ops": "list what each source and target supports",
     "passes": "list the passes",
+    "run": "run one model, and print or save its outputs",
     "verify": "run a model and its conversion, and compare",
 }
-"""Each has a module of the same name with a `main`. Anything else is a conversion."""
+"""Each has a module with a `main`, named like it or in _MODULES. Anything else is a conversion."""
 
+_MODULES = {"run": "run_model"}  # a module called `run` would hide the function below
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str]) -> int:
     is_command = bool(arguments) and arguments[0] in COMMANDS
-    command = import_module(f"nnconv.cli.{arguments[0] if is_command else 'convert'}")
+    name = arguments[0] if is_command else "convert"
+    command = import_module(f"nnconv.cli.{_MODULES.get(name, name)}")
     try:
         return command.main(arguments[is_command:])
     except NnconvError as error:

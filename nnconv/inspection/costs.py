@@ -1,0 +1,68 @@
+"""The multiply-adds of core ops. Only convolutions and matrix products count."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Op, Origin, Size
+from nnconv.ir.sizes import evaluate, product
+
+
+def _weighted(node: Node) -> Size:
+    return product(node.output.shape) * product(node.inputs[1].shape[1:])
+
+
+def _transposed(node: Node) -> Size:
+    """Each input element meets every kernel element of its group's outputs."""
+    x, weight = node.inputs[:2]
+    attrs = node.attrs["layer"].attrs if node.op is ops.Activated else node.attrs
+    return product(x.shape) * (weight.shape[0] // attrs["group"]) * product(weight.shape[2:])
+
+
+def _attention(node: Node) -> Size:
+    q, k, v = node.inputs[:3]
+    return product(node.output.shape[:-1]) * k.shape[-2] * (q.shape[-1] + v.shape[-1])
+
+
+def _multi_head(node: Node) -> Size:
+    data, weights = [*node.inputs[:3], node.output], node.inputs[3:11:2]
+    projections = sum(product(x.shape[:2]) * product(w.shape) for x, w in zip(data, weights))
+    pairs = product(node.output.shape[:2]) * data[1].shape[1]
+    return projections + pairs * (weights[0].shape[0] + weights[2].shape[0])
+
+
+def _recurrent(node: Node) -> Size:
+    x, weight, recurrence = node.inputs[:3]
+    return product(x.shape[:2]) * (product(weight.shape) + product(recurrence.shape))
+
+
+_COUNTS: dict[Op, Callable[[Node], Size]] = {
+    ops.Attention: _attention,
+    ops.Conv: _weighted,
+    ops.ConvTranspose: _transposed,
+    ops.Dense: _weighted,
+    ops.MatMul: lambda node: product(node.output.shape) * node.inputs[0].shape[-1],
+    ops.MultiHeadAttention: _multi_head,
+    ops.Recurrent: _recurrent,
+}
+
+
+def multiply_adds(lifted: Graph) -> dict[Origin, Size | None]:
+    """By source layer, with a free batch size taken as 1. None for one that has no core ops."""
+    batches = {
+        str(value.shape[0]): 1
+        for value, port in zip(lifted.inputs, lifted.input_ports)
+        if port.has_batch and value.type.shape
+    }
+    counts: dict[Origin, Size | None] = {}
+    for node in lifted:
+        if not node.origins:
+            continue
+        layer = node.origins[0]
+        op = node.attrs["layer"].op if node.op is ops.Activated else node.op
+        if op.domain:
+            counts[layer] = None
+        elif op in _COUNTS and (so_far := counts.get(layer, 0)) is not None:
+            counts[layer] = so_far + evaluate(_COUNTS[op](node), batches)
+    return counts

@@ -1,0 +1,100 @@
+"""Runs one model, in its own runtime where there is one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnconv.api.conversion import InputShapes
+from nnconv.api.ports import fix_input_shapes
+from nnconv.errors import OptionError, RunError
+from nnconv.formats.ncnn.param import ParamLayer, parse_param
+from nnconv.ir import FLOAT32, Graph, Port, Shape, Type
+from nnconv.ir.sizes import free, is_static
+from nnconv.verification import feeds as feeding
+from nnconv.verification.converted import open_converted
+from nnconv.verification.reference import Reference
+from nnconv.verification.runtime import Arrays, Runner
+from nnconv.verification.samples import made_up_samples
+
+Given = Mapping[str, Any] | None
+
+_W, _H, _C, _D = 0, 1, 2, 11
+_AXES_BY_RANK = ((_C, _D, _H, _W), (_C, _H, _W), (_H, _W), (_W,))
+_EMBED_ROWS = 1
+
+
+class Run(NamedTuple):
+    runtime: str
+    inputs: Arrays
+    outputs: Arrays
+    notes: list[str]
+
+
+def run_source(source: Graph, given: Given, seed: int, framework: bool, timeout: float) -> Run:
+    with TemporaryDirectory() as scratch, Runner(timeout) as runner:
+        reference = Reference(source, runner, Path(scratch), framework)
+        if given is None:
+            feeds = made_up_samples(reference, {}, seed)[0].feeds
+        else:
+            feeds = feeding.given_feeds(reference.lifted, given)
+        try:
+            outputs = reference.run(feeds)
+        except RunError as error:
+            error.path = source.info.path  # not the scratch copy's
+            raise
+        return Run(reference.name, feeds, outputs, source.info.notes + reference.notes)
+
+
+def run_ncnn(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: float) -> Run:
+    """The file itself runs, so it may hold layers that nnconv does not know."""
+    with TemporaryDirectory() as scratch, Runner(timeout) as runner:
+        model = open_converted(path, runner, Path(scratch))
+        layers = parse_param(path)
+        declared = {layer.outputs[0]: layer for layer in layers if layer.kind == "Input"}
+        inputs = Graph()
+        for name, dtype, _ in model.inputs:
+            inputs.add_input(Port(name, name), Type(np.dtype(dtype), _shape(declared[name])))
+        fix_input_shapes(inputs, shapes)
+        feeds = _seeded(inputs, layers, seed) if given is None else _given(inputs, given)
+        feeds = {name: np.ascontiguousarray(array) for name, array in feeds.items()}
+        return Run("ncnn, in fp32", feeds, model.run(feeds, model.outputs), [])
+
+
+def _shape(layer: ParamLayer) -> Shape | None:
+    """The outermost size that an Input layer gives tells its rank."""
+    sizes = {key: n for key, n in layer.params.items() if isinstance(n, int) and n > 0}
+    for axes, telling in zip(_AXES_BY_RANK, (_D, _C, _H, _W)):
+        if telling in sizes:
+            return tuple(sizes.get(key) or free(f"{layer.name}_{i}") for i, key in enumerate(axes))
+    return None
+
+
+def _given(inputs: Graph, given: Mapping[str, Any]) -> Arrays:
+    """An input of unknown rank takes that of its array."""
+    for index, (value, port) in enumerate(zip(inputs.inputs, inputs.input_ports)):
+        if value.type.shape is None:
+            keys = [
+                key for key in (port.name, f"in{index}", f"arr_{index}", *given) if key in given
+            ]
+            value.type = Type(value.dtype, np.shape(given[keys[0]]) if keys else ())
+    return feeding.given_feeds(inputs, given)
+
+
+def _seeded(inputs: Graph, layers: list[ParamLayer], seed: int) -> Arrays:
+    tables = [layer.params.get(_EMBED_ROWS) for layer in layers if layer.kind == "Embed"]
+    rows = min((n for n in tables if isinstance(n, int) and n > 0), default=1)
+    shapes = []
+    for value, port in zip(inputs.inputs, inputs.input_ports):
+        if (shape := value.type.shape) is None or not is_static(shape):
+            raise OptionError(
+                f"the input {port.name!r} is {value.type}; give its sizes in ncnn's layout, "
+                f"as in --input-shape {port.name}=3,224,224, or an array with --data"
+            )
+        shapes.append(shape)
+    feeds = next(feeding.seeded_feeds(inputs, shapes, feeding.RANGES[0], seed))
+    return {name: x if x.dtype == FLOAT32 else x % rows for name, x in feeds.items()}
