@@ -33,8 +33,8 @@ MAX_DESCRIPTION_BYTES = 2**28
 MAX_PLOT_LAYERS = 5000
 """Layers in a plot, source and converted together."""
 
-MAX_PLOT_ARROW_ROWS = 50_000
+MAX_PLOT_ARROW_ROWS = 10_000
 """Rows that the arrows of a plot span in all, which is what the time for its layout grows with."""
 
-MAX_PLOT_SECONDS = 60
+MAX_PLOT_SECONDS = 30
 """Time that Graphviz gets for a layout."""
