@@ -108,7 +108,8 @@ def load(
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
         cut(graph, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
-        fix_input_shapes(graph, input_shapes or {})
+        graph.info.input_shapes = input_shapes or {}
+        fix_input_shapes(graph, graph.info.input_shapes)
     graph.info.timings.append(("read", perf_counter() - start))
     return graph
 
@@ -129,8 +130,10 @@ def optimize(
         if graph.target is not None and graph.target.name != target:
             raise OptionError(f"the graph was optimised for {graph.target.name}, not {target}")
         if not graph.is_lifted:
-            io_layout = io_layout or goal.default_io_layout
-            if (graph.info.source_format, io_layout) == (target, "source") and not chosen:
+            is_same_format = graph.info.source_format == target
+            is_reoptimised = is_same_format and target == "ncnn"  # its blobs keep their shapes
+            io_layout = io_layout or ("source" if is_reoptimised else goal.default_io_layout)
+            if is_same_format and not is_reoptimised and io_layout == "source" and not chosen:
                 # Lifting is what finds malformed nodes, which must not be copied.
                 raise_refusals(formats.source_format(target).lift(graph, goal))
                 return unlifted(graph, goal)

@@ -55,6 +55,10 @@ def detect_format(path: Path) -> str:
         head = file.read(4096)
     if not head:
         raise ModelError("the file is empty")
+    if re.match(rb"(\xef\xbb\xbf)?\s*7767517\s", head):
+        return "ncnn"
+    if head.startswith((7767517).to_bytes(4, "little")):
+        raise ModelError("this is a binary .param.bin from ncnn2mem; name the text .param instead")
     if path.name.lower().endswith((".espresso.shape", ".espresso.weights")):
         raise ModelError(f"this is part of an Espresso model; name {path.stem}.net instead")
     if path.name.lower().endswith(".espresso.net") and not head.startswith(b"version https:"):
@@ -85,8 +89,13 @@ def detect_format(path: Path) -> str:
     # Protobuf's fields may come in any order.
     if path.suffix.lower() == ".onnx" and head[0] in b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72":
         return "onnx"
+    if path.suffix.lower() == ".param":  # the reader says what is wrong
+        return "ncnn"
+    if path.suffix.lower() == ".bin" and path.with_suffix(".param").is_file():
+        raise ModelError(f"these are the weights of an ncnn model; name {path.stem}.param instead")
     raise ModelError(
-        "this is not a model in a format that nnconv reads (Keras, ONNX, Espresso or Barracuda)"
+        "this is not a model in a format that nnconv reads "
+        "(Keras, ONNX, ncnn, Espresso or Barracuda)"
     )
 
 

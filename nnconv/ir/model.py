@@ -68,6 +68,8 @@ class ModelInfo:
         """Whatever the source format keeps about the whole model."""
         self.is_resizable = False
         """Whether the file's sizes are only one example, so that inputs may be given others."""
+        self.input_shapes: Mapping[str, Sequence[int | None]] = {}
+        """The shapes that the user gave."""
         self.source_layers = 0
         self.is_changed = False
         """Whether it was cut, so that its file no longer computes the same."""

@@ -21,6 +21,8 @@ from nnconv.tensor import Deferred, Strided, Tensor
 Param = int | float | str | Sequence[int] | Sequence[float]
 """Its Python type decides its spelling, and ncnn reads an int given for a float as garbage."""
 
+FEATURE_MASK = 31
+
 _SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
 _MAX_ELEMENTS = 2**31 - 1
 
@@ -31,6 +33,8 @@ class Weight(NamedTuple):
     """Whether the array has a type tag before it, which also lets it be float16."""
     exact: bool = False
     """Whether it stays float32 all the same."""
+    stored: Tensor | None = None
+    """Its bytes in a source .bin, with the tag, if they are to be copied as they are."""
 
 
 @cache
@@ -142,5 +146,5 @@ class Net(LazyNet):
         self.graph.info.note(f"the model needs ncnn {release} or later, for {feature}")
 
     def _note_sizes(self, blob: Value) -> None:
-        if not is_static(blob.shape):
+        if not is_static(blob.type.shape or ()):
             self._size_holders.update({size: blob for size in blob.shape if not is_fixed(size)})

@@ -1,0 +1,100 @@
+"""The types of a .param file's inputs, which its Input layers need not give."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from nnconv.errors import ModelError
+from nnconv.formats.ncnn.layouts import CONVOLUTIONS, GATES, Counts
+from nnconv.ir import FLOAT32, INT32, Node, Size, Type, Value
+from nnconv.ir.sizes import free
+
+_ACTIVATIONS = """AbsVal BNLL CELU Clip Dropout ELU Erf GELU HardSigmoid HardSwish Mish Noop ReLU
+SELU Sigmoid Softplus Split Swish TanH UnaryOp"""
+_KEEP_SHAPE = {*_ACTIVATIONS.split(), "BatchNorm", "Bias", "PReLU", "Scale", "Softmax", "Eltwise"}
+_KEEP_RANK = {"Concat", "Crop", "Interp", "Padding", "Permute", "Slice", "GroupNorm", "LayerNorm"}
+_COPIES = {"Concat", "Crop", "Flatten", "Noop", "Permute", "Reshape", "Slice", "Split", "Tile"}
+_RANKS = {"Pooling1D": 2, "Pooling": 3, "Pooling3D": 4, "Embed": 1, "Gemm": 2}
+_RANKS |= dict.fromkeys(["InstanceNorm", "LRN", "PixelShuffle", "Reorg", "ShuffleChannel"], 3)
+_RANKS |= dict.fromkeys([*GATES, "MultiHeadAttention"], 2)
+_RANKS |= {kind: axes + 1 for kind, axes in CONVOLUTIONS.items()}
+_SIZE_IDS = {4: (2, 11, 1, 0), 3: (2, 1, 0), 2: (1, 0), 1: (0,)}
+_RANK_IDS = {11: 4, 2: 3, 1: 2, 0: 1}
+_MAX_VISITED = 256
+
+Sizes = tuple[int | None, ...]
+
+
+class Declared(NamedTuple):
+    """What the file says of an input."""
+
+    params: dict[int, int]
+    needed: Sizes | None
+    """The sizes that its layers depend on; ncnn takes any others."""
+
+
+def _downstream(start: Value, through: set[str] | None) -> list[tuple[Node, int]]:
+    """The nearest uses of a value, and of what the given kinds of layer make of it."""
+    uses = list(start.uses)
+    seen: set[Node] = set()
+    for node, _ in uses:
+        if node not in seen and len(seen) < _MAX_VISITED:
+            if through is None or node.op.name in through or _has_scalar(node):
+                seen.add(node)
+                uses += [use for value in node.outputs for use in value.uses]
+    return [(node, position) for node, position in uses if node.outputs]
+
+
+def _has_scalar(node: Node) -> bool:
+    return node.op.name == "BinaryOp" and node.attrs["params"].get(1) == 1
+
+
+def _rank(value: Value) -> int | None:
+    uses = _downstream(value, _KEEP_SHAPE | _KEEP_RANK)
+    ranks = {_RANKS[node.op.name] for node, at in uses if at == 0 and node.op.name in _RANKS}
+    if ranks:
+        return ranks.pop() if len(ranks) == 1 else None
+    # These layers are written back the same for a vector and for any other blob.
+    later = [node for node, _ in _downstream(value, None)]
+    is_plain = len(later) < _MAX_VISITED and all(map(_suits_a_vector, later))
+    return 1 if is_plain and later and later[0].op.name in ("InnerProduct", "Flatten") else None
+
+
+def _suits_a_vector(node: Node) -> bool:
+    kinds = {*_ACTIVATIONS.split(), "InnerProduct", "Flatten", "Softmax", "BatchNorm", "Scale"}
+    return node.op.name in kinds or _has_scalar(node)
+
+
+def _needed(value: Value, rank: int) -> Sizes:
+    sizes: list[int | None] = [None] * rank
+    for node, position in _downstream(value, _KEEP_SHAPE):
+        kind, p = node.op.name, Counts(node.op.name, node.attrs["params"])
+        if position or _RANKS.get(kind) != rank or not node.attrs["arrays"]:
+            continue
+        try:
+            if kind in CONVOLUTIONS:
+                taps = prod(p(key, p(1)) for key in (1, 11, 21)[: rank - 1])
+                sizes[0] = p(6) // (p(0) * taps) * (p(7, 1) if "Depth" in kind else 1)
+            elif kind == "MultiHeadAttention":
+                sizes[1] = p(2) // p(0)
+        except (ModelError, ZeroDivisionError):
+            continue  # the layer's own rule says what is wrong
+    return tuple(size if size and size > 0 else None for size in sizes)
+
+
+def shape_of(name: str, sizes: Sizes) -> tuple[Size, ...]:
+    return (1, *[size or free(f"{name}_{axis}") for axis, size in enumerate(sizes, 1)])
+
+
+def input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, Declared]:
+    """An input's type has a batch axis of 1 before the blob's own."""
+    is_ids = any(node.op.name == "Embed" for node, _ in _downstream(value, _COPIES))
+    dtype = INT32 if is_ids else FLOAT32
+    stated = (rank for key, rank in _RANK_IDS.items() if params.get(key, 0) not in (0, -233))
+    rank = next(stated, None) or _rank(value)
+    if rank is None:
+        return Type(dtype, None), Declared(params, None)
+    needed = _needed(value, rank)
+    sizes = tuple(size or max(params.get(key, 0), 0) for size, key in zip(needed, _SIZE_IDS[rank]))
+    return Type(dtype, shape_of(name, sizes)), Declared(params, needed)

@@ -1,0 +1,117 @@
+"""Turns ncnn's layers into core ops, or keeps them for an ncnn target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from nnconv import rewrite
+from nnconv.errors import ModelError, OptionError, UnsupportedError
+from nnconv.formats.ncnn import rules  # noqa: F401
+from nnconv.formats.ncnn.inputs import Declared, shape_of
+from nnconv.formats.ncnn.layouts import LAYOUTS, QUANTISATION_IDS
+from nnconv.formats.ncnn.net import FEATURE_MASK
+from nnconv.formats.ncnn.registry import LAYER_RULES, STAYING, Layer, exact
+from nnconv.formats.rules import MALFORMED
+from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
+from nnconv.ir.sizes import at_most
+from nnconv.ops import Builder
+
+_SHAPE_HINTS = 30
+_LAST_TERM_WITH_FLOAT_RESULTS = 100
+
+
+def lift(graph: Graph, target: Target) -> Graph:
+    for value, port in zip(graph.inputs, graph.input_ports):
+        shape = value.type.shape
+        if shape is not None and (not 2 <= len(shape) <= 5 or shape[0] != 1):
+            raise OptionError(
+                f"the shape of {port.source_name!r} must be 1, then the one to four sizes of its blob"
+            )
+    if target.name != "ncnn" or not target.ops:
+        return rewrite.lift(graph, target, partial(_lift_layer, types_only=not target.ops))
+    graph = graph.copy()
+    graph.info.detail = _free_input_sizes(graph)
+    return rewrite.lift(graph, target, _lift_or_keep)
+
+
+def _free_input_sizes(graph: Graph) -> dict[int, dict[int, int]]:
+    """ncnn ignores the sizes in Input layers. Gives those, by position, to be written back."""
+    kept = {}
+    for value, port in zip(graph.inputs, graph.input_ports):
+        declared, given = value.producer.detail, graph.info.input_shapes
+        if not isinstance(declared, Declared):
+            continue
+        chosen = given.get(port.source_name) or given.get("")
+        if not chosen:
+            kept[value.producer.position] = declared.params
+        if declared.needed is not None:
+            chosen = chosen[1:] if chosen else [None] * len(declared.needed)
+            sizes = tuple(size or needed for size, needed in zip(chosen, declared.needed))
+            value.type = Type(value.type.dtype, shape_of(port.source_name, sizes))
+    return kept
+
+
+def _layer(node: Node) -> Layer:
+    arrays = {role: array.tensor for role, array in zip(node.attrs["arrays"], node.detail)}
+    return Layer(node.op.name, node.attrs["params"], arrays, len(node.outputs))
+
+
+def _quantisation(layer: Layer) -> int:
+    term = layer(QUANTISATION_IDS[layer.kind]) if layer.kind in QUANTISATION_IDS else 0
+    return term or any(array.dtype.kind == "i" for array in layer.arrays.values())
+
+
+def _apply(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence[Value] | None:
+    exact(layer.kind in LAYOUTS, "it is a custom layer")
+    exact(layer.kind in LAYER_RULES, "nnconv has no rule for this kind of layer")
+    if any(value.type.shape is None for value in blobs):
+        unranked = [x for x in blobs if x.type.shape is None and x in build.graph.inputs]
+        exact(not unranked, "the file does not give the rank of its input; give --input-shape")
+        return None
+    try:
+        results = LAYER_RULES[layer.kind](layer, build, *blobs)
+    except MALFORMED as error:
+        raise ModelError(f"its parameters or inputs are malformed ({error!r})") from error
+    results = [results] if isinstance(results, Value) else results
+    for key in sorted(layer.params.keys() - layer.read - {_SHAPE_HINTS, FEATURE_MASK}):
+        exact(not layer.params[key], f"nnconv has no rule for its parameter {key}")
+    if len(results) != layer.outputs:
+        raise ModelError(f"it has {layer.outputs} outputs, but makes {len(results)}")
+    for y in results:
+        if not 2 <= y.rank <= 5 or any(at_most(size, 0) for size in y.shape):
+            raise ModelError(f"its result would have the shape {list(y.shape[1:])}")
+    return results
+
+
+def _blobs(node: Node) -> Sequence[Value]:
+    return node.inputs[: len(node.inputs) - len(node.detail)]
+
+
+def _lift_layer(
+    node: Node, counterpart: Callable[[Value], Value], build: Builder, types_only: bool
+) -> Sequence[Value] | None:
+    layer = _layer(node)
+    exact(not _quantisation(layer) or types_only, "it is quantised, which only ncnn can run")
+    return _apply(layer, [counterpart(value) for value in _blobs(node)], build)
+
+
+def _lift_or_keep(
+    node: Node, counterpart: Callable[[Value], Value], build: Builder
+) -> Sequence[Value]:
+    """A layer that is kept still has its rule's types, so that the layers after it are lifted."""
+    layer, blobs = _layer(node), [counterpart(value) for value in _blobs(node)]
+    try:
+        term = _quantisation(layer)
+        results = _apply(layer, blobs, build) if term <= _LAST_TERM_WITH_FLOAT_RESULTS else None
+    except UnsupportedError:
+        results = None
+    if results is None:
+        types = [UNKNOWN] * layer.outputs
+    else:
+        stays = layer.stays or layer.kind in STAYING or term or layer.params.get(FEATURE_MASK)
+        if not stays and all(value.dtype == FLOAT32 for value in blobs):
+            return results
+        types = [value.type for value in results]
+    attrs = {"params": layer.params, "weights": node.detail}
+    return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs

@@ -1,0 +1,5 @@
+"""The rules that lift ncnn's layers. Importing a module fills the table."""
+
+from nnconv.formats.ncnn.rules import elementwise, linear, windows
+
+__all__ = ["elementwise", "linear", "windows"]
