@@ -57,6 +57,7 @@ def run_ncnn(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: 
         layers = parse_param(path)
         declared = {layer.outputs[0]: layer for layer in layers if layer.kind == "Input"}
         inputs = Graph()
+        inputs.info.is_resizable = True  # ncnn ignores the sizes in Input layers
         for name, dtype, _ in model.inputs:
             inputs.add_input(Port(name, name), Type(np.dtype(dtype), _shape(declared[name])))
         fix_input_shapes(inputs, shapes)

@@ -69,6 +69,7 @@ def test_source_and_param_give_the_same(call):
     assert "run by: ncnn" in call("run", "m.param", "--data", "chw.npy", "--save", "b.npz")
     np.testing.assert_allclose(np.load("a.npz")["dense"][0], np.load("b.npz")["dense"], atol=1e-5)
     assert "'image' is float32[3, 6, 8]" in call("run", "m.param", "--data", "hwc.npy", status=1)
+    assert "float32[3, 9, 9]" in call("run", "m.param", "--input-shape", "3,9,9")
 
 
 def test_seeds(call):

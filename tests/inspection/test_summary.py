@@ -78,6 +78,13 @@ def test_attention_costs_what_its_products_do():
     }
 
 
+@pytest.mark.parametrize("suffix", [".param", ".onnx", ".nn"])
+def test_a_conversion_costs_what_its_source_does(suffix, tmp_path):
+    report = nnconv.convert(write_classifier(tmp_path / "m.h5"), tmp_path / f"m{suffix}")
+    found = nnconv.inspect(report.files[0])
+    assert (found.parameters, found.multiply_adds) == (76 + 25, 3476)  # the norm is folded
+
+
 def test_shared_weights_count_once():
     text = "(float[1, 4] x) => (y) { a = MatMul(x, w) y = MatMul(a, w) }"
     found = nnconv.inspect(saved(onnx_models.model(text, w=weights(4, 4))))
