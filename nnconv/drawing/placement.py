@@ -53,7 +53,7 @@ def place(panels: Sequence[Panel]) -> Placement:
 def _dot_text(boxes: Sequence[Box]) -> str:
     numbers = {box: number for number, box in enumerate(boxes)}
     lines = [
-        "digraph { ranksep=0.28 nodesep=0.3 nslimit=20",
+        "digraph { ranksep=0.28 nodesep=0.3 nslimit=3",
         'node [shape=box fixedsize=true label=""] edge [dir=none]',
     ]
     for box, number in numbers.items():
