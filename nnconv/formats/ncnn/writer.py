@@ -48,7 +48,7 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
 
 def _chunks(layers: list[Node], fp16: bool, too_large: Collection[Tensor] = ()) -> Iterator[Chunk]:
     for node in layers:
-        for tensor, tagged, exact in node.attrs.get("weights", ()):
+        for tensor, tagged, exact, _ in node.attrs.get("weights", ()):
             if tagged and fp16 and not exact and tensor not in too_large:
                 yield from (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
             else:
