@@ -87,8 +87,9 @@ def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
     where = ""
     if first := result.first_divergence:
         others = [name for name in first.covers if name != first.layer]
-        fused = f", which runs as one with {', '.join(map(repr, others[:6]))}" if others else ""
-        where = f" The first layer that diverges is {first.layer!r} ({first.kind}){fused}."
+        listed = ", ".join(map(repr, others[:6])) + ", ..." * (len(others) > 6)
+        also = f", which is compared as one with {listed}" if others else ""
+        where = f" The first layer that diverges is {first.layer!r} ({first.kind}){also}."
     error = MismatchError(f"output {worst.name!r} has {how}.{where}{more}")
     error.path = path
     return error

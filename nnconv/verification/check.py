@@ -27,6 +27,9 @@ from nnconv.verification.samples import Sample, as_array
 FP32_TOLERANCE = 1e-3
 FP16_TOLERANCE = 3e-2
 _NUDGE, _HALF_NUDGE = 1e-5, 2e-3
+_SILENT, _FAINTEST = 0.01, np.float32(1e-7)
+_SIGMOID_ACCURACY = 2**-22
+"""onnxruntime's Sigmoid is off by a float32 step of 1, however small its result."""
 _LARGEST_HALF = 65504
 
 
@@ -102,6 +105,7 @@ class Verifier:
         self.given = given
         self.seed = seed
         self._samples: list[Sample] = []
+        self._sigmoids = sampling.sigmoid_outputs(reference.lifted)
         self._random = sampling.random_outputs(reference.lifted)
         self._stepped = sampling.stepped_outputs(reference.lifted) - self._random
 
@@ -162,7 +166,7 @@ class Verifier:
         candidates = wirings(source, converted)
         if not self._samples:
             self._samples = self._make_samples(fixed_sizes(source, converted, candidates[0]) or {})
-        results = []
+        results: list[tuple[Wiring, Sample, list[OutputCheck]]] = []
         for wiring in candidates:
             if results and fixed_sizes(source, converted, wiring) is None:
                 break
@@ -207,15 +211,31 @@ class Verifier:
     ) -> list[OutputCheck]:
         names = [link.name for link in wiring.outputs]
         results = converted.run(wiring.feeds(converted, sample.feeds), names, **options)
-        checks = []
+        checks, as_logits = [], self._as_logits(converted)
         for link in wiring.outputs:
             want = link.arranged(sample.expected[link.source_name])
             got = as_array(results[link.name])
             if got.squeeze().shape == want.squeeze().shape:  # tools keep different axes of size 1
                 got = got.reshape(want.shape)
                 want = got if link.source_name in self._random else want
-            checks.append(OutputCheck(link.source_name, difference(got, want), want, got))
+            if link.source_name in self._sigmoids and got.shape == want.shape:
+                want = np.where(np.abs(got - want) <= _SIGMOID_ACCURACY, got, want)
+            if link.source_name in as_logits:
+                found = difference(*(np.log(np.maximum(x, _FAINTEST)) for x in (got, want)))
+            else:
+                found = difference(got, want)
+            checks.append(OutputCheck(link.source_name, found, want, got))
         return checks
+
+    def _as_logits(self, converted: Converted) -> set[str]:
+        """Half precision moves a logit by a share of its size, which Sigmoid's tail magnifies."""
+        if not converted.has_half_weights:
+            return set()
+        return {
+            name
+            for name in self._sigmoids
+            if all((sample.expected[name] < _SILENT).all() for sample in self._samples)
+        }
 
     def _notes(self, converted: Converted, tolerance: float) -> list[str]:
         notes = list(self.reference.notes)
@@ -225,6 +245,8 @@ class Verifier:
             notes.append(
                 "Barracuda cannot run here, so nnconv read the file back and ran it as ONNX"
             )
+        for name in sorted(self._as_logits(converted)):
+            notes.append(f"the check was weak: {name!r} stays near 0, so its logits were compared")
         if self._random:
             names = ", ".join(map(repr, sorted(self._random)))
             notes.append(f"the check was weak: only the shapes of random outputs count ({names})")

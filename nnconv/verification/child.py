@@ -22,7 +22,7 @@ Arrays = dict[str, Any]
 
 def _succeed(status: int, step: str) -> None:
     if status:
-        raise RuntimeError(f"ncnn cannot {step}")
+        raise RuntimeError(f"it cannot {step}")
 
 
 @lru_cache(maxsize=1)
@@ -126,7 +126,7 @@ def serve() -> None:
             import_module(sys.argv[1])
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a runtime prints must stay out of the replies
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         runtime, arguments, wants_reply = pickle.load(sys.stdin.buffer)
         try:
             reply: Any = RUNNERS[runtime](**arguments)

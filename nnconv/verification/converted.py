@@ -115,7 +115,9 @@ class _Onnx(Converted):
             Input(
                 port.name,
                 value.type.dtype,
-                value.type.shape and tuple(n if is_fixed(n) else None for n in value.shape),
+                None
+                if value.type.shape is None
+                else tuple(n if is_fixed(n) else None for n in value.shape),
             )
             for value, port in zip(graph.inputs, graph.input_ports)
         ]

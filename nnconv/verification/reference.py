@@ -111,6 +111,8 @@ def exposed(graph: Graph) -> Graph:
     for node in twin.sorted():
         for value in node.outputs if node.inputs else ():
             if value.label and value.uses:
-                outputs.setdefault(value.label.name, (value, Port(*[value.label.name] * 2)))
+                outputs.setdefault(
+                    value.label.name, (value, Port(value.label.name, value.label.name))
+                )
     twin.set_outputs(*zip(*outputs.values()))
     return twin

@@ -36,17 +36,23 @@ def keras_hazard(path: Path) -> str | None:
         text = _config_for_keras(path)
         if text is None:
             return "it is not a plain .h5 or .keras file"
-        hazards: list[str | None] = []
-        json.loads(text, object_pairs_hook=lambda pairs: _noted(dict(pairs), hazards))
-    except (OSError, ValueError, RecursionError, zipfile.BadZipFile):
+        config = json.loads(text)
+        if path.suffix == ".keras":
+            config["compile_config"] = None  # as Keras does when told not to compile
+        hazard = next(filter(None, map(_unknown_name, _entries(config))), None)
+    except (OSError, ValueError, TypeError, RecursionError, zipfile.BadZipFile):
         return "its config cannot be checked"
-    hazard = next(filter(None, hazards), None)
     return hazard and f"loading {hazard[:80]!r} could run code"
 
 
-def _noted(entry: dict[str, Any], hazards: list[str | None]) -> dict[str, Any]:
-    hazards.append(_unknown_name(entry))
-    return entry
+def _entries(config: Any) -> Iterator[dict[str, Any]]:
+    pending = [config]
+    while pending:
+        if isinstance(item := pending.pop(), dict):
+            yield item
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
 
 
 def _config_for_keras(path: Path) -> str | bytes | None:

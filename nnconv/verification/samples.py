@@ -70,11 +70,11 @@ def made_up_samples(reference: Reference, known: Mapping[str, int], seed: int) -
                 return found[-1]
         if found:
             return max(found, key=finite_share)
-    error = RunError(
+    failure = RunError(
         f"it does not run on made-up inputs; give some with --data ({failures[0].args[0]})"
     )
-    error.path = reference.source.info.path
-    raise error
+    failure.path = reference.source.info.path
+    raise failure
 
 
 def nudged(reference: Reference, sample: Sample, size: float) -> Iterator[Sample]:
@@ -110,6 +110,16 @@ def stepped_outputs(lifted: Graph) -> set[str]:
         return node.op.name in _STEPS or after.kind != "f"
 
     return _outputs_after(lifted, filter(is_step, lifted))
+
+
+def sigmoid_outputs(lifted: Graph) -> set[str]:
+    def is_sigmoid(node: Node) -> bool:
+        while Trait.MOVES_DATA in node.op.traits and node.op.name != "Concat" and node.inputs:
+            node = node.inputs[0].producer
+        return node.op.name == "Sigmoid"
+
+    pairs = zip(lifted.outputs, lifted.output_ports)
+    return {port.source_name for value, port in pairs if is_sigmoid(value.producer)}
 
 
 def _outputs_after(graph: Graph, nodes: Iterable[Node]) -> set[str]:
