@@ -21,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("source", nargs="?", metavar="SOURCE", help="a Keras, ONNX, Espresso or Barracuda model")
+    add("source", nargs="?", metavar="SOURCE", help="Keras, ONNX, Espresso, Barracuda or ncnn")
     add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")

@@ -37,7 +37,7 @@ int main() {{
     for i, port in enumerate(report.inputs):
         value = "0" if port.dtype == "int32" else f"{filling(port, report)}.f"
         yield f"    ncnn::Mat in{i}({_listed(reversed(sizes(port)))});"
-        yield f"    in{i}.fill({value});  // {port.dtype}{remark(port, 'as')[1:]}"
+        yield f"    in{i}.fill({value});{remark(port, '//', port.dtype)}"
         yield f"    if (extractor.input({_literal(port.name.encode())}, in{i})) return 1;"
     for i, port in enumerate(report.outputs):
         name = _literal(port.name.encode())

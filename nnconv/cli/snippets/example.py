@@ -22,7 +22,7 @@ def filling(port: PortReport, report: Report) -> int:
     return int(port.dtype.startswith("float") and port.name not in report.states.values())
 
 
-def remark(port: PortReport, comment: str) -> str:
+def remark(port: PortReport, comment: str, *first: str) -> str:
     free = [str(axis) for axis, size in enumerate(port.shape or ()) if size is None]
-    parts = [", ".join(port.layout or ()), f"free axes: {', '.join(free)}" if free else ""]
+    parts = [*first, ", ".join(port.layout or ()), f"free axes: {', '.join(free)}" if free else ""]
     return f"  {comment} {'; '.join(filter(None, parts))}" if any(parts) else ""
