@@ -12,12 +12,12 @@ import numpy as np
 
 from nnconv import api, formats
 from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
-from nnconv.errors import MismatchError
+from nnconv.errors import MismatchError, RunError
 from nnconv.formats.staging import check_writable
 from nnconv.ir import Graph
 from nnconv.passes.registry import parse_passes
 from nnconv.verification import Culprit, Verification, find_culprit
-from nnconv.verification.check import OutputCheck, verifier
+from nnconv.verification.check import FP16_TOLERANCE, FP32_TOLERANCE, OutputCheck, verifier
 
 _TOP = 5
 
@@ -62,13 +62,24 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
             api.save(graph, path, fp16=args.fp16, keep_fp32=args.keep_fp32)
             return graph, path
 
-        result = session.verify(convert(passes, args.max_rewrites)[1], args.tolerance, args.verbose)
+        def blame(tolerance: float) -> str:
+            culprit = find_culprit(
+                passes, convert, lambda path: session.matches(path, tolerance), args.max_rewrites
+            )
+            return f"{_blame(culprit)} Nothing was written."
+
+        path = convert(passes, args.max_rewrites)[1]
+        try:
+            result = session.verify(path, args.tolerance, args.verbose)
+        except RunError as error:
+            if error.path == str(path):  # and not the source
+                tolerance = args.tolerance or (FP16_TOLERANCE if args.fp16 else FP32_TOLERANCE)
+                error.args = (f"{error.args[0].rstrip('.')}.{blame(tolerance)}",)
+                error.path = source.info.path
+            raise
         show(result, args.quiet)
         if not result.matches:
-            culprit = find_culprit(
-                passes, convert, lambda path: session.matches(path, result.tolerance)
-            )
-            raise _mismatch(result, source.info.path, f"{_blame(culprit)} Nothing was written.")
+            raise _mismatch(result, source.info.path, blame(result.tolerance))
 
 
 def _blame(culprit: Culprit) -> str:

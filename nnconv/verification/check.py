@@ -121,7 +121,13 @@ class Verifier:
         converted = self._open(path)
         if tolerance is None:
             tolerance = FP16_TOLERANCE if converted.has_half_weights else FP32_TOLERANCE
-        wiring, sample, outputs = self._compare(converted, tolerance)
+        try:
+            wiring, sample, outputs = self._compare(converted, tolerance)
+        except RunError as error:
+            if first := self._first_before_failure(converted, tolerance, error):
+                where = f"The first layer that diverges is {first.layer!r} ({first.kind})."
+                error.args = (f"{error.args[0]}. {where}",)
+            raise
         matches, notes = _error(outputs) <= tolerance, self._notes(converted, tolerance)
         if ties := sum(check.ties for check in outputs):
             notes.append(f"{ties} values lie at a tie or step, where either side counts as right")
@@ -152,6 +158,18 @@ class Verifier:
         return Verification(
             matches, reference, runtime, tolerance, outputs, layers, first, *half, notes
         )
+
+    def _first_before_failure(
+        self, converted: Converted, tolerance: float, error: RunError
+    ) -> LayerCheck | None:
+        if not self._samples or "it hung" in error.args[0]:  # each trial would hang as long
+            return None
+        wiring = wirings(self.reference.source, converted)[0]
+        try:
+            layers = compare_layers(self.reference, converted, wiring, self._samples[0].feeds)
+        except (RunError, UnsupportedError):
+            return None
+        return first_divergence(layers, tolerance)
 
     def _open(self, path: Path) -> Converted:
         converted = open_converted(path, self.runner, self.reference.scratch)

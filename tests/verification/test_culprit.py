@@ -4,13 +4,11 @@ import sys
 
 import pytest
 
-from nnconv import RunError, load, ops, optimize, save
+from nnconv import ops
 from nnconv.cli import main
 from nnconv.ir import INT64
 from nnconv.passes.registry import register_rules
 from nnconv.rewrite import rule
-from nnconv.verification import find_culprit
-from nnconv.verification.check import verifier
 from tests.api.conftest import own_passes  # noqa: F401
 from tests.support.handmade_h5 import layer, write_classifier, write_sequential
 from tests.verification.test_corruptions import dense
@@ -84,7 +82,7 @@ def test_a_pass_that_is_wrong_only_the_second_time_is_named(fails):
     assert "pass 'drop', at rewrite 7: rule drop_sigmoid" in fails("--passes", "drop,expand,drop")
 
 
-def test_a_pass_whose_model_does_not_run_is_found(tmp_path):
+def test_a_pass_whose_model_does_not_run_is_found(fails):
     @rule(ops.Tanh)
     def gather_beyond(node, build):
         x = node.inputs[0]
@@ -92,19 +90,8 @@ def test_a_pass_whose_model_does_not_run_is_found(tmp_path):
         return build.reduce("sum", build.Gather(x, ids, axis=1), [0], keep=False)
 
     register_rules("overrun", "", gather_beyond)
-    source = load(write_sequential(tmp_path / "model.h5", (4,), [dense("d", 4, 4, "tanh")]))
-
-    def convert(passes, rewrites):
-        graph = optimize(source, passes, "onnx", max_rewrites=rewrites)
-        save(graph, tmp_path / "out.onnx")
-        return graph, tmp_path / "out.onnx"
-
-    passes = ["prune", "overrun", "prune"]
-    with verifier(source, framework=False) as session:
-        with pytest.raises(RunError):
-            session.verify(convert(passes, None)[1], None, False)
-        found = find_culprit(passes, convert, lambda path: session.matches(path, 1e-3))
-    assert found == ("overrun", "rule gather_beyond on Tanh node 'd'", 1)
+    said = fails("--passes", "prune,overrun,prune", target="out.onnx")
+    assert "pass 'overrun', at rewrite 1: rule gather_beyond on Tanh node 'd0'" in said
 
 
 def test_keras_finds_a_wrong_layer_rule_and_no_pass_is_blamed(tmp_path):
