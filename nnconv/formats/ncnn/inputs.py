@@ -66,16 +66,20 @@ def _suits_a_vector(node: Node) -> bool:
     return node.op.name in kinds or _has_scalar(node)
 
 
-def _needed(value: Value, rank: int) -> Sizes:
+def _needed(value: Value, rank: int, width: int | None) -> Sizes:
     sizes: list[int | None] = [None] * rank
     for node, position in _downstream(value, _KEEP_SHAPE):
         kind, p = node.op.name, Counts(node.op.name, node.attrs["params"])
-        if position or _RANKS.get(kind) != rank or not node.attrs["arrays"]:
+        if position or _RANKS.get(kind, rank) != rank or not node.attrs["arrays"]:
             continue
         try:
             if kind in CONVOLUTIONS:
                 taps = prod(p(key, p(1)) for key in (1, 11, 21)[: rank - 1])
                 sizes[0] = p(6) // (p(0) * taps) * (p(7, 1) if "Depth" in kind else 1)
+            elif kind in ("BatchNorm", "Scale") or (kind == "PReLU" and p(0) > 1):
+                sizes[0] = p(0)
+            elif kind == "InnerProduct" and (rank == 1 or (rank, width) == (2, p(2) // p(0))):
+                sizes[-1] = p(2) // p(0)
             elif kind == "MultiHeadAttention":
                 sizes[1] = p(2) // p(0)
         except (ModelError, ZeroDivisionError):
@@ -95,6 +99,6 @@ def input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, D
     rank = next(stated, None) or _rank(value)
     if rank is None:
         return Type(dtype, None), Declared(params, None)
-    needed = _needed(value, rank)
+    needed = _needed(value, rank, params.get(0))
     sizes = tuple(size or max(params.get(key, 0), 0) for size, key in zip(needed, _SIZE_IDS[rank]))
     return Type(dtype, shape_of(name, sizes)), Declared(params, needed)

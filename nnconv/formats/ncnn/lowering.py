@@ -9,6 +9,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import MAX_RANK
 from nnconv.formats.lowerings import Lowerings, raise_failures
 from nnconv.formats.ncnn.ids import find_ids
+from nnconv.formats.ncnn.kept import lower_kept
 from nnconv.formats.ncnn.net import Net, Weight
 from nnconv.ir import FLOAT32, INT32, Graph, Port, Shape, Type, Value
 from nnconv.tensor import Strided
@@ -28,8 +29,10 @@ def lower(core: Graph) -> Graph:
     for value, port in zip(core.inputs, core.input_ports):
         port, shape = _as_blob(port, value, "input")
         holder, dtype = (id_net, INT32) if value in ids else (net, FLOAT32)
+        if core.info.source_format == "ncnn":  # its Embed layers are kept, and read ids as before
+            dtype = value.dtype
         holder.bind(value, graph.add_input(port, Type(dtype, shape), value.producer.origins))
-        if value in ids:
+        if dtype == INT32:
             graph.info.note(f"feed {port.name!r} as int32 ids, from 0 to the last row of its table")
         elif value.dtype.kind != "f":
             graph.info.note(
@@ -41,7 +44,10 @@ def lower(core: Graph) -> Graph:
         if node.op is ops.Constant:
             continue
         net.origins = id_net.origins = node.origins
-        if ids and node.outputs and node.output in ids:
+        if node.op.domain == "ncnn":
+            for value, blob in zip(node.outputs, lower_kept(net, node)):
+                net.bind(value, blob)
+        elif ids and node.outputs and node.output in ids:
             if node.op is ops.Cast:
                 id_net.bind(node.output, id_net.blob(node.inputs[0]))
             elif node.op is not ops.Input and not LOWERINGS.lower_node(id_net, node):
@@ -59,16 +65,18 @@ def lower(core: Graph) -> Graph:
         net.origins = value.producer.origins
         blob = net.blob(value, shape)
         # A blob has one name, and an input's is taken.
-        blobs.append(net.layer("Noop", [blob]) if blob.op is ops.Input else blob)
+        blobs.append(net.noop(blob) if blob.op is ops.Input else blob)
         ports.append(port)
     graph.set_outputs(blobs, ports)
     graph.erase_dead()
     return graph
 
 
-def _as_blob(port: Port, value: Value, side: str) -> tuple[Port, Shape]:
+def _as_blob(port: Port, value: Value, side: str) -> tuple[Port, Shape | None]:
     """A model input or output loses its batch axis and, past ncnn's rank, other axes of size 1."""
-    shape, source_axes = value.shape, port.axes or ()
+    shape, source_axes = value.type.shape, port.axes or ()
+    if shape is None:
+        return port, None
     kept = list(range(len(shape)))
     if port.has_batch and shape and shape[0] == 1:
         del kept[0]

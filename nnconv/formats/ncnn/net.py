@@ -142,6 +142,12 @@ class Net(LazyNet):
         types = [Type(self._dtype, shape) for shape in shapes]
         return self.graph.add(layer_op(kind), inputs, attrs, types, self.origins).outputs
 
+    def noop(self, blob: Value, *unused: Value) -> Value:
+        """The same blob again. Any that no layer reads would pass for a model output."""
+        attrs = {"params": {}, "weights": ()}
+        op = layer_op("Noop")
+        return self.graph.add(op, [blob, *unused], attrs, [blob.type], self.origins).output
+
     def needs_release(self, release: str, feature: str) -> None:
         self.graph.info.note(f"the model needs ncnn {release} or later, for {feature}")
 

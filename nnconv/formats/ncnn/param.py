@@ -10,6 +10,7 @@ from nnconv.errors import ModelError
 from nnconv.formats.ncnn.net import Param
 from nnconv.formats.ncnn.writer import ARRAY_BASE, MAGIC
 
+_PARAM_IDS = 32
 _WORD = re.compile(r'[^\s"]*"[^"]*"|\S+', re.ASCII)
 
 
@@ -32,10 +33,13 @@ def parse_param(path: Path) -> list[ParamLayer]:
             layers.append(_layer(line))
         except (ValueError, IndexError):
             raise ModelError(f"line {number} is not a layer: {line.strip()[:80]!r}") from None
-    if lines[1][1].split()[0] != str(len(layers)):
-        raise ModelError(
-            f"its header counts {lines[1][1].split()[0]} layers, but it has {len(layers)}"
-        )
+    header = re.fullmatch(r"\s*(\d{1,9})\s+(\d{1,9})\s*", lines[1][1], re.ASCII)
+    if header is None:
+        raise ModelError(f"line {lines[1][0]} does not hold the counts of layers and blobs")
+    if int(header[1]) != len(layers):
+        raise ModelError(f"its header counts {header[1]} layers, but it has {len(layers)}")
+    if int(header[2]) < (blobs := sum(len(layer.outputs) for layer in layers)):
+        raise ModelError(f"its header counts {header[2]} blobs, but it has {blobs}")
     return layers
 
 
@@ -50,9 +54,15 @@ def _layer(line: str) -> ParamLayer:
 
 def _param(word: str) -> tuple[int, Param]:
     key, text = word.split("=", 1)
+    if not 0 <= (ARRAY_BASE - int(key) if int(key) < 0 else int(key)) < _PARAM_IDS:
+        raise ValueError
     if text[0] == '"' or text[0].isalpha():
         return int(key), text.strip('"')
     numbers = [float(n) if set(n) & set(".eE") else int(n) for n in text.split(",") if n]
+    if any(isinstance(n, int) and abs(n) > 2**32 for n in numbers):
+        raise ValueError
     if int(key) <= ARRAY_BASE:
+        if numbers[0] != len(numbers) - 1:
+            raise ValueError
         return ARRAY_BASE - int(key), numbers[1:]
     return int(key), numbers if "," in text else numbers[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from nnconv.formats.ncnn import rules  # noqa: F401
+from nnconv.formats.ncnn.registry import LAYER_RULES
 from nnconv.formats.ncnn.target import TARGET
 from nnconv.ops import CORE_OPS
 
@@ -11,6 +13,7 @@ def supported() -> dict[str, list[str]]:
     respelled = {match for rule in TARGET.rules for match in rule.matches}
     spelled = {name for name, op in CORE_OPS.items() if op.expand or op in respelled} - direct
     return {
+        "From ncnn: layers (others pass through to ncnn)": ["Input", *LAYER_RULES],
         "To ncnn: core ops with layers of their own": list(direct),
         "To ncnn: core ops spelt in others": list(spelled),
     }
