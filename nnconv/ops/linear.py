@@ -62,3 +62,24 @@ def Activated(*operands: Value, layer: Step, activation: Step) -> Any:
     """A weighted layer and its activation. It is not linear, so no rule may fold through it."""
     assert layer.op.infer is not None
     return layer.op.infer(*operands, **layer.attrs)
+
+
+def steps_of(node: Node) -> tuple[Step, Step | None]:
+    """A node's layer, and the activation that is built into it."""
+    if node.op is Activated:
+        return node.attrs["layer"], node.attrs["activation"]
+    return Step(node.op, node.attrs), None
+
+
+def with_steps(build: Builder, layer: Step, activation: Step | None, *operands: Any) -> Value:
+    """The inverse of `steps_of`."""
+    if activation is None:
+        return build.emit(layer.op, operands, layer.attrs)[0]
+    return build.Activated(*operands, layer=layer, activation=activation)
+
+
+@op(Trait.KEEPS_AXES, data_operands=1, expand=lambda build, *operands: build.Dense(*operands))
+def Gemm(x: Value, weight: Value, bias: Value) -> Any:
+    """A Dense that a runtime should compute as one product of matrices, and not row by row."""
+    assert Dense.infer is not None
+    return Dense.infer(x, weight, bias)

@@ -12,6 +12,8 @@ from nnconv.ir.types import with_rank
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
+_NO_BIAS, _PER_COLUMN = -1, 4
+
 
 def kernel_and_bias(weight: Value, bias: Value) -> list[Weight]:
     """A layer's arrays, without the bias if it is all zeros."""
@@ -47,3 +49,13 @@ def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
     frame = fit(shape, alone=[rank - 2, rank - 1], kinds=broadcast_kinds(shapes))
     blobs = [net.blob(operand, framed(own, frame)) for operand, own in zip((a, b), shapes)]
     return net.layer("MatMul", blobs, framed(shape, frame))
+
+
+@lowers(ops.Gemm)
+def gemm(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    kernel, *offsets = kernel_and_bias(weight, bias)
+    outputs, inputs = kernel.tensor.shape
+    rows = product(x.shape[:-1])
+    params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: inputs, 10: _PER_COLUMN if offsets else _NO_BIAS}
+    weights = [kernel, *[own._replace(tagged=True, exact=True) for own in offsets]]
+    return net.layer("Gemm", [net.blob(x, (rows, inputs))], (rows, outputs), params, weights)

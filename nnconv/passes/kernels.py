@@ -1,0 +1,109 @@
+"""Passes that respell a layer so that the runtime picks a faster kernel for it."""
+
+from __future__ import annotations
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Size, Value
+from nnconv.ir.sizes import is_fixed, product
+from nnconv.ops import Builder, Step
+from nnconv.passes.registry import register_pass, register_rules
+from nnconv.rewrite import apply_rules, rule
+
+_MIN_PRODUCTS = 2**14
+"""Below this many multiplications, the layers that a respelling adds cost more than it gains."""
+
+
+def _is_worth_it(node: Node) -> bool:
+    products = product(node.output.shape) * product(node.inputs[1].shape[1:])
+    return not is_fixed(products) or products >= _MIN_PRODUCTS
+
+
+@rule(ops.Conv, ops.ConvTranspose, ops.Activated, ops.MaxPool, ops.AveragePool)
+def window_as_2d(node: Node, build: Builder) -> Value | None:
+    (op, attrs), activation = ops.steps_of(node)
+    x, *parameters = node.inputs
+    if op is ops.Dense or x.rank != 3 or x.shape[0] != 1:
+        return None
+    # A pool gains nothing itself, and only follows its neighbour.
+    if not (_is_worth_it(node) if parameters else x.op is ops.Reshape):
+        return None
+    flat = {name: (1, *attrs[name]) for name in ("kernel", "strides", "dilations") if name in attrs}
+    pads = attrs["pads"] if isinstance(attrs["pads"], str) else ((0, 0), *attrs["pads"])
+    images = [build.unsqueeze(value, [2]) if value.rank == 3 else value for value in node.inputs]
+    y = ops.with_steps(build, Step(op, attrs | flat | {"pads": pads}), activation, *images)
+    return build.squeeze(y, [2])
+
+
+@rule(ops.Conv, ops.Activated)
+def multiplier_as_copies(node: Node, build: Builder) -> Value | None:
+    """A plain depthwise convolution of copies of the input, whose channels are then put in order."""
+    (op, attrs), activation = ops.steps_of(node)
+    x, weight, bias = node.inputs
+    if op is not ops.Conv or x.rank != 4 or weight.shape[1] != 1 or not _is_worth_it(node):
+        return None
+    channels, outputs = attrs["group"], weight.shape[0]
+    if channels == 1 or not is_fixed(outputs) or not 1 < outputs // channels <= 8:
+        return None
+    copies = outputs // channels
+    by_copy = [_swapped(build, value, 0, channels, copies) for value in (weight, bias)]
+    layer = Step(op, attrs | {"group": outputs})
+    y = ops.with_steps(build, layer, activation, build.concat([x] * copies, 1), *by_copy)
+    return _swapped(build, y, 1, copies, channels)
+
+
+def _swapped(build: Builder, x: Value, axis: int, outer: Size, inner: Size) -> Value:
+    """Along an axis of (outer, inner) elements, the order (inner, outer)."""
+    cells = build.reshape(x, (*x.shape[:axis], outer, inner, *x.shape[axis + 1 :]))
+    return build.reshape(build.move_axis(cells, axis, axis + 1), x.shape)
+
+
+def _mixes_all_channels(reader: Node) -> bool:
+    op, attrs = ops.steps_of(reader)[0]
+    return op is ops.Conv and attrs["group"] == 1 and reader.inputs[1].const is not None
+
+
+@rule(ops.Conv, ops.Activated)
+def shuffle_into_weights(node: Node, build: Builder) -> Value | None:
+    """conv(shuffle(x), w)  ->  conv(x, w with its inputs unshuffled)"""
+    shuffled, weight, bias = node.inputs
+    if not _mixes_all_channels(node) or shuffled.op is not ops.Reshape:
+        return None
+    (swapped,) = shuffled.producer.inputs
+    if swapped.op is not ops.Transpose or swapped.producer.attrs["perm"] != (0, 2, 1, 3, 4):
+        return None
+    (cells,) = swapped.producer.inputs
+    _, outer, inner, *space = cells.shape
+    if shuffled.shape[1:] != (outer * inner, *space) or not shuffled.has_one_use:
+        return None
+    x = cells.producer.inputs[0] if cells.op is ops.Reshape else cells
+    kernel = _swapped(build, weight, 1, inner, outer)
+    return build.like(node, build.reshape(x, shuffled.shape), kernel, bias)
+
+
+@register_pass("gemm")
+def gemm(graph: Graph, *, min_rows: int = 16, min_weights: int = 2**17) -> None:
+    """Run large Dense layers over many rows as one matrix product."""
+
+    @rule(ops.Dense, ops.Activated)
+    def dense_as_gemm(node: Node, build: Builder) -> Value | None:
+        layer, activation = ops.steps_of(node)
+        x, weight, bias = node.inputs
+        rows = product(x.shape[:-1])
+        if layer.op is not ops.Dense or weight.const is None or bias.const is None:
+            return None
+        if (is_fixed(rows) and rows < min_rows) or weight.const.size < min_weights:
+            return None
+        y = build.Gemm(*node.inputs)
+        return build.emit(activation.op, [y], activation.attrs)[0] if activation else y
+
+    if graph.can_run(ops.Gemm):
+        apply_rules(graph, [dense_as_gemm])
+
+
+register_rules("as-2d", "Run 1-D convolutions as 2-D ones of height 1.", window_as_2d)
+register_rules(
+    "depth-multiplier",
+    "Run depth multipliers as plain depthwise convolutions of copies.",
+    multiplier_as_copies,
+    shuffle_into_weights,
+)
