@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from nnconv.ir import Graph, Node, Value
     from nnconv.ops import Builder
     from nnconv.passes import register_pass
+    from nnconv.tuning import Tuning, tune
     from nnconv.verification import Verification, verify
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "PassError",
     "Report",
     "RunError",
+    "Tuning",
     "UnsupportedError",
     "Value",
     "Verification",
@@ -56,6 +58,7 @@ __all__ = [
     "optimize",
     "register_pass",
     "save",
+    "tune",
     "verify",
 ]
 
@@ -67,6 +70,7 @@ _HOMES = (
     "api",
     "inspection",
     "verification",
+    "tuning",
     "formats.keras.extension",
 )
 

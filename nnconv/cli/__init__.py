@@ -17,6 +17,7 @@ COMMANDS = {
     "ops": "list what each source and target supports",
     "passes": "list the passes",
     "run": "run one model, and print or save its outputs",
+    "tune": "benchmark orders of passes",
     "verify": "run a model and its conversion, and compare",
 }
 """Each has a module with a `main`, named like it or in _MODULES. Anything else is a conversion."""

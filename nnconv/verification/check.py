@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -114,6 +114,20 @@ class Verifier:
             return _error(self._compare(self._open(path), tolerance)[2]) <= tolerance
         except (RunError, MismatchError):
             return False
+
+    @property
+    def has_run_source(self) -> bool:
+        return bool(self._samples)
+
+    def timer(self, path: Path, tolerance: float, threads: int) -> Callable[[], float]:
+        """Check a model, and give a function that measures the seconds of one inference."""
+        converted = self._open(path)
+        wiring, sample, outputs = self._compare(converted, tolerance)
+        if (error := _error(outputs)) > tolerance:
+            raise MismatchError(f"its error is {error:.2g}, above {tolerance:g}")
+        feeds, names = wiring.feeds(converted, sample.feeds), [link.name for link in wiring.outputs]
+        job = f"timed {converted.runtime}"
+        return lambda: self.runner.run(job, path, feeds, names, threads=threads)["seconds"]
 
     def verify(self, path: Path, tolerance: float | None, per_layer: bool) -> Verification:
         if tolerance is not None and not 0 <= tolerance < np.inf:

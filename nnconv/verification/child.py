@@ -10,14 +10,18 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
+from timeit import repeat, timeit
 from typing import Any
 
 import numpy as np
 
 Arrays = dict[str, Any]
+
+_MOMENT = 0.02
+_MAX_TIMED_MODELS = 12
 
 
 def _succeed(status: int, step: str) -> None:
@@ -25,11 +29,11 @@ def _succeed(status: int, step: str) -> None:
         raise RuntimeError(f"it cannot {step}")
 
 
-@lru_cache(maxsize=1)
-def _ncnn_net(path: str, stamp: object, exact: bool) -> Any:
+def _load_ncnn(path: str, stamp: object, exact: bool, threads: int = 0) -> Any:
     import ncnn
 
     net = ncnn.Net()
+    net.opt.num_threads = threads or net.opt.num_threads
     net.opt.use_vulkan_compute = False
     for option in (
         ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage") if exact else ()
@@ -38,6 +42,9 @@ def _ncnn_net(path: str, stamp: object, exact: bool) -> Any:
     _succeed(net.load_param(path), "load its layers")
     _succeed(net.load_model(str(Path(path).with_suffix(".bin"))), "load its weights")
     return net
+
+
+_ncnn_net = lru_cache(maxsize=1)(_load_ncnn)
 
 
 def run_ncnn(
@@ -113,7 +120,44 @@ def run_keras(
     return dict(zip(names, map(to_numpy, outputs), strict=True))
 
 
+@lru_cache(maxsize=_MAX_TIMED_MODELS)
+def _timed_model(runtime: str, path: str, threads: int) -> Any:
+    """Loaded as an app would: with the runtime's own optimisations."""
+    if runtime == "ncnn":
+        return _load_ncnn(path, None, False, threads)
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def time_model(
+    runtime: str, path: str, feeds: Arrays, names: list[str], stamp: object, threads: int
+) -> Arrays:
+    """The quickest of a moment's runs, since other work on the machine only ever adds time."""
+    model = _timed_model(runtime, path, threads)
+    mats = {name: import_module("ncnn").Mat(x) for name, x in feeds.items() if runtime == "ncnn"}
+
+    def infer() -> None:
+        if runtime != "ncnn":
+            model.run(names, feeds)
+            return
+        with model.create_extractor() as extractor:
+            for name, mat in mats.items():
+                extractor.input(name, mat)
+            for name in names:
+                _succeed(extractor.extract(name)[0], f"compute the blob {name!r}")
+
+    times = [timeit(infer, number=1) for _ in range(2)]
+    times += repeat(infer, number=1, repeat=min(int(_MOMENT / min(times)), 1000))
+    return {"seconds": min(times)}
+
+
 RUNNERS: dict[str, Callable[..., Arrays]] = {
+    "timed ncnn": partial(time_model, "ncnn"),
+    "timed onnxruntime": partial(time_model, "onnxruntime"),
     "ncnn": run_ncnn,
     "onnxruntime": run_onnxruntime,
     "keras": run_keras,
