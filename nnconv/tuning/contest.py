@@ -39,7 +39,7 @@ class Candidate(NamedTuple):
     size: int = 0
     """Bytes of all its files."""
     timings: Sequence[tuple[str, float]] = ()
-    """(step, seconds) of compiling it."""
+    """(step, seconds) of compiling it, without reading the source."""
     latency: Latency | None = None
     same_as: str | None = None
     """An earlier order that gave the same bytes, and was measured for both."""
@@ -123,6 +123,9 @@ class _Contest:
         self.timers: dict[str, Timer] = {}
         """For the right models, one for each that differs."""
         self._by_bytes: dict[bytes, str] = {}
+        self._name = f"model{formats.TARGET_SUFFIXES[target]}"
+        # This also keeps the time of imports out of the first order's figures.
+        api.convert(source, scratch / self._name, passes="none", fp16=fp16)
 
     def enter(self, order: str) -> bool:
         """Compile and check an order; return whether it gave a new, right model."""
@@ -131,17 +134,16 @@ class _Contest:
         self.progress(f"trying order {len(self.entries) + 1}")
         folder = self.scratch / str(len(self.entries))
         folder.mkdir()
-        path = folder / f"model{formats.TARGET_SUFFIXES[self.target]}"
+        path = folder / self._name
         try:
             report = api.convert(self.source, path, passes=order, fp16=self.fp16)
         except NnconvError as error:
-            if not self.entries and not _converts(self.source, path):
-                raise
             self.entries[order] = Candidate(order, "refused", fault=str(error))
             return False
         files = [Path(file) for file in report.files]
         size = sum(file.stat().st_size for file in files)
-        entry = Candidate(order, "wrong", report.target_layers, size, report.timings)
+        timings = report.timings[len(self.source.info.timings) :]
+        entry = Candidate(order, "wrong", report.target_layers, size, timings)
         twin = self._by_bytes.setdefault(b"".join(map(_digest, files)), order)
         if twin != order:
             shutil.rmtree(folder)
@@ -159,7 +161,7 @@ class _Contest:
     def search(self, budget: float, seed: int) -> list[str]:
         """Climb from the orders given, and return those with the best few."""
         deadline = monotonic() + budget * _SEARCH_SHARE
-        given = list(self.timers)
+        asked, given = set(self.entries), list(self.timers)
         if not given:
             return given
         starts, relative, stale = given[:1], {given[0]: 1.0}, 0
@@ -172,6 +174,7 @@ class _Contest:
                 base, own = map(min, time_in_turns(pair, _SEARCH_ROUNDS, seed).values())
                 relative[order], stale = own / base, 0
                 starts[:] = sorted(relative, key=relative.__getitem__)[:2]
+        self.entries = {k: v for k, v in self.entries.items() if k in asked or not v.same_as}
         found = sorted(relative, key=relative.__getitem__)[:_MAX_FINALISTS]
         return list(dict.fromkeys(given + found))
 
@@ -197,14 +200,6 @@ class _Contest:
             ties, key=lambda c: (c.passes != "default", c.layers, len(c.passes)), default=None
         )
         return Tuning(candidates, best and best.passes, _RUNTIMES[self.target], rounds)
-
-
-def _converts(source: Graph, path: Path) -> bool:
-    try:
-        api.convert(source, path, passes="none")
-    except NnconvError:
-        return False
-    return True
 
 
 def _digest(path: Path) -> bytes:
