@@ -39,10 +39,10 @@ def _downstream(start: Value, through: set[str] | None) -> list[tuple[Node, int]
     uses = list(start.uses)
     seen: set[Node] = set()
     for node, _ in uses:
-        if node not in seen and len(seen) < _MAX_VISITED:
-            if through is None or node.op.name in through or _has_scalar(node):
-                seen.add(node)
-                uses += [use for value in node.outputs for use in value.uses]
+        is_open = through is None or node.op.name in through or _has_scalar(node)
+        if is_open and node not in seen and len(seen) < _MAX_VISITED:
+            seen.add(node)
+            uses += [use for value in node.outputs for use in value.uses]
     return [(node, position) for node, position in uses if node.outputs]
 
 
@@ -55,15 +55,26 @@ def _rank(value: Value) -> int | None:
     ranks = {_RANKS[node.op.name] for node, at in uses if at == 0 and node.op.name in _RANKS}
     if ranks:
         return ranks.pop() if len(ranks) == 1 else None
-    # These layers are written back the same for a vector and for any other blob.
+    return 1 if _may_be_a_vector(value) else None
+
+
+def _may_be_a_vector(value: Value) -> bool:
+    """Whether it feeds dense layers that are written back the same whatever its rank."""
     later = [node for node, _ in _downstream(value, None)]
-    is_plain = len(later) < _MAX_VISITED and all(map(_suits_a_vector, later))
-    return 1 if is_plain and later and later[0].op.name in ("InnerProduct", "Flatten") else None
+    if value.has_one_use and later and later[0].op.name == "Flatten":
+        return True
+    widths = [node.attrs["params"].get(0) for node in later if node.op.name == "InnerProduct"]
+    kinds = {*_ACTIVATIONS.split(), "InnerProduct", "Softmax"}
 
+    def suits(node: Node) -> bool:
+        first = node.attrs["params"].get(0, 0)
+        if node.op.name in ("BatchNorm", "Scale"):
+            return first in widths
+        if node.op.name == "Softmax":
+            return first in (0, -1)
+        return node.op.name in kinds or _has_scalar(node)
 
-def _suits_a_vector(node: Node) -> bool:
-    kinds = {*_ACTIVATIONS.split(), "InnerProduct", "Flatten", "Softmax", "BatchNorm", "Scale"}
-    return node.op.name in kinds or _has_scalar(node)
+    return bool(widths) and len(later) < _MAX_VISITED and all(map(suits, later))
 
 
 def _needed(value: Value, rank: int, width: int | None) -> Sizes:

@@ -10,13 +10,13 @@ from nnconv.errors import ModelError
 from nnconv.formats.ncnn.net import Param
 
 _WITHOUT_WEIGHTS = """
-AbsVal ArgMax BinaryOp BNLL Cast CELU Clip Concat CopyTo Crop CumulativeSum DeepCopy DetectionOutput
-Diag Dropout Einsum Eltwise ELU Erf Exp ExpandDims Flatten Flip Fold GELU GLU GridSample HardSigmoid
-HardSwish Input Interp InverseSpectrogram Log LRN MatMul Mish MVN Noop Packing Permute PixelShuffle
-Pooling Pooling1D Pooling3D Power PriorBox Proposal PSROIPooling Reduction ReLU Reorg Reshape ROIAlign
-ROIPooling RotaryEmbed SDPA SELU Shrink ShuffleChannel Sigmoid Slice Softmax Softplus Spectrogram Split
-SPP Squeeze StatisticsPooling Swish TanH Threshold Tile UnaryOp Unfold YoloDetectionOutput
-Yolov3DetectionOutput
+AbsVal ArgMax BinaryOp BNLL Cast CELU Clip Concat CopyTo Crop CumulativeSum DeepCopy
+DetectionOutput Diag Dropout Einsum Eltwise ELU Erf Exp ExpandDims Flatten Flip Fold GELU GLU
+GridSample HardSigmoid HardSwish Input Interp InverseSpectrogram Log LRN MatMul Mish MVN Noop
+Packing Permute PixelShuffle Pooling Pooling1D Pooling3D Power PriorBox Proposal PSROIPooling
+Reduction ReLU Reorg Reshape ROIAlign ROIPooling RotaryEmbed SDPA SELU Shrink ShuffleChannel
+Sigmoid Slice Softmax Softplus Spectrogram Split SPP Squeeze StatisticsPooling Swish TanH Threshold
+Tile UnaryOp Unfold YoloDetectionOutput Yolov3DetectionOutput
 """
 CONVOLUTIONS = {
     f"{base}{grouped}{suffix}": rank

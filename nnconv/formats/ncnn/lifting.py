@@ -26,7 +26,7 @@ def lift(graph: Graph, target: Target) -> Graph:
         shape = value.type.shape
         if shape is not None and (not 2 <= len(shape) <= 5 or shape[0] != 1):
             raise OptionError(
-                f"the shape of {port.source_name!r} must be 1, then the one to four sizes of its blob"
+                f"the shape of {port.source_name!r} must be 1, then the sizes of its blob"
             )
     if target.name != "ncnn" or not target.ops:
         return rewrite.lift(graph, target, partial(_lift_layer, types_only=not target.ops))

@@ -144,7 +144,7 @@ class Net(LazyNet):
 
     def noop(self, blob: Value, *unused: Value) -> Value:
         """The same blob again. Any that no layer reads would pass for a model output."""
-        attrs = {"params": {}, "weights": ()}
+        attrs: dict[str, object] = {"params": {}, "weights": ()}
         op = layer_op("Noop")
         return self.graph.add(op, [blob, *unused], attrs, [blob.type], self.origins).output
 

@@ -13,10 +13,11 @@ from nnconv.formats.ncnn.layouts import Slot, slots_of
 from nnconv.formats.ncnn.net import Weight
 from nnconv.formats.ncnn.param import ParamLayer
 from nnconv.ir import FLOAT32
+from nnconv.ir.types import DType
 from nnconv.tensor import Deferred, MappedFile, Strided, Tensor
 
 _BYTE, _BFLOAT16 = np.dtype(np.uint8), np.dtype(np.uint16)
-_TAGS = {
+_TAGS: dict[int, DType] = {
     0: FLOAT32,
     0x0002C056: FLOAT32,
     0x01306B47: np.dtype(np.float16),
@@ -49,7 +50,7 @@ class _Bin:
         self.size = path.stat().st_size if self.exists else 0
         self.file = MappedFile(path) if self.size else None
 
-    def view(self, offset: int, dtype: np.dtype, count: int) -> Strided:
+    def view(self, offset: int, dtype: DType, count: int) -> Strided:
         if not self.exists:
             raise ModelError(f"its weights belong in {self.name}, which is missing")
         if self.file is None or offset + count * dtype.itemsize > self.size:

@@ -31,8 +31,9 @@ _ACTIVATIONS: dict[str, tuple[Op, dict[str, float]]] = {
     "TanH": (ops.Tanh, {}),
 }
 _FUSED = {1: "ReLU", 2: "ReLU", 3: "Clip", 4: "Sigmoid", 5: "Mish", 6: "HardSwish"}
-_UNARY = """Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh
-Log Round Trunc Sign""".split()
+_UNARY_NAMES = """Abs Neg Floor Ceil Square Sqrt Rsqrt Exp Log Sin Cos Tan Asin Acos Atan
+Reciprocal Tanh Log Round Trunc Sign"""
+_UNARY = _UNARY_NAMES.split()
 _LOG10, _SIGN = 17, 20
 _BINARY = {0: "Add", 1: "Sub", 2: "Mul", 3: "Div", 4: "Max", 5: "Min", 6: "Pow"}
 _REVERSED = {7: "Sub", 8: "Div", 9: "Pow"}

@@ -19,6 +19,7 @@ _UNSET = -233
 _SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
 # The ids of the offset, the size and the offset from the end.
 _CROP_IDS = {"w": (0, 3, 6), "h": (1, 4, 7), "d": (13, 14, 15), "c": (2, 5, 8)}
+_UNSETTLED = "it may sample by its factors or by its sizes, which differ"
 _LARGEST_END = 2**31 - 2
 
 
@@ -129,8 +130,8 @@ def padding(layer: Layer, build: Builder, x: Value) -> Value:
     pairs = [(layer(key), layer(key + 1)) for key in (7, 0, 2)][-(x.rank - 1) :]
     exact(min(map(min, pairs)) >= 0, "its padding is negative")
     mode = {0: "constant", 1: "edge", 2: "reflect"}[layer(4)]
-    layer.stays = mode != "constant"
     pads = (*[(0, 0)] * (x.rank - len(pairs)), *pairs)
+    layer.stays = mode != "constant" or any(pads[1])  # no window can take it in
     return build.Pad(x, pads=pads, mode=mode, value=layer.number(5))
 
 
@@ -193,10 +194,14 @@ def interp(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
     sizes, scales = tuple(sizes[2 - x.rank :]), None
     if layer(0) == 1:
         sampling = Sampling("nearest", "asymmetric", "floor")
-        exact(not layer(5), "where it samples differs between releases of ncnn")
+        exact(not layer(5), _UNSETTLED)
         scales = factors[2 - x.rank :] if is_scaled else None
         return _nearest(build, x, sizes, sampling, scales)
     mode = {2: "linear", 3: "cubic"}[layer(0)]
+    if is_scaled and not aligned:
+        ratios = [factor.as_integer_ratio() for factor in factors[2 - x.rank :]]
+        is_whole = all(a * p == b * q for a, b, (p, q) in zip(x.shape[2:], sizes, ratios))
+        exact(is_whole, _UNSETTLED)
     least = 2 if mode == "linear" else 4
     exact(not any(at_most(size, least - 1) for size in x.shape[2:]), "its input is too small")
     sampling = Sampling(mode, "align_corners" if aligned else "half_pixel")

@@ -11,6 +11,7 @@ from nnconv.formats.ncnn.layouts import GATES
 from nnconv.formats.ncnn.registry import Layer, blob_rank, exact, lifts
 from nnconv.ir import Value
 from nnconv.ops import Builder
+from nnconv.ops.builder import Operand
 from nnconv.ops.recurrent import state_names
 from nnconv.tensor import Tensor, concatenate
 
@@ -37,7 +38,7 @@ def recurrent(layer: Layer, build: Builder, x: Value, *states: Value) -> list[Va
     bias[:, 0] = stored[:, order]
     if cell == "gru":  # the candidate's second bias, which the reset gate scales
         bias[:, 1, 2] = stored[:, 3]
-    operands = [x, matrix("weight"), matrix("recurrence"), bias.reshape(count, -1)]
+    operands: list[Operand] = [x, matrix("weight"), matrix("recurrence"), bias.reshape(count, -1)]
     attrs = {
         "cell": cell,
         "activations": (ops.USUAL_ACTIVATIONS[cell],) * count,
