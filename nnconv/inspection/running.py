@@ -12,6 +12,7 @@ import numpy as np
 from nnconv.api.conversion import InputShapes
 from nnconv.api.ports import fix_input_shapes
 from nnconv.errors import OptionError, RunError
+from nnconv.formats.ncnn.inputs import stated_sizes
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
 from nnconv.ir import FLOAT32, Graph, Port, Shape, Type
 from nnconv.ir.sizes import free, is_static
@@ -23,8 +24,6 @@ from nnconv.verification.samples import made_up_samples
 
 Given = Mapping[str, Any] | None
 
-_W, _H, _C, _D = 0, 1, 2, 11
-_AXES_BY_RANK = ((_C, _D, _H, _W), (_C, _H, _W), (_H, _W), (_W,))
 _EMBED_ROWS = 1
 
 
@@ -67,12 +66,8 @@ def run_ncnn(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: 
 
 
 def _shape(layer: ParamLayer) -> Shape | None:
-    """The outermost size that an Input layer gives tells its rank."""
-    sizes = {key: n for key, n in layer.params.items() if isinstance(n, int) and n > 0}
-    for axes, telling in zip(_AXES_BY_RANK, (_D, _C, _H, _W)):
-        if telling in sizes:
-            return tuple(sizes.get(key) or free(f"{layer.name}_{i}") for i, key in enumerate(axes))
-    return None
+    sizes = stated_sizes(layer.params)
+    return sizes and tuple(size or free(f"{layer.name}_{i}") for i, size in enumerate(sizes))
 
 
 def _given(inputs: Graph, given: Mapping[str, Any]) -> Arrays:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from nnconv import api
 from nnconv.errors import ModelError
 from nnconv.formats.detect import detect_format
+from nnconv.formats.ncnn.inputs import stated_sizes
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
 from nnconv.formats.ncnn.writer import FLOAT16_TAG
 from nnconv.ir.sizes import is_fixed
@@ -38,6 +39,7 @@ class Converted:
     layers: dict[str, str]
     """The layer that makes each tensor, in the order that they run."""
     has_half_weights: bool
+    input_changes: Sequence[tuple[str, Callable[[Any], Any]]] = ()
 
     def __init__(self, path: Path, runner: Runner) -> None:
         self.path = path
@@ -91,11 +93,8 @@ def _ids(layers: list[ParamLayer]) -> set[str]:
 
 
 def _ncnn_input(layer: ParamLayer, ids: set[str]) -> Input:
-    sizes = [layer.params.get(key) for key in (2, 11, 1, 0)]
-    shape = tuple(size for size in sizes if isinstance(size, int) and size > 0)
-    return Input(
-        layer.outputs[0], np.int32 if layer.outputs[0] in ids else np.float32, shape or None
-    )
+    name = layer.outputs[0]
+    return Input(name, np.int32 if name in ids else np.float32, stated_sizes(layer.params))
 
 
 class _Onnx(Converted):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
@@ -102,12 +103,18 @@ def shape_of(name: str, sizes: Sizes) -> tuple[Size, ...]:
     return (1, *[size or free(f"{name}_{axis}") for axis, size in enumerate(sizes, 1)])
 
 
+def stated_sizes(params: Mapping[int, object]) -> Sizes | None:
+    """The outermost size that an Input layer gives, even as -1, tells its rank."""
+    sizes = {key: n for key, n in params.items() if isinstance(n, int) and n not in (0, -233)}
+    rank = next((rank for key, rank in _RANK_IDS.items() if key in sizes), None)
+    return tuple(max(sizes.get(key, 0), 0) or None for key in _SIZE_IDS[rank]) if rank else None
+
+
 def input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, Declared]:
     """An input's type has a batch axis of 1 before the blob's own."""
     is_ids = any(node.op.name == "Embed" for node, _ in _downstream(value, _COPIES))
     dtype = INT32 if is_ids else FLOAT32
-    stated = (rank for key, rank in _RANK_IDS.items() if params.get(key, 0) not in (0, -233))
-    rank = next(stated, None) or _rank(value)
+    rank = len(stated_sizes(params) or ()) or _rank(value)
     if rank is None:
         return Type(dtype, None), Declared(params, None)
     needed = _needed(value, rank, params.get(0))
