@@ -4,28 +4,41 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.ir import Graph, Node, Size, Value
-from nnconv.ir.sizes import is_fixed, product
+from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ops import Builder, Step
 from nnconv.passes.registry import register_pass, register_rules
 from nnconv.rewrite import apply_rules, rule
 
-_MIN_PRODUCTS = 2**14
-"""Below this many multiplications, the layers that a respelling adds cost more than it gains."""
+_PACK = 4
+"""ncnn's vector kernels need a multiple of this many channels or rows."""
 
 
-def _is_worth_it(node: Node) -> bool:
+def _has_products(node: Node, least: int) -> bool:
+    """In a small layer, what a respelling adds costs more than it gains."""
     products = product(node.output.shape) * product(node.inputs[1].shape[1:])
-    return not is_fixed(products) or products >= _MIN_PRODUCTS
+    return not is_fixed(products) or products >= least
+
+
+def _is_faster_in_2d(node: Node, layer: Step) -> bool:
+    x = node.inputs[0]
+    if layer.op in (ops.MaxPool, ops.AveragePool):
+        return x.op is ops.Reshape  # a pool gains nothing itself, and only follows its neighbour
+    outputs, inputs, _ = shape = node.inputs[1].shape
+    if not is_static(shape):
+        return False
+    if layer.attrs["group"] > 1:
+        # Unpacked groups run as one layer each.
+        return (outputs % _PACK == 0 or inputs >= _PACK) and _has_products(node, 2**14)
+    if layer.op is ops.ConvTranspose:
+        return _has_products(node, 2**12)
+    return outputs >= 32 and inputs >= _PACK and _has_products(node, 2**19)
 
 
 @rule(ops.Conv, ops.ConvTranspose, ops.Activated, ops.MaxPool, ops.AveragePool)
 def window_as_2d(node: Node, build: Builder) -> Value | None:
-    (op, attrs), activation = ops.steps_of(node)
-    x, *parameters = node.inputs
-    if op is ops.Dense or x.rank != 3 or x.shape[0] != 1:
-        return None
-    # A pool gains nothing itself, and only follows its neighbour.
-    if not (_is_worth_it(node) if parameters else x.op is ops.Reshape):
+    layer, activation = ops.steps_of(node)
+    (op, attrs), x = layer, node.inputs[0]
+    if op is ops.Dense or x.rank != 3 or x.shape[0] != 1 or not _is_faster_in_2d(node, layer):
         return None
     flat = {name: (1, *attrs[name]) for name in ("kernel", "strides", "dilations") if name in attrs}
     pads = attrs["pads"] if isinstance(attrs["pads"], str) else ((0, 0), *attrs["pads"])
@@ -39,12 +52,16 @@ def multiplier_as_copies(node: Node, build: Builder) -> Value | None:
     """A plain depthwise convolution of copies of the input, whose channels are then put in order."""
     (op, attrs), activation = ops.steps_of(node)
     x, weight, bias = node.inputs
-    if op is not ops.Conv or x.rank != 4 or weight.shape[1] != 1 or not _is_worth_it(node):
+    if op is not ops.Conv or x.rank != 4 or weight.shape[1] != 1:
         return None
     channels, outputs = attrs["group"], weight.shape[0]
-    if channels == 1 or not is_fixed(outputs) or not 1 < outputs // channels <= 8:
+    if channels == 1 or not is_fixed(outputs) or not _has_products(node, 2**12):
         return None
     copies = outputs // channels
+    # Groups of whole packs are fast already, and only 3x3 has an unpacked depthwise kernel.
+    gains = copies % _PACK != 0 or (copies == _PACK and channels >= 16)
+    if not (1 < copies < 8 and gains and (outputs % _PACK == 0 or weight.shape[2:] == (3, 3))):
+        return None
     by_copy = [_swapped(build, value, 0, channels, copies) for value in (weight, bias)]
     layer = Step(op, attrs | {"group": outputs})
     y = ops.with_steps(build, layer, activation, build.concat([x] * copies, 1), *by_copy)
@@ -81,8 +98,8 @@ def shuffle_into_weights(node: Node, build: Builder) -> Value | None:
 
 
 @register_pass("gemm")
-def gemm(graph: Graph, *, min_rows: int = 16, min_weights: int = 2**17) -> None:
-    """Run large Dense layers over many rows as one matrix product."""
+def gemm(graph: Graph, *, min_rows: int = 5, min_weights: int = 2**12) -> None:
+    """Run large Dense layers as Gemm, unless their rows come in fours."""
 
     @rule(ops.Dense, ops.Activated)
     def dense_as_gemm(node: Node, build: Builder) -> Value | None:
@@ -91,7 +108,10 @@ def gemm(graph: Graph, *, min_rows: int = 16, min_weights: int = 2**17) -> None:
         rows = product(x.shape[:-1])
         if layer.op is not ops.Dense or weight.const is None or bias.const is None:
             return None
-        if (is_fixed(rows) and rows < min_rows) or weight.const.size < min_weights:
+        if weight.const.size < min_weights or not _has_products(node, 2**17):
+            return None
+        # InnerProduct is as fast wherever it can pack the rows.
+        if is_fixed(rows) and (rows < min_rows or rows % _PACK == 0):
             return None
         y = build.Gemm(*node.inputs)
         return build.emit(activation.op, [y], activation.attrs)[0] if activation else y

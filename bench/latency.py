@@ -1,0 +1,138 @@
+"""Times the converted models in ncnn, on one thread, beside what the peers make of them."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+from statistics import geometric_mean, median
+from time import process_time
+from typing import Any
+
+import numpy as np
+
+import nnconv
+from bench.convert import keras2ncnn, pnnx
+from bench.exported import torch_python
+from bench.tables import print_table
+from bench.workspace import ROOT, WORK, ensure_models, model_path
+
+FOLDER = WORK / "latency"
+KERAS_MODELS = ("MobileNetV2", "ResNet50", "DenseNet121")
+TORCH_MODELS = ["resnet18", "unet", "audio1d", "decoder1d", "multiplier", "lstm", "gru", "transformer"]
+_TOLERANCE = 1e-3
+_SECONDS_PER_RUN = 0.3
+
+Runner = Callable[[], Any]
+
+
+def runner(param: Path, x: Any) -> Runner:
+    """Runs a model of one input and one output, in float32."""
+    ncnn = import_module("ncnn")
+    net = ncnn.Net()
+    net.opt.num_threads = 1
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    net.opt.use_bf16_storage = False
+    if net.load_param(str(param)) or net.load_model(str(param.with_suffix(".bin"))):
+        raise RuntimeError(f"ncnn cannot load {param}")
+    x = np.ascontiguousarray(x)
+    blob, source, result = ncnn.Mat(x).clone(), net.input_names()[0], net.output_names()[-1]
+
+    def run() -> Any:
+        with net.create_extractor() as extractor:
+            extractor.input(source, blob)
+            return np.array(extractor.extract(result)[1])
+
+    return run
+
+
+def interleaved(runners: Sequence[Runner], seconds: float) -> list[list[float]]:
+    """Each runner's processor times in ms. They take turns, in alternating order."""
+    times: dict[Runner, list[float]] = {run: [] for run in runners}
+    for run in runners:
+        run()
+    end, turn = process_time() + seconds, 0
+    while turn < 10 or process_time() < end:
+        for run in runners[:: -1 if turn % 2 else 1]:
+            start = process_time()
+            run()
+            times[run].append((process_time() - start) * 1e3)
+        turn += 1
+    return list(times.values())
+
+
+def _peer_outputs(source: Path, x: Any) -> Iterator[tuple[str, Path]]:
+    for suffix in (".h5", ".onnx", ".pt"):
+        model, out = source.with_suffix(suffix), FOLDER / f"{source.stem}-{suffix[1:]}"
+        if model.exists() and not out.exists():
+            out.mkdir()
+            shape = f"inputshape={[1, *x.shape]}".replace(" ", "")
+            command = keras2ncnn(model, out) if suffix == ".h5" else [*pnnx(model, out), shape]
+            subprocess.run(command, capture_output=True)
+        for param in out.glob("*.param" if suffix == ".h5" else "*.ncnn.param"):
+            yield "keras2ncnn" if suffix == ".h5" else f"pnnx, {suffix}", param
+
+
+def _survives(param: Path) -> bool:
+    """ncnn crashes on some of the peers' models, so each is first run in a child."""
+    command = [sys.executable, "-m", "bench.latency", param, FOLDER / "input.npy"]
+    return not subprocess.run(command, cwd=ROOT, capture_output=True).returncode
+
+
+def _error(found: Any, expected: Any) -> float:
+    if found.size != expected.size:
+        return np.inf
+    return float(np.abs(found.ravel() - expected.ravel()).max() / np.abs(expected).max())
+
+
+def contest(source: Path, seconds: float) -> tuple[list[str], float | None, bool]:
+    """A row of the table, the speed-up over the fastest peer, and whether our output is right."""
+    runtimes, saved = import_module("tests.support.runtimes"), np.load(source.with_suffix(".npz"))
+    sample, expected = saved["inputs"][:1], saved["outputs"][:1]
+    report = nnconv.convert(source, param := FOLDER / f"{source.stem}.param")
+    ours = runner(param, runtimes.to_target_layout(sample, report.inputs[0]))
+    error = _error(runtimes.to_source_layout(ours(), report.outputs[0]), expected)
+
+    x = sample[0].transpose(2, 0, 1) if source.suffix == ".h5" else sample[0]
+    np.save(FOLDER / "input.npy", x)
+    peers = {name: runner(path, x) for name, path in _peer_outputs(source, x) if _survives(path)}
+    own, *others = interleaved([ours, *peers.values()], seconds)
+    row = [source.stem, f"{median(own):.2f}", f"{error:.0e}"]
+    if not peers:
+        return [*row, "none runs", "", "", ""], None, error <= _TOLERANCE
+    # Ratios within a turn cancel what else the machine was doing.
+    ratios = [median(np.divide(times, own)) for times in others]
+    ratio, name, times = min(zip(ratios, peers, others))
+    row += [name, f"{median(times):.2f}", f"{_error(peers[name](), expected):.0e}", f"{ratio:.2f}x"]
+    return row, ratio, error <= _TOLERANCE
+
+
+def sources() -> list[Path]:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    ensure_models(KERAS_MODELS)
+    if missing := [name for name in TORCH_MODELS if not (FOLDER / f"{name}.npz").exists()]:
+        command = [torch_python(), "-m", "bench.latency_models", FOLDER, *missing]
+        subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
+    exports = [FOLDER / f"{name}.onnx" for name in TORCH_MODELS]
+    return exports + [model_path(name, ".h5") for name in KERAS_MODELS]
+
+
+def run(options: Namespace) -> bool:
+    results = []
+
+    def row(source: Path) -> list[str]:
+        results.append(contest(source, options.runs * _SECONDS_PER_RUN))
+        return results[-1][0]
+
+    header = ["Model", "nnconv ms", "Error", "Fastest peer", "Peer ms", "Error", "Speed-up"]
+    print_table("Latency in ncnn", header, map(row, sources()))
+    _, ratios, are_right = zip(*results)
+    print(f"\nGeometric mean: {geometric_mean(filter(None, ratios)):.2f}x")
+    return all(are_right)
+
+
+if __name__ == "__main__":
+    sys.exit(not runner(Path(sys.argv[1]), np.load(sys.argv[2]))().size)
