@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from nnconv import ops
-    from nnconv.api import Report, convert, load, optimize, save
+    from nnconv import ops, testing
+    from nnconv.api import Report, convert, load, load_plugin, optimize, save
+    from nnconv.api.custom_ops import custom_op
     from nnconv.errors import (
         MismatchError,
         ModelError,
@@ -24,10 +25,14 @@ if TYPE_CHECKING:
         UnsupportedError,
     )
     from nnconv.formats.keras.extension import Layer, keras_activation, keras_layer
+    from nnconv.formats.ncnn.extension import NcnnLayer, ncnn_layer
+    from nnconv.formats.onnx.extension import OnnxNode, onnx_op
     from nnconv.inspection import Inspection, inspect
-    from nnconv.ir import Graph, Node, Value
+    from nnconv.ir import Graph, Node, Op, Trait, Type, Value
     from nnconv.ops import Builder
-    from nnconv.passes import register_pass
+    from nnconv.passes import register_pass, register_rules
+    from nnconv.passes.inputs import redefine_input
+    from nnconv.rewrite import Rule, apply_rules, rule
     from nnconv.tuning import Tuning, tune
     from nnconv.verification import Verification, verify
 
@@ -38,26 +43,41 @@ __all__ = [
     "Layer",
     "MismatchError",
     "ModelError",
+    "NcnnLayer",
     "NnconvError",
     "Node",
+    "OnnxNode",
+    "Op",
     "OptionError",
     "OutputError",
     "PassError",
     "Report",
+    "Rule",
     "RunError",
+    "Trait",
     "Tuning",
+    "Type",
     "UnsupportedError",
     "Value",
     "Verification",
+    "apply_rules",
     "convert",
+    "custom_op",
     "inspect",
     "keras_activation",
     "keras_layer",
     "load",
+    "load_plugin",
+    "ncnn_layer",
+    "onnx_op",
     "ops",
     "optimize",
+    "redefine_input",
     "register_pass",
+    "register_rules",
+    "rule",
     "save",
+    "testing",
     "tune",
     "verify",
 ]
@@ -67,17 +87,26 @@ _HOMES = (
     "ir",
     "ops",
     "passes",
+    "rewrite",
+    "passes.inputs",
     "api",
+    "api.custom_ops",
     "inspection",
     "verification",
     "tuning",
-    "formats.keras.extension",
 )
+_FORMAT_NAMES = {
+    **dict.fromkeys(("Layer", "keras_activation", "keras_layer"), "keras"),
+    **dict.fromkeys(("NcnnLayer", "ncnn_layer"), "ncnn"),
+    **dict.fromkeys(("OnnxNode", "onnx_op"), "onnx"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("nnconv.ops")
+    if name in ("ops", "testing"):
+        return import_module(f"nnconv.{name}")
+    if name in _FORMAT_NAMES:
+        return getattr(import_module(f"nnconv.formats.{_FORMAT_NAMES[name]}.extension"), name)
     if name in __all__:
         for home in _HOMES:
             if hasattr(module := import_module(f"nnconv.{home}"), name):

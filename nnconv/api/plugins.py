@@ -8,7 +8,8 @@ import sys
 from os import PathLike
 from pathlib import Path
 
-from nnconv.errors import NnconvError, OptionError, PassError
+from nnconv.errors import OptionError
+from nnconv.installed import loading
 
 
 def load_plugin(plugin: str | PathLike[str]) -> None:
@@ -17,14 +18,11 @@ def load_plugin(plugin: str | PathLike[str]) -> None:
     is_file = path.suffix == ".py" or path.is_file()
     if is_file and not path.is_file():
         raise OptionError(f"the plug-in file {str(plugin)!r} does not exist")
-    try:
+    with loading(str(plugin)):
         if is_file:
             _run_file(path)
         else:
             importlib.import_module(str(plugin))
-    except Exception as error:
-        cause = str(error) if isinstance(error, NnconvError) else repr(error)
-        raise PassError(f"plug-in {str(plugin)!r} failed to load: {cause}") from error
 
 
 def _run_file(path: Path) -> None:

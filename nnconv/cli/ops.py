@@ -11,6 +11,7 @@ from importlib import import_module
 from nnconv import formats
 from nnconv.cli.options import add_plugin_option, load_plugins
 from nnconv.formats.interface import Support
+from nnconv.installed import load_installed
 
 _PREFACE = """# What is supported
 
@@ -26,6 +27,7 @@ def main(arguments: Sequence[str]) -> int:
     add_plugin_option(parser)
     args = parser.parse_args(arguments)
     load_plugins(args.plugin)
+    load_installed()
     blocks = [_PREFACE] if args.markdown else []
     for title, names in _sections():
         if args.markdown:

@@ -7,16 +7,19 @@ from collections.abc import Sequence
 
 from nnconv import formats
 from nnconv.cli.options import add_plugin_option, load_plugins
+from nnconv.installed import load_installed
 from nnconv.passes import GROUPS, PASSES
+from nnconv.passes.registry import setting
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="nnconv passes", description="List the passes.")
     add_plugin_option(parser)
     load_plugins(parser.parse_args(arguments).plugin)
+    load_installed()
     rows = {name: f"{group.summary} ({', '.join(group.members)})" for name, group in GROUPS.items()}
     for name, found in PASSES.items():
-        options = "".join(f" [:{key}={value}]" for key, value in found.options.items())
+        options = "".join(f" [{setting(key, value)}]" for key, value in found.options.items())
         rows[name] = found.summary + options
     width = max(map(len, rows))
     for name in sorted(rows):

@@ -30,12 +30,15 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("converted", metavar="CONVERTED", help="a .param, .onnx or .nn file")
     add_source_options(parser)
     add_check_options(parser)
+    parser.add_argument("--passes", metavar="A,B", help="those used, if one redefines an input")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only notes and errors")
     parser.add_argument("-v", "--verbose", action="store_true", help="compare every layer")
     args = parser.parse_intermixed_args(arguments)
     load_plugins(args.plugin)
     source = load_source(args, args.source)
     with verifier(source, args.data, args.seed, not args.no_framework, args.timeout) as session:
+        if args.passes:
+            session.follow(args.passes, Path(args.converted))
         result = session.verify(Path(args.converted), args.tolerance, args.verbose)
     show(result, args.quiet)
     if not result.matches:
@@ -60,6 +63,7 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
             )
             path = Path(scratch, f"model{target.suffix}")
             api.save(graph, path, fp16=args.fp16, keep_fp32=args.keep_fp32)
+            session.input_changes = graph.info.input_changes
             return graph, path
 
         def blame(tolerance: float) -> str:

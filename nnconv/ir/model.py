@@ -73,6 +73,8 @@ class ModelInfo:
         self.source_layers = 0
         self.is_changed = False
         """Whether it was cut, so that its file no longer computes the same."""
+        self.input_changes: tuple[tuple[str, Callable[[Any], Any]], ...] = ()
+        """In order, the inputs that passes redefined, and what turns an old array into a new."""
         self.rewrites = 0
         """Optional rewrites, counted only while there is a limit on them."""
         self.notes: list[str] = []

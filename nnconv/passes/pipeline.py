@@ -7,7 +7,7 @@ from functools import partial
 from time import perf_counter
 
 from nnconv.errors import NnconvError, OptionError, PassError
-from nnconv.ir import Graph
+from nnconv.ir import Graph, Node
 from nnconv.passes.ordering import unsplit
 from nnconv.passes.registry import Pass
 
@@ -54,6 +54,21 @@ def _run(chosen: Pass, graph: Graph) -> None:
             from nnconv.ir.verifier import verify
 
             verify(graph)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, NnconvError) else f"it raised {error!r}"
+        if not chosen.built_in and not isinstance(error, PassError):
+            cause += _place(chosen, error)
         raise PassError(f"pass {chosen.name!r} failed: {cause}") from error
+
+
+def _place(chosen: Pass, error: BaseException) -> str:
+    """The last line of the plug-in that ran, and the node that it had in hand."""
+    from traceback import walk_tb
+
+    place = ""
+    for frame, line in walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__") == chosen.function.__module__:
+            nodes = [held for held in frame.f_locals.values() if isinstance(held, Node)]
+            at = f", at {nodes[0].op} node {nodes[0].name!r}" if nodes else ""
+            place = f" ({frame.f_code.co_filename}, line {line}{at})"
+    return place

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from nnconv.errors import OptionError, PassError, did_you_mean
+from nnconv.installed import load_installed, may_register
 from nnconv.rewrite import Rule, apply_rules
+from nnconv.rewrite.driver import is_built_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,8 +25,15 @@ class Pass(NamedTuple):
 
     def __str__(self) -> str:
         defaults = self.function.__kwdefaults__ or {}
-        given = [f":{key}={value}" for key, value in self.options.items() if value != defaults[key]]
+        given = [
+            setting(key, value) for key, value in self.options.items() if value != defaults[key]
+        ]
         return self.name + "".join(given)
+
+
+def setting(key: str, value: Any) -> str:
+    """An option as `--passes` spells it."""
+    return f":{key}={'/'.join(map(str, value)) if isinstance(value, tuple) else value}"
 
 
 class Group(NamedTuple):
@@ -38,10 +47,12 @@ GROUPS: dict[str, Group] = {}
 
 def register_pass(name: str) -> Callable[[Function], Function]:
     """Make `function(graph)` a pass. Keyword-only parameters with defaults become its options."""
+    if not isinstance(name, str):
+        raise PassError("write @nnconv.register_pass('name')")
 
     def register(function: Function) -> Function:
         summary = (function.__doc__ or "").strip().partition("\n")[0]
-        _add(Pass(name, function, summary, function.__kwdefaults__ or {}, _is_ours(function)))
+        _add(Pass(name, function, summary, function.__kwdefaults__ or {}, is_built_in(function)))
         return function
 
     return register
@@ -49,12 +60,10 @@ def register_pass(name: str) -> Callable[[Function], Function]:
 
 def register_rules(name: str, summary: str, *rules: Rule) -> None:
     """Make a pass that runs rules to a fixpoint."""
-    built_in = all(_is_ours(rule.apply) for rule in rules)
+    if not all(isinstance(rule, Rule) for rule in rules) or not isinstance(summary, str):
+        raise PassError("write register_rules(name, summary, *rules), with @nnconv.rule(...) rules")
+    built_in = all(is_built_in(rule.apply) for rule in rules)
     _add(Pass(name, lambda graph: apply_rules(graph, rules), summary, {}, built_in))
-
-
-def _is_ours(function: Callable[..., Any]) -> bool:
-    return function.__module__.startswith("nnconv.")
 
 
 def _add(new: Pass) -> None:
@@ -63,7 +72,8 @@ def _add(new: Pass) -> None:
         raise PassError(f"{name!r} cannot be the name of a pass")
     if name in _RESERVED or name in GROUPS or (name in PASSES and PASSES[name].built_in):
         raise PassError(f"the pass name {name!r} is taken")
-    PASSES[name] = new
+    if may_register(PASSES, name):
+        PASSES[name] = new
 
 
 def parse_passes(spec: str | Iterable[str], default: str) -> list[Pass]:
@@ -82,6 +92,8 @@ def parse_passes(spec: str | Iterable[str], default: str) -> list[Pass]:
 
 
 def _named(name: str, default: str) -> Iterator[Pass]:
+    if name not in (*_RESERVED, *GROUPS, *PASSES):
+        load_installed()
     if name == "default":
         yield from parse_passes(default, "")
     elif name in GROUPS:
@@ -95,8 +107,8 @@ def _named(name: str, default: str) -> Iterator[Pass]:
 
 def _configured(found: Pass, settings: list[str]) -> Pass:
     options = dict(found.options)
-    for setting in settings:
-        key, _, text = setting.partition("=")
+    for given in settings:
+        key, _, text = given.partition("=")
         key = key.replace("-", "_")
         if key not in options:
             known = ", ".join(options) or "none"
@@ -105,9 +117,13 @@ def _configured(found: Pass, settings: list[str]) -> Pass:
         try:
             if kind is bool:
                 options[key] = {"true": True, "1": True, "false": False, "0": False}[text.lower()]
+            elif kind is tuple:
+                element = type(options[key][0]) if options[key] else str
+                options[key] = tuple(map(element, text.split("/")))
             else:
                 options[key] = kind(text) if kind in (int, float) else text
         except (KeyError, ValueError):
-            message = f"option {key!r} of pass {found.name!r} must be {kind.__name__}, not {text!r}"
+            wanted = "numbers like 1/2/3" if kind is tuple else kind.__name__
+            message = f"option {key!r} of pass {found.name!r} must be {wanted}, not {text!r}"
             raise OptionError(message) from None
     return found._replace(options=options)

@@ -33,7 +33,13 @@ class Rule(NamedTuple):
 
 def rule(*matches: Op | Trait) -> Callable[[Callable[[Node, Builder], Replacement]], Rule]:
     """Declare a rule for some ops, for the ops with a trait, or else for all core ops."""
+    if not all(isinstance(match, Op | Trait) for match in matches):
+        raise PassError("write @nnconv.rule(nnconv.ops.Name, ...), with ops or traits")
     return lambda function: Rule(function, matches)
+
+
+def is_built_in(function: Callable[..., Any]) -> bool:
+    return function.__module__.startswith("nnconv.")
 
 
 def spend_rewrite(graph: Graph, description: str) -> bool:
@@ -72,6 +78,8 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
             try:
                 replacement = candidate.apply(node, build)
             except (UnsupportedError, ModelError) as error:
+                if isinstance(error, ModelError) and not is_built_in(candidate.apply):
+                    raise PassError(f"{_where(candidate, node)} failed: {error}") from error
                 node.refusal = error
                 _discard_unused(build)
                 break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnconv import api
+from nnconv import api, formats
 from nnconv.api.conversion import FilePath
 from nnconv.errors import MismatchError, OptionError, RunError, UnsupportedError
 from nnconv.ir import Graph
@@ -68,13 +68,17 @@ def verify(
     per_layer: bool = False,
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
+    passes: str | Iterable[str] | None = None,
 ) -> Verification:
     """Compare a converted model with its source, which is a file or what `load` returned.
 
     `data` gives the inputs in the source's layout. With `framework` off, Keras is not tried.
+    `passes` are those of the conversion, which matter only if one of them redefines an input.
     """
     graph = source if isinstance(source, Graph) else api.load(source)
     with verifier(graph, data, seed, framework, timeout) as session:
+        if passes is not None:
+            session.follow(passes, Path(converted))
         return session.verify(Path(converted), tolerance, per_layer)
 
 
@@ -104,10 +108,17 @@ class Verifier:
         self.runner = runner
         self.given = given
         self.seed = seed
+        self.input_changes = reference.source.info.input_changes
+        """Those of the graph whose file is checked next."""
         self._samples: list[Sample] = []
         self._sigmoids = sampling.sigmoid_outputs(reference.lifted)
         self._random = sampling.random_outputs(reference.lifted)
         self._stepped = sampling.stepped_outputs(reference.lifted) - self._random
+
+    def follow(self, passes: str | Iterable[str], path: Path) -> None:
+        """Feed the model at `path` as the passes that made it ask."""
+        graph = api.optimize(self.reference.source, passes, formats.target_name(path))
+        self.input_changes = graph.info.input_changes
 
     def matches(self, path: Path, tolerance: float) -> bool:
         try:
@@ -187,6 +198,7 @@ class Verifier:
 
     def _open(self, path: Path) -> Converted:
         converted = open_converted(path, self.runner, self.reference.scratch)
+        converted.input_changes = self.input_changes
         self.runner.preload(converted.runtime, converted.path)
         return converted
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnconv import api, formats
-from nnconv.errors import MismatchError, UnsupportedError
+from nnconv.errors import MismatchError, PassError, UnsupportedError
 from nnconv.ir import Graph, Port
 from nnconv.ir.sizes import is_fixed
 from nnconv.verification.converted import Converted
@@ -41,6 +41,11 @@ class Wiring(NamedTuple):
     outputs: list[Link]
 
     def feeds(self, converted: Converted, arrays: Arrays) -> Arrays:
+        for name, change in converted.input_changes:
+            try:
+                arrays = {**arrays, name: change(arrays[name])}
+            except Exception as error:
+                raise PassError(f"`from_old` for input {name!r} raised {error!r}") from error
         dtypes = {port.name: port.dtype for port in converted.inputs}
         return {
             link.name: np.array(

@@ -54,15 +54,19 @@ class Reference:
         self.notes: list[str] = []
         has_states = len(self.inputs) != len(source.inputs)
         self._package = _keras_package(source, self.notes) if framework and not has_states else None
-        if source.info.source_format == "onnx":
+        self._runs_as_it_is = source.info.source_format == "onnx"
+        if self._runs_as_it_is:
+            from nnconv.formats.onnx.lifting import has_plugin_rule
+
             check_external_data(source)
+            self._runs_as_it_is = not any(map(has_plugin_rule, source))
         self._written: dict[bool, api.Report] = {}
 
     @property
     def name(self) -> str:
         if self._package:
             return f"Keras ({self._package})"
-        return "the source, in onnxruntime" if self.source.info.source_format == "onnx" else READING
+        return "the source, in onnxruntime" if self._runs_as_it_is else READING
 
     def run(self, feeds: Arrays) -> Arrays:
         if not self._package:
@@ -84,7 +88,7 @@ class Reference:
     def _run_reading(self, feeds: Arrays, every_tensor: bool) -> Arrays:
         require_runtime("onnxruntime")
         info = self.source.info
-        if info.source_format == "onnx" and not every_tensor and not info.is_changed:
+        if self._runs_as_it_is and not every_tensor and not info.is_changed:
             path = Path(info.path)
             if path.suffix.lower() == ".onnx":
                 return self.runner.run("onnxruntime", path, feeds, self.outputs)
@@ -92,6 +96,8 @@ class Reference:
             graph = exposed(self.source) if every_tensor else self.source
             path = self.scratch / f"source{every_tensor:d}.onnx"
             try:
+                if info.source_format == "onnx" and not self._runs_as_it_is:
+                    graph = api.optimize(graph, "prune", "onnx")  # with no pass it is only copied
                 self._written[every_tensor] = api.save(graph, path)
             except UnsupportedError as error:
                 reason = f"without its framework it runs as ONNX, and {error.args[0]}"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnconv.formats.keras.layer import Layer
+from nnconv.installed import look_up
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
 
@@ -89,7 +90,7 @@ def activation_name(activation: Any) -> str | None:
         )
     else:
         name, is_custom = str(activation or "linear"), False
-    if name in ACTIVATIONS and not (is_custom and name in _DEFINED_IN_SEVERAL_WAYS):
+    if look_up(ACTIVATIONS, name) and not (is_custom and name in _DEFINED_IN_SEVERAL_WAYS):
         return name
     registered = name.rpartition(">")[2]
     return registered if registered in ACTIVATIONS.keys() - _DEFINED_IN_SEVERAL_WAYS else None

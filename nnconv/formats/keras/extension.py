@@ -6,13 +6,15 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
-from nnconv.errors import ModelError, NnconvError, PassError, UnsupportedError
+from nnconv.errors import PassError, UnsupportedError
+from nnconv.formats.guards import guarded
 from nnconv.formats.keras import layers, registry  # noqa: F401  (built-in rules come first)
 from nnconv.formats.keras.activations import ACTIVATIONS
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.lifting import apply_rule, check_options
 from nnconv.formats.keras.registry import LAYER_RULES, Function, LayerRule
 from nnconv.formats.keras.way_out import way_out
+from nnconv.installed import may_register
 from nnconv.ir import Value
 from nnconv.ops import Builder
 
@@ -38,6 +40,8 @@ def keras_layer(
         raise PassError("write @nnconv.keras_layer('ClassName', weights=['kernel', ...])")
 
     def register(function: Function) -> Function:
+        if name is None and not may_register(LAYER_RULES, kind):
+            return function
         others = LAYER_RULES.get(kind)
         registry.keras_layer(
             kind,
@@ -46,7 +50,7 @@ def keras_layer(
             takes_integers=takes_integers,
             keeps_mask=keeps_mask,
         )(function)
-        rule = LAYER_RULES[kind]._replace(function=_guarded(function), has_file_order=True)
+        rule = LAYER_RULES[kind]._replace(function=guarded(function), has_file_order=True)
         LAYER_RULES[kind] = rule if name is None else _for_one_layer(name, rule, others)
         return function
 
@@ -57,7 +61,8 @@ def keras_activation(name: str) -> Callable[[Function], Function]:
     """Declare `function(build, x)` as the activation that Keras stores under `name`."""
 
     def register(function: Function) -> Function:
-        ACTIVATIONS[name] = _guarded(function)
+        if may_register(ACTIVATIONS, name):
+            ACTIVATIONS[name] = guarded(function)
         return function
 
     return register
@@ -77,30 +82,3 @@ def _for_one_layer(name: str, own: LayerRule, others: LayerRule | None) -> Layer
     lister = others or own
     rule = LayerRule(choose, frozenset(), lister.weights, (), {}, True, reads_all=True)
     return rule._replace(has_file_order=lister.has_file_order)
-
-
-def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, with its faults laid at its own door rather than the model's."""
-    code = function.__code__
-    culprit = f"the rule {function.__name__!r} ({code.co_filename}, line {code.co_firstlineno})"
-
-    @wraps(function)
-    def guarded(*args: Any, **options: Any) -> Any:
-        build = next(arg for arg in args if isinstance(arg, Builder))
-        where = f"layer {build.origins[0].name!r} ({build.origins[0].kind})"
-        try:
-            result = function(*args, **options)
-        except ModelError as error:
-            raise ModelError(f"in {culprit}: {error}") from error
-        except (NnconvError, MemoryError):
-            raise
-        except Exception as error:
-            raise PassError(f"{where}: {culprit} raised {error!r}") from error
-        results = result if isinstance(result, list | tuple) and result else [result]
-        for value in results:
-            if not isinstance(value, Value) or value.producer not in build.graph:
-                kind = type(value).__name__
-                raise PassError(f"{where}: {culprit} returned a {kind}, not a result of `build`")
-        return result
-
-    return guarded

@@ -11,7 +11,7 @@ from nnconv.formats.keras.activations import check_activation
 from nnconv.formats.keras.layer import Layer, Mask
 from nnconv.formats.keras.masks import erases_input_masks, keras_tensor
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
-from nnconv.formats.keras.registry import LAYER_RULES, LayerRule, UnknownInnerLayer
+from nnconv.formats.keras.registry import LayerRule, UnknownInnerLayer, rule_for
 from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
 from nnconv.ops import Builder
 
@@ -126,7 +126,7 @@ def apply_layer(
 
 
 def checked_rule(layer: Layer, kwargs: Mapping[str, Any]) -> LayerRule:
-    rule = LAYER_RULES.get(layer.kind)
+    rule = rule_for(layer.kind)
     if rule is None:
         raise _unknown(layer.kind, layer.config, list(layer.weights))
     if not rule.reads_all:

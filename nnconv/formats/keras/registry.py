@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from nnconv.installed import look_up
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -27,6 +29,11 @@ class UnknownInnerLayer(Exception):
 
 
 LAYER_RULES: dict[str, LayerRule] = {}
+
+
+def rule_for(kind: str) -> LayerRule | None:
+    is_structure = kind in ("InputLayer", "Functional", "Model", "Sequential")
+    return LAYER_RULES.get(kind) if is_structure else look_up(LAYER_RULES, kind)
 
 
 def keras_layer(

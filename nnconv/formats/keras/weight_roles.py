@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nnconv.formats.keras.architecture import LayerSpec
-from nnconv.formats.keras.registry import LAYER_RULES, UnknownInnerLayer
+from nnconv.formats.keras.registry import UnknownInnerLayer, rule_for
 
 Roles = Callable[[Mapping[str, Any]], list[str]]
 
@@ -18,7 +18,7 @@ def roles_of(layer: LayerSpec) -> list[str] | None:
     """None if the layer is unknown."""
     if layer.kind == "InputLayer":
         return []
-    rule = LAYER_RULES.get(layer.kind)
+    rule = rule_for(layer.kind)
     try:
         return None if rule is None else rule.weights(layer.config) if rule.weights else []
     except UnknownInnerLayer:
@@ -27,7 +27,7 @@ def roles_of(layer: LayerSpec) -> list[str] | None:
 
 def inner_roles(folder: str, spec: Mapping[str, Any]) -> list[str]:
     """The roles that a wrapper has for the layer that it holds."""
-    rule = LAYER_RULES.get(spec["class_name"])
+    rule = rule_for(spec["class_name"])
     if rule is None:
         raise UnknownInnerLayer(spec)
     return [f"{folder}/{role}" for role in (rule.weights(spec["config"]) if rule.weights else [])]
@@ -37,7 +37,7 @@ def has_file_order(layer: LayerSpec) -> bool:
     """Whether a plug-in names the weights of this layer, or of one that it wraps."""
     entries: list[Any] = [{"class_name": layer.kind, "config": layer.config}]
     for entry in entries:
-        rule = LAYER_RULES.get(entry["class_name"])
+        rule = rule_for(entry["class_name"])
         if rule and rule.has_file_order:
             return True
         inner = entry["config"].get("layer") if rule and rule.weights else None

@@ -17,6 +17,7 @@ from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.reader import add_nodes, add_weights
 from nnconv.formats.onnx.registry import OP_RULES, keyword_names
 from nnconv.formats.onnx.unchanged import remember
+from nnconv.installed import look_up
 from nnconv.ir import CONSTANT, UNKNOWN, Graph, Node, Port, Target, Type, Value
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import Builder, Sizes
@@ -33,6 +34,10 @@ def lift(source: Graph, target: Target) -> Graph:
             if value.type.dtype is not None and value.op is not CONSTANT:
                 value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
     return rewrite.lift(source, target, _Lifter(source.info.detail, float32_only).lift_node)
+
+
+def has_plugin_rule(node: Node) -> bool:
+    return node.op.name in OP_RULES and OP_RULES[node.op.name].is_plugin
 
 
 def _is_worth_restoring(node: Node, operands: Sequence[Value]) -> bool:
@@ -62,6 +67,8 @@ class _Lifter:
                 results = self._apply(node, operands, folding, self.model.opsets)
         if results is None:
             types = output_types(self.model, node, operands)
+        elif has_plugin_rule(node):
+            return results
         elif stays_as_it_is(build.graph, node, operands, results):
             types = [UNKNOWN if value is None else value.type for value in results]
             types = types[: len(node.outputs)]
@@ -79,7 +86,7 @@ class _Lifter:
         if not self.float32_only and is_never_lifted(node):
             raise UnsupportedError("it stays as it is")
         detail: NodeDetail = node.detail
-        proto, rule = detail.proto, OP_RULES.get(node.op.name)
+        proto, rule = detail.proto, look_up(OP_RULES, node.op.name)
         opset = opsets.get(domain_of(proto), 1)
         function = find_function(self.model, proto, opset, has_rule=rule is not None)
         if function is None:

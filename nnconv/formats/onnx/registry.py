@@ -16,6 +16,7 @@ class OpRule(NamedTuple):
     function: Callable[..., Any]
     attributes: frozenset[str]
     converts: bool = True
+    is_plugin: bool = False
 
 
 OP_RULES: dict[str, OpRule] = {}

@@ -1,0 +1,33 @@
+"""Lets a plug-in give rules for ONNX ops, in place of any built-in ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from nnconv.errors import PassError
+from nnconv.formats.guards import guarded
+from nnconv.formats.onnx import rules  # noqa: F401  (built-in rules come first)
+from nnconv.formats.onnx.context import OnnxNode
+from nnconv.formats.onnx.registry import OP_RULES, Function, OpRule
+from nnconv.formats.rules import keyword_names
+from nnconv.installed import may_register
+
+__all__ = ["OnnxNode", "onnx_op"]
+
+
+def onnx_op(op_type: str, *, ignores: Iterable[str] = ()) -> Callable[[Function], Function]:
+    """Declare `function(node, build, *inputs, **attributes)` as the rule for `domain.OpType`.
+
+    Its keyword-only parameters receive the attributes of the same names, and any other attribute
+    refuses the node unless it is in `ignores`. An omitted input is None.
+    """
+    if not isinstance(op_type, str):
+        raise PassError("write @nnconv.onnx_op('domain.OpType')")
+
+    def register(function: Function) -> Function:
+        if may_register(OP_RULES, op_type):
+            attributes = frozenset([*keyword_names(function), *ignores])
+            OP_RULES[op_type] = OpRule(guarded(function), attributes, is_plugin=True)
+        return function
+
+    return register
