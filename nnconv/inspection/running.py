@@ -67,7 +67,9 @@ def run_ncnn(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: 
 
 def _shape(layer: ParamLayer) -> Shape | None:
     sizes = stated_sizes(layer.params)
-    return sizes and tuple(size or free(f"{layer.name}_{i}") for i, size in enumerate(sizes))
+    if sizes is None:
+        return None
+    return tuple(size or free(f"{layer.name}_{i}") for i, size in enumerate(sizes))
 
 
 def _given(inputs: Graph, given: Mapping[str, Any]) -> Arrays:

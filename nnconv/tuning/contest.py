@@ -136,7 +136,9 @@ class _Contest:
         folder.mkdir()
         path = folder / self._name
         try:
-            report = api.convert(self.source, path, passes=order, fp16=self.fp16)
+            report = api.convert(
+                self.source, path, passes=order, fp16=self.fp16, observer=self._see
+            )
         except NnconvError as error:
             self.entries[order] = Candidate(order, "refused", fault=str(error))
             return False
@@ -157,6 +159,10 @@ class _Contest:
                 raise
             self.entries[order] = self.entries[order]._replace(fault=error.args[0])
         return order in self.timers
+
+    def _see(self, step: str, graph: Graph) -> None:
+        """A pass may change what an input means, and the check must feed it accordingly."""
+        self.session.input_changes = graph.info.input_changes
 
     def search(self, budget: float, seed: int) -> list[str]:
         """Climb from the orders given, and return those with the best few."""

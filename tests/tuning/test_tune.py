@@ -68,6 +68,12 @@ def test_a_wrong_or_failing_order_never_wins(source):
     assert main(["tune", str(source), "--passes", "drop-softmax"]) == 1
 
 
+def test_an_order_that_redefines_an_input_is_not_wrong(source):
+    nnconv.load_plugin("examples/swap_rb.py")
+    tuning = nnconv.tune(source, ["swap-rb,default", "default"], rounds=7)
+    assert [own.matches for own in tuning.candidates] == [True, True]
+
+
 def test_a_search_lists_each_model_once(source):
     tuning = nnconv.tune(source, budget=1, rounds=7)
     assert "default" in by_order(tuning)
