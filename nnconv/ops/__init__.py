@@ -16,6 +16,7 @@ from nnconv.ops.einsum import einsum, einsum_labels
 from nnconv.ops.elementwise import *
 from nnconv.ops.grids import *
 from nnconv.ops.linear import *
+from nnconv.ops.merged import *
 from nnconv.ops.movement import *
 from nnconv.ops.normalization import *
 from nnconv.ops.recurrent import *

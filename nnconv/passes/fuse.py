@@ -49,9 +49,15 @@ def _absorb(
 @rule(ops.BatchNorm)
 def batchnorm_into_weights(norm: Node, build: Builder) -> Value | None:
     y, scale, shift = norm.inputs
-    if _affine_axis(y) != norm.attrs["axis"] or scale.const is None or shift.const is None:
+    axis = norm.attrs["axis"]
+    if y.op is ops.Reshape and y.has_one_use:
+        (before,) = y.producer.inputs
+        if before.shape[: axis + 1] == y.shape[: axis + 1]:
+            y = before
+    if _affine_axis(y) != axis or scale.const is None or shift.const is None:
         return None
-    return _absorb(build, y.producer, scale.const.numpy(), shift.const.numpy())
+    fused = _absorb(build, y.producer, scale.const.numpy(), shift.const.numpy())
+    return None if fused is None else build.reshape(fused, norm.output.shape)
 
 
 @rule(ops.Add, ops.Sub, ops.Mul, ops.Div)
@@ -134,16 +140,31 @@ def pad_into_window(window: Node, build: Builder) -> Value | None:
 @rule(Trait.ELEMENTWISE)
 def activation_into_layer(activation: Node, build: Builder) -> Value | None:
     y, target = activation.inputs[0], build.graph.target
+    if y.op is ops.Reshape and y.has_one_use:
+        (y,) = y.producer.inputs
     layer = y.producer
     if len(activation.inputs) > 1 or Trait.WEIGHTED not in layer.op.traits or not y.has_one_use:
         return None
     if target is None or not target.can_fuse(layer, activation):
         return None
-    return build.Activated(
+    fused = build.Activated(
         *layer.inputs,
         layer=ops.Step(layer.op, layer.attrs),
         activation=ops.Step(activation.op, activation.attrs),
     )
+    return build.reshape(fused, activation.output.shape)
+
+
+@rule(ops.PRelu)
+def one_slope_as_leaky(prelu: Node, build: Builder) -> Value | None:
+    """A weighted layer can apply a leaky ReLU."""
+    y, slope = prelu.inputs
+    if slope.const is None or Trait.WEIGHTED not in y.op.traits or y.type != prelu.output.type:
+        return None
+    slopes = slope.const.numpy().ravel()
+    if y.dtype != FLOAT32 or not slopes.size or (slopes != slopes[0]).any():
+        return None
+    return build.LeakyRelu(y, alpha=float(slopes[0])) if np.isfinite(slopes[0]) else None
 
 
 register_rules(
@@ -161,6 +182,7 @@ register_rules("fuse-pad", "Fold zero padding into convolutions and pools.", pad
 register_rules(
     "fuse-activation",
     "Let weighted layers apply the activations that the target can fuse.",
+    one_slope_as_leaky,
     activation_into_layer,
 )
 GROUPS["fuse"] = Group(

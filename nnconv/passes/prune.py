@@ -33,6 +33,13 @@ def single_cell_pool(pool: Node, build: Builder) -> Value | None:
     return x if is_single and x.type == pool.output.type else None
 
 
+@rule(ops.Resize)
+def resize_to_same_size(resize: Node, build: Builder) -> Value | None:
+    (x,), scales = resize.inputs, resize.attrs["scales"]
+    is_same = x.type == resize.output.type and all(scale == 1 for scale in scales or ())
+    return x if is_same and resize.attrs["sampling"].repeats(1) else None
+
+
 @rule(*_NEUTRAL)
 def neutral_operand(node: Node, build: Builder) -> Value | None:
     """x + 0, x * 1, ...  ->  x"""
@@ -93,6 +100,7 @@ _RULES = (
     same_type_is_identity,
     whole_slice,
     single_cell_pool,
+    resize_to_same_size,
     neutral_operand,
     merge_reshapes,
     merge_slices,

@@ -2,22 +2,26 @@
 
 import numpy as np
 
+import nnconv
 from nnconv import ops
 from nnconv.formats import target_format
 from nnconv.ir import FLOAT32, Graph, Origin, Port, Type
 from nnconv.ir.verifier import verify
 from nnconv.passes.pipeline import run_passes
 from nnconv.passes.registry import parse_passes
+from tests.support.runtimes import run_converted
+
+SUFFIXES = {"ncnn": ".param", "onnx": ".onnx", "barracuda": ".nn"}
 
 
 class Sketch(ops.Builder):
-    def __init__(self, seed=0):
-        super().__init__(Graph(target=target_format("ncnn").TARGET))
+    def __init__(self, seed=0, target="ncnn"):
+        super().__init__(Graph(target=target_format(target).TARGET))
         self.rng = np.random.default_rng(seed)
 
     def input(self, *shape):
         name = f"x{len(self.graph.inputs)}"
-        port = Port(name, name, shape, tuple(range(len(shape))), has_batch=shape[0] == 1)
+        port = Port(name, name, shape, tuple(range(len(shape))), has_batch=shape[:1] == (1,))
         return self.graph.add_input(port, Type(FLOAT32, shape))
 
     def named(self, name):
@@ -27,14 +31,17 @@ class Sketch(ops.Builder):
     def weights(self, *shape):
         return self.rng.normal(size=shape).astype(np.float32)
 
-    def conv(self, x, channels=4, kernel=1):
+    def kernel(self, *shape):
+        return self.weights(*shape) / np.float32(np.prod(shape[1:]) ** 0.5)
+
+    def conv(self, x, channels=4, kernel=1, *, op=ops.Conv, group=1, stride=1, pad=(0, 0)):
         rank = x.rank - 2
-        weight = self.weights(channels, x.shape[1], *[kernel] * rank) / 2
-        window = {"strides": (1,) * rank, "dilations": (1,) * rank, "pads": ((0, 0),) * rank}
-        return self.Conv(x, weight, self.weights(channels), **window)
+        weight = self.kernel(channels, x.shape[1] // group, *[kernel] * rank)
+        window = {"strides": (stride,) * rank, "dilations": (1,) * rank, "pads": (pad,) * rank}
+        return self.emit(op, [x, weight, self.weights(channels)], window | {"group": group})[0]
 
     def dense(self, x, units=3):
-        return self.Dense(x, self.weights(units, x.shape[-1]) / 2, self.weights(units))
+        return self.Dense(x, self.kernel(units, x.shape[-1]), self.weights(units))
 
     def norm(self, x, axis=1):
         return self.BatchNorm(x, *self.weights(2, x.shape[axis]), axis=axis)
@@ -88,6 +95,14 @@ def after(graph, passes, max_rewrites=None):
     return graph
 
 
+def assert_runs(graph, passes, path):
+    """After some passes, the real runtime gives the interpreter's results for the original."""
+    feeds = feeds_for(graph)
+    report = nnconv.save(nnconv.optimize(graph, passes, graph.target.name), path)
+    assert_close(run_converted(report, feeds), interpret(graph, feeds))
+    return report
+
+
 def interpret(graph, feeds):
     known = dict(zip(graph.inputs, feeds))
     for node in graph.sorted()[len(feeds) : -1]:
@@ -99,7 +114,11 @@ def interpret(graph, feeds):
 
 
 def _compute(op, arrays, attrs):
-    return _FORMULAS.get(op, op.fold)(*arrays, **attrs)
+    if formula := _FORMULAS.get(op, op.fold):
+        return formula(*arrays, **attrs)
+    build = Sketch()
+    operands = [build.input(*array.shape) for array in arrays]
+    return interpret(build.finish(op.expand(build, *operands, **attrs)), arrays)
 
 
 def _windows(x, kernel, pads, fill):
@@ -108,10 +127,21 @@ def _windows(x, kernel, pads, fill):
     return np.lib.stride_tricks.sliding_window_view(padded, kernel, tuple(range(2, x.ndim)))
 
 
-def _conv(x, weight, bias, pads, **_):
+def _conv(x, weight, bias, pads, strides, group, **_):
     cells = _windows(x, weight.shape[2:], pads, 0)
-    y = np.tensordot(cells, weight, ([1, *range(x.ndim, cells.ndim)], range(1, weight.ndim)))
+    cells = cells[:, :, *[slice(None, None, stride) for stride in strides]]
+    axes = [1, *range(x.ndim, cells.ndim)], range(1, weight.ndim)
+    pairs = zip(np.split(cells, group, 1), np.split(weight, group))
+    y = np.concatenate([np.tensordot(*pair, axes) for pair in pairs], -1)
     return np.moveaxis(y + bias, -1, 1)
+
+
+def _conv_transpose(x, weight, bias, pads, strides, group, **_):
+    space = [(size - 1) * stride + 1 for size, stride in zip(x.shape[2:], strides)]
+    spread = np.zeros((*x.shape[:2], *space), x.dtype)
+    spread[:, :, *[slice(None, None, stride) for stride in strides]] = x
+    rest = [(size - 1 - a, size - 1 - b) for size, (a, b) in zip(weight.shape[2:], pads)]
+    return _conv(spread, np.flip(weight, range(2, x.ndim)), bias, rest, [1] * len(space), group)
 
 
 def _pool(reduce, x, kernel, pads, count_pads=False, **_):
@@ -140,9 +170,11 @@ _FORMULAS = {
     ops.BatchNorm: lambda x, k, b, axis: np.moveaxis(np.moveaxis(x, axis, -1) * k + b, -1, axis),
     ops.Dense: lambda x, weight, bias: x @ weight.T + bias,
     ops.Conv: _conv,
+    ops.ConvTranspose: _conv_transpose,
     ops.MaxPool: lambda x, **attrs: _pool(np.nanmax, x, **attrs),
     ops.AveragePool: lambda x, **attrs: _pool(np.nanmean, x, **attrs),
     ops.GlobalPool: lambda x, kind: getattr(x, kind)(tuple(range(2, x.ndim)), keepdims=True),
     ops.Softmax: _softmax,
+    ops.Sigmoid: lambda x: (1 + np.tanh(x / 2)) / 2,
     ops.Activated: _activated,
 }

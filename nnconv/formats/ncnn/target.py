@@ -15,7 +15,7 @@ TARGET = Target(
     ops=LOWERINGS,
     rules=LOWERINGS.rules,
     can_fuse=can_fuse,
-    default_passes="prune,fold,cse,fuse-scale,composites,pool-reshape,fuse,layout,as-2d,depth-multiplier,gemm",
+    default_passes="prune,fold,cse,fuse-scale,composites,pool-reshape,fuse,layout,fuse-transpose,fuse-forward,slices,sums,as-2d,depth-multiplier,merge-siblings,gemm",
     single_sample=True,
     single_use=True,
 )

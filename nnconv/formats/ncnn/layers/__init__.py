@@ -15,5 +15,6 @@ from nnconv.formats.ncnn.layers import (  # noqa: F401
     repeats,
     resize,
     selection,
+    sums,
     windows,
 )

@@ -41,14 +41,14 @@ def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     return net.layer("InnerProduct", [blob], (outputs,), params, weights)
 
 
-@lowers(ops.MatMul)
+@lowers(ops.MatMul, ops.RowProducts)
 def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
     shape = node.output.shape
-    rank = len(shape)
+    rank, is_swapped = len(shape), node.op is ops.RowProducts
     shapes = [with_rank(operand.shape, rank) for operand in (a, b)]
     frame = fit(shape, alone=[rank - 2, rank - 1], kinds=broadcast_kinds(shapes))
     blobs = [net.blob(operand, framed(own, frame)) for operand, own in zip((a, b), shapes)]
-    return net.layer("MatMul", blobs, framed(shape, frame))
+    return net.layer("MatMul", blobs, framed(shape, frame), {0: 1} if is_swapped else {})
 
 
 @lowers(ops.Gemm)
