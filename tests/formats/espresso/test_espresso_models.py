@@ -102,7 +102,8 @@ def test_network_like_neuralhash(suffix, tmp_path):
     report = nnconv.convert(twins.net.write(tmp_path / "m"), tmp_path / f"out.{suffix}")
     expected = run_onnx(tmp_path / "twin.onnx", {"image": image}, [x])
     assert_close(run_converted(report, [image]), expected, 1e-3)
-    assert (report.layer_counts["HardSwish"], report.layer_counts["HardSigmoid"]) == (12, 5)
+    swishes = 11 if suffix == "param" else 12  # ncnn's InnerProduct applies the last itself
+    assert (report.layer_counts["HardSwish"], report.layer_counts["HardSigmoid"]) == (swishes, 5)
 
 
 @pytest.mark.parametrize(
