@@ -22,9 +22,10 @@ from bench.workspace import ROOT, WORK, ensure_models, model_path
 
 FOLDER = WORK / "latency"
 KERAS_MODELS = ("MobileNetV2", "ResNet50", "DenseNet121")
-TORCH_MODELS = ["resnet18", "unet", "audio1d", "decoder1d", "multiplier", "lstm", "gru", "transformer"]
+TORCH_MODELS = ["resnet18", "inverted", "unet", "audio1d", "decoder1d", "multiplier"]
+TORCH_MODELS += ["lstm", "gru", "transformer"]
 _TOLERANCE = 1e-3
-_SECONDS_PER_RUN = 0.3
+_SECONDS_PER_RUN, _MIN_TURNS = 0.2, 4
 
 Runner = Callable[[], Any]
 
@@ -49,19 +50,26 @@ def runner(param: Path, x: Any) -> Runner:
     return run
 
 
-def interleaved(runners: Sequence[Runner], seconds: float) -> list[list[float]]:
-    """Each runner's processor times in ms. They take turns, in alternating order."""
-    times: dict[Runner, list[float]] = {run: [] for run in runners}
+def interleaved(runners: Sequence[Runner], seconds: float) -> Any:
+    """Processor times in ms, by runner and turn. Each turn takes the runners in a new order."""
+    random, turns = np.random.default_rng(0), list[Any]()
     for run in runners:
         run()
-    end, turn = process_time() + seconds, 0
-    while turn < 10 or process_time() < end:
-        for run in runners[:: -1 if turn % 2 else 1]:
+    end = process_time() + seconds
+    while len(turns) < _MIN_TURNS or process_time() < end:
+        turns.append(np.empty(len(runners)))
+        for index in random.permutation(len(runners)):
             start = process_time()
-            run()
-            times[run].append((process_time() - start) * 1e3)
-        turn += 1
-    return list(times.values())
+            runners[index]()
+            turns[-1][index] = (process_time() - start) * 1e3
+    return np.transpose(turns)
+
+
+def _reloaded_times(models: Sequence[tuple[Path, Any]], first: int) -> Any:
+    """Where a model lands in memory changes its speed, so each run loads them in another order."""
+    order = np.roll(np.arange(len(models)), first)
+    times = interleaved([runner(*models[index]) for index in order], _SECONDS_PER_RUN)
+    return times[np.argsort(order)]
 
 
 def _peer_outputs(source: Path, x: Any) -> Iterator[tuple[str, Path]]:
@@ -88,25 +96,27 @@ def _error(found: Any, expected: Any) -> float:
     return float(np.abs(found.ravel() - expected.ravel()).max() / np.abs(expected).max())
 
 
-def contest(source: Path, seconds: float) -> tuple[list[str], float | None, bool]:
+def contest(source: Path, runs: int) -> tuple[list[str], float | None, bool]:
     """A row of the table, the speed-up over the fastest peer, and whether our output is right."""
     runtimes, saved = import_module("tests.support.runtimes"), np.load(source.with_suffix(".npz"))
     sample, expected = saved["inputs"][:1], saved["outputs"][:1]
     report = nnconv.convert(source, param := FOLDER / f"{source.stem}.param")
-    ours = runner(param, runtimes.to_target_layout(sample, report.inputs[0]))
-    error = _error(runtimes.to_source_layout(ours(), report.outputs[0]), expected)
+    ours = param, runtimes.to_target_layout(sample, report.inputs[0])
+    error = _error(runtimes.to_source_layout(runner(*ours)(), report.outputs[0]), expected)
 
     x = sample[0].transpose(2, 0, 1) if source.suffix == ".h5" else sample[0]
     np.save(FOLDER / "input.npy", x)
-    peers = {name: runner(path, x) for name, path in _peer_outputs(source, x) if _survives(path)}
-    own, *others = interleaved([ours, *peers.values()], seconds)
+    peers = {name: (path, x) for name, path in _peer_outputs(source, x) if _survives(path)}
+    models = [ours, *peers.values()]
+    own, *others = np.hstack([_reloaded_times(models, first) for first in range(runs)])
     row = [source.stem, f"{median(own):.2f}", f"{error:.0e}"]
     if not peers:
         return [*row, "none runs", "", "", ""], None, error <= _TOLERANCE
     # Ratios within a turn cancel what else the machine was doing.
     ratios = [median(np.divide(times, own)) for times in others]
     ratio, name, times = min(zip(ratios, peers, others))
-    row += [name, f"{median(times):.2f}", f"{_error(peers[name](), expected):.0e}", f"{ratio:.2f}x"]
+    peer_error = _error(runner(*peers[name])(), expected)
+    row += [name, f"{median(times):.2f}", f"{peer_error:.0e}", f"{ratio:.2f}x"]
     return row, ratio, error <= _TOLERANCE
 
 
@@ -124,7 +134,7 @@ def run(options: Namespace) -> bool:
     results = []
 
     def row(source: Path) -> list[str]:
-        results.append(contest(source, options.runs * _SECONDS_PER_RUN))
+        results.append(contest(source, options.runs))
         return results[-1][0]
 
     header = ["Model", "nnconv ms", "Error", "Fastest peer", "Peer ms", "Error", "Speed-up"]

@@ -1,4 +1,4 @@
-"""Saves seeded PyTorch models as TorchScript and ONNX: `python -m bench.latency_models FOLDER NAME...`."""
+"""Saves seeded models as TorchScript and ONNX: `python -m bench.latency_models FOLDER NAME...`."""
 
 from __future__ import annotations
 
@@ -42,6 +42,27 @@ def multiplier() -> Any:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
 
 
+class Inverted(nn.Module):
+    def __init__(self, wide: int, out: int) -> None:
+        super().__init__()
+        self.keeps_size, inner = wide == out, 6 * wide
+        depthwise = nn.Conv2d(inner, inner, 3, 1 if self.keeps_size else 2, 1, groups=inner)
+        middle = [depthwise, nn.BatchNorm2d(inner), nn.ReLU6()]
+        ends = conv(wide, inner, 1, 1, nn.ReLU6), conv(inner, out, 1, 1, nn.Identity)
+        self.body = nn.Sequential(ends[0], *middle, ends[1])
+
+    def forward(self, x: Any) -> Any:
+        return x + self.body(x) if self.keeps_size else self.body(x)
+
+
+def inverted() -> Any:
+    """MobileNetV2's blocks, in a form that a peer can convert."""
+    widths = [16, 24, 24, 32, 32, 32, 64, 64, 64, 64, 160, 160, 160]
+    head = [conv(160, 1280, 1, 1, nn.ReLU6), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    blocks = map(Inverted, widths, widths[1:])
+    return nn.Sequential(conv(3, 16, 3, 2, nn.ReLU6), *blocks, *head, nn.Linear(1280, 1000))
+
+
 class Recurrent(nn.Module):
     def __init__(self, cell: Any) -> None:
         super().__init__()
@@ -70,6 +91,7 @@ class Encoder(nn.Module):
 
 MODELS: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
     "resnet18": (resnet18, (3, 224, 224)),
+    "inverted": (inverted, (3, 224, 224)),
     "unet": (UNet, (3, 128, 128)),
     "audio1d": (audio, (64, 400)),
     "decoder1d": (decoder, (80, 100)),

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.ir import Graph, Node, Size, Value
-from nnconv.ir.sizes import is_fixed, is_static, product
+from nnconv.ir.sizes import is_fixed, product
 from nnconv.ops import Builder, Step
 from nnconv.passes.registry import register_pass, register_rules
 from nnconv.rewrite import apply_rules, rule
 
-_PACK = 4
+PACK = 4
 """ncnn's vector kernels need a multiple of this many channels or rows."""
 
 
@@ -23,15 +23,15 @@ def _is_faster_in_2d(node: Node, layer: Step) -> bool:
     x = node.inputs[0]
     if layer.op in (ops.MaxPool, ops.AveragePool):
         return x.op is ops.Reshape  # a pool gains nothing itself, and only follows its neighbour
-    outputs, inputs, _ = shape = node.inputs[1].shape
-    if not is_static(shape):
+    outputs, inputs, _ = node.inputs[1].shape
+    if not (is_fixed(outputs) and is_fixed(inputs)):
         return False
     if layer.attrs["group"] > 1:
         # Unpacked groups run as one layer each.
-        return (outputs % _PACK == 0 or inputs >= _PACK) and _has_products(node, 2**14)
+        return (outputs % PACK == 0 or inputs >= PACK) and _has_products(node, 2**14)
     if layer.op is ops.ConvTranspose:
         return _has_products(node, 2**12)
-    return outputs >= 32 and inputs >= _PACK and _has_products(node, 2**19)
+    return outputs >= 32 and inputs >= PACK and _has_products(node, 2**19)
 
 
 @rule(ops.Conv, ops.ConvTranspose, ops.Activated, ops.MaxPool, ops.AveragePool)
@@ -49,7 +49,7 @@ def window_as_2d(node: Node, build: Builder) -> Value | None:
 
 @rule(ops.Conv, ops.Activated)
 def multiplier_as_copies(node: Node, build: Builder) -> Value | None:
-    """A plain depthwise convolution of copies of the input, whose channels are then put in order."""
+    """A plain depthwise convolution of copies of the input, then its channels put in order."""
     (op, attrs), activation = ops.steps_of(node)
     x, weight, bias = node.inputs
     if op is not ops.Conv or x.rank != 4 or weight.shape[1] != 1:
@@ -59,8 +59,8 @@ def multiplier_as_copies(node: Node, build: Builder) -> Value | None:
         return None
     copies = outputs // channels
     # Groups of whole packs are fast already, and only 3x3 has an unpacked depthwise kernel.
-    gains = copies % _PACK != 0 or (copies == _PACK and channels >= 16)
-    if not (1 < copies < 8 and gains and (outputs % _PACK == 0 or weight.shape[2:] == (3, 3))):
+    gains = copies % PACK != 0 or (copies == PACK and channels >= 16)
+    if not (1 < copies < 8 and gains and (outputs % PACK == 0 or weight.shape[2:] == (3, 3))):
         return None
     by_copy = [_swapped(build, value, 0, channels, copies) for value in (weight, bias)]
     layer = Step(op, attrs | {"group": outputs})
@@ -111,7 +111,7 @@ def gemm(graph: Graph, *, min_rows: int = 5, min_weights: int = 2**12) -> None:
         if weight.const.size < min_weights or not _has_products(node, 2**17):
             return None
         # InnerProduct is as fast wherever it can pack the rows.
-        if is_fixed(rows) and (rows < min_rows or rows % _PACK == 0):
+        if is_fixed(rows) and (rows < min_rows or rows % PACK == 0):
             return None
         y = build.Gemm(*node.inputs)
         return build.emit(activation.op, [y], activation.attrs)[0] if activation else y

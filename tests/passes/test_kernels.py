@@ -88,5 +88,6 @@ def test_multipliers_that_would_not_gain_stay(channels, copies, side):
     ("rows", "layer"), [(1, "InnerProduct"), (32, "InnerProduct"), (33, "Gemm"), ("T", "Gemm")]
 )
 def test_gemm_takes_the_rows_that_do_not_pack(rows, layer, passes):
-    text = f"(float[1,{rows},64] x) => (y) {{ a = Relu(x) m = MatMul(a, w) s = Add(m, b) y = Relu(s) }}"
+    body = "a = Relu(x) m = MatMul(a, w) s = Add(m, b) y = Relu(s)"
+    text = f"(float[1,{rows},64] x) => (y) {{ {body} }}"
     assert layer in layers(model(text, w=weights(64, 130), b=weights(130)), passes, sizes={"T": 7})
