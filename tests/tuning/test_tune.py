@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -69,7 +70,7 @@ def test_a_wrong_or_failing_order_never_wins(source):
 
 
 def test_an_order_that_redefines_an_input_is_not_wrong(source):
-    nnconv.load_plugin("examples/swap_rb.py")
+    nnconv.load_plugin(Path(__file__).parents[2] / "examples" / "swap_rb.py")
     tuning = nnconv.tune(source, ["swap-rb,default", "default"], rounds=7)
     assert [own.matches for own in tuning.candidates] == [True, True]
 
