@@ -58,7 +58,8 @@ def fit(
             frame[index - 1] += frame.pop(index)
     if len(frame) > MAX_RANK:
         raise UnsupportedError(
-            f"it works on {len(frame)} separate axes, and the target's tensors have at most {MAX_RANK}"
+            f"it works on {len(frame)} separate axes, "
+            f"and the target's tensors have at most {MAX_RANK}"
         )
     return frame or [[]]
 

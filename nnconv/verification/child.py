@@ -138,7 +138,8 @@ def time_model(
 ) -> Arrays:
     """The quickest of a moment's runs, since other work on the machine only ever adds time."""
     model = _timed_model(runtime, path, threads)
-    mats = {name: import_module("ncnn").Mat(x) for name, x in feeds.items() if runtime == "ncnn"}
+    # ncnn crashes if its first layer works in place on memory that it does not own.
+    mats = {k: import_module("ncnn").Mat(x).clone() for k, x in feeds.items() if runtime == "ncnn"}
 
     def infer() -> None:
         if runtime != "ncnn":

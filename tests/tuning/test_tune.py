@@ -11,6 +11,7 @@ import nnconv
 from nnconv import ops
 from nnconv.cli import main
 from nnconv.tuning.latency import is_slower, time_in_turns
+from tests.support.onnx_models import node, saved
 
 pytestmark = pytest.mark.usefixtures("own_passes")
 
@@ -73,6 +74,11 @@ def test_an_order_that_redefines_an_input_is_not_wrong(source):
     nnconv.load_plugin(Path(__file__).parents[2] / "examples" / "swap_rb.py")
     tuning = nnconv.tune(source, ["swap-rb,default", "default"], rounds=7)
     assert [own.matches for own in tuning.candidates] == [True, True]
+
+
+def test_a_first_layer_that_works_in_place_is_timed():
+    (only,) = nnconv.tune(saved(node("Tanh", [1, 3, 5, 5])), ["none"], rounds=7).candidates
+    assert only.verdict == "fastest"
 
 
 def test_a_search_lists_each_model_once(source):
