@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from nnconv import ops, testing
     from nnconv.api import Report, convert, load, load_plugin, optimize, save
     from nnconv.api.custom_ops import custom_op
+    from nnconv.edit.apply import apply_edits
+    from nnconv.edit.script import read_script
     from nnconv.errors import (
+        EditError,
         MismatchError,
         ModelError,
         NnconvError,
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Builder",
+    "EditError",
     "Graph",
     "Inspection",
     "Layer",
@@ -60,6 +64,7 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "Verification",
+    "apply_edits",
     "apply_rules",
     "convert",
     "custom_op",
@@ -72,6 +77,7 @@ __all__ = [
     "onnx_op",
     "ops",
     "optimize",
+    "read_script",
     "redefine_input",
     "register_pass",
     "register_rules",
@@ -94,6 +100,8 @@ _HOMES = (
     "inspection",
     "verification",
     "tuning",
+    "edit.script",
+    "edit.apply",
 )
 _FORMAT_NAMES = {
     **dict.fromkeys(("Layer", "keras_activation", "keras_layer"), "keras"),

@@ -29,6 +29,15 @@ class PassError(NnconvError):
     """A pass, rule or plug-in raised, or left an invalid graph."""
 
 
+class EditError(NnconvError):
+    """An edit names what does not exist, or a group of edits would leave an invalid model."""
+
+    def __init__(self, message: str, is_whole: bool = False) -> None:
+        super().__init__(message)
+        self.is_whole = is_whole
+        """Whether each edit was sound, so that further edits could mend the result."""
+
+
 class OutputError(NnconvError):
     """The target cannot be written."""
 

@@ -96,11 +96,18 @@ def load(
     architecture: FilePath | None = None,
     keras_backend: str | None = None,
     preprocessing: bool = True,
+    without_data: bool = False,
 ) -> Graph:
-    """A graph of the source's own layers. Weights stay in the file until they are written."""
+    """A graph of the source's own layers. Weights stay in the file until they are written.
+
+    With `without_data`, an ONNX model opens even if its external data is missing.
+    """
     start, path = perf_counter(), Path(source)
     options = ReadOptions(
-        None if architecture is None else Path(architecture), keras_backend, preprocessing
+        None if architecture is None else Path(architecture),
+        keras_backend,
+        preprocessing,
+        without_data,
     )
     with _about(str(path)):
         try:

@@ -13,12 +13,14 @@ from typing import NoReturn
 from nnconv.errors import NnconvError
 
 COMMANDS = {
+    "edit": "edit a model, and write it in any format",
     "inspect": "list a model's layers, and what it converts to",
     "ops": "list what each source and target supports",
     "passes": "list the passes",
     "run": "run one model, and print or save its outputs",
     "tune": "benchmark orders of passes",
     "verify": "run a model and its conversion, and compare",
+    "view": "view and edit a model in the browser",
 }
 """Each has a module with a `main`, named like it or in _MODULES. Anything else is a conversion."""
 

@@ -27,9 +27,22 @@ def load_plugins(plugins: Iterable[str]) -> None:
         load_plugin(plugin)
 
 
-def add_source_options(parser: argparse.ArgumentParser) -> None:
+def add_source_options(parser: argparse.ArgumentParser, cuts: bool = True) -> None:
+    """Commands that edit have no `cuts`, since they make those as edits."""
     add_plugin_option(parser)
-    add = parser.add_argument_group("reading the source").add_argument
+    group = parser.add_argument_group("reading the source")
+    if cuts:
+        _add_cut_options(group)
+    else:
+        parser.set_defaults(input_shape=[], inputs=[], outputs=[])
+    add = group.add_argument
+    add("--architecture", metavar="FILE.json", help="the Keras model that weights belong to")
+    add("--keras-backend", choices=("tensorflow", "theano"), help="what trained an old model")
+    add("--no-preprocessing", action="store_true", help="leave out Espresso's pixel scaling")
+
+
+def _add_cut_options(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
     add(
         "--input-shape",
         action="append",
@@ -41,12 +54,9 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     for side in ("inputs", "outputs"):
         text = f"cut the model: the tensors or layers that become its {side}, by name or pattern"
         add(f"--{side}", action="append", default=[], metavar="A,B", help=text)
-    add("--architecture", metavar="FILE.json", help="the Keras model that weights belong to")
-    add("--keras-backend", choices=("tensorflow", "theano"), help="what trained an old model")
-    add("--no-preprocessing", action="store_true", help="leave out Espresso's pixel scaling")
 
 
-def load_source(args: argparse.Namespace, path: str) -> Graph:
+def load_source(args: argparse.Namespace, path: str, without_data: bool = False) -> Graph:
     from nnconv.api import load
 
     return load(
@@ -57,6 +67,7 @@ def load_source(args: argparse.Namespace, path: str) -> Graph:
         architecture=args.architecture,
         keras_backend=args.keras_backend,
         preprocessing=not args.no_preprocessing,
+        without_data=without_data,
     )
 
 

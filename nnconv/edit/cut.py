@@ -21,6 +21,9 @@ def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -
     graph.info.is_changed = True
     new_inputs = _find_all(graph, inputs, graph.inputs)
     new_outputs = _find_all(graph, outputs, graph.outputs)
+    for value in new_inputs:
+        if value.const is not None and any(user.op.domain != "onnx" for user in value.users):
+            raise OptionError(f"{_name(value)!r} is a layer's weight, so it cannot be an input")
     types = source_types(graph) if any(value.op is not INPUT for value in new_inputs) else {}
     if new_outputs:
         old_ports = dict(zip(graph.outputs, graph.output_ports))

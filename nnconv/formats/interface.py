@@ -19,6 +19,8 @@ class ReadOptions(NamedTuple):
     """Whether TensorFlow or Theano trained it, where the file does not say or is wrong."""
     preprocessing: bool = True
     """Whether an Espresso model's image preprocessing becomes part of it."""
+    without_data: bool = False
+    """Whether a missing file of weights is an error only once they are needed."""
 
 
 class WriteOptions(NamedTuple):

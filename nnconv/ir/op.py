@@ -44,6 +44,7 @@ class Op:
         "expand",
         "fold",
         "infer",
+        "lifter",
         "name",
         "per_axis_attrs",
         "traits",
@@ -64,6 +65,7 @@ class Op:
         axis_attrs: tuple[str, ...] = (),
         per_axis_attrs: tuple[str, ...] = (),
         data_operands: int | None = None,
+        lifter: Callable[..., Any] | None = None,
     ) -> None:
         self.name = name
         self.domain = domain
@@ -79,6 +81,8 @@ class Op:
         """Attributes that hold one entry for each axis."""
         self.data_operands = data_operands
         """How many leading operands are data rather than parameters; None for all."""
+        self.lifter = lifter
+        """For a layer that an edit put into another format's graph: `lifter(target)` lifts it."""
 
     def __repr__(self) -> str:
         return f"{self.domain}.{self.name}" if self.domain else self.name

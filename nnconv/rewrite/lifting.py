@@ -44,7 +44,8 @@ def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
             continue
         build.origins, build.made, refusal = node.origins, [], None
         try:
-            results = lift_node(node, counterpart, build)
+            lift_own = node.op.lifter(target) if node.op.lifter else lift_node
+            results = lift_own(node, counterpart, build)
         except (ModelError, UnsupportedError) as error:
             results, refusal = None, error
         if results is None:

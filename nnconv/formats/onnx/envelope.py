@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnconv import __version__, ops
 from nnconv.formats.onnx.names import Naming
-from nnconv.formats.onnx.nodes import NEW_IR_VERSION, NEW_OPSET, ModelDetail
+from nnconv.formats.onnx.nodes import NEW_IR_VERSION, NEW_OPSET, ModelDetail, NodeDetail, domain_of
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.types import held_type, input_type, type_proto
 from nnconv.ir import Graph, Port, Type, Value
@@ -26,6 +26,9 @@ def envelope_of(graph: Graph, naming: Naming, fp16: bool) -> tuple[pb.ModelProto
         model.opset_import.add(domain="", version=NEW_OPSET)
         for key, text in graph.info.metadata.items():
             model.metadata_props.add(key=key, value=str(text))
+    domains = {domain_of(n.detail.proto) for n in graph if isinstance(n.detail, NodeDetail)}
+    for domain in sorted(domains - {""} - {entry.domain for entry in model.opset_import}):
+        model.opset_import.add(domain=domain, version=1)  # of a node that an edit added
     source = model.graph
     proto.CopyFrom(source)
     for field in _CONTENT:

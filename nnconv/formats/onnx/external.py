@@ -17,6 +17,10 @@ _MAX_MAPPED_FILES = 100
 _MIN_MAPPED_BYTES = 2**18
 
 
+class MissingDataError(ModelError):
+    pass
+
+
 class Data(NamedTuple):
     content: np.ndarray[Any, np.dtype[np.uint8]]
     file: MappedFile | None
@@ -54,7 +58,9 @@ class ExternalData:
         try:
             path = self._resolve(location)
             if not path.is_file():
-                raise ModelError(f"its data file {location!r} is missing from the model's folder")
+                raise MissingDataError(
+                    f"its data file {location!r} is missing from the model's folder"
+                )
             if path not in self._by_path:
                 self._by_path[path] = self._load(path)
                 self._stored_bytes += len(self._by_path[path].content)

@@ -22,18 +22,22 @@ from nnconv.ir import CONSTANT, UNKNOWN, Graph, Node, Port, Target, Type, Value
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import Builder, Sizes
 from nnconv.passes.fold import FoldingBuilder
+from nnconv.rewrite.lifting import LiftNode
 
 _FIRST_OPTIMISED_OPSET = 7
 
 
 def lift(source: Graph, target: Target) -> Graph:
-    float32_only = target.name != DOMAIN
-    if float32_only:
+    if target.name != DOMAIN:
         source = source.copy()
         for value in (value for node in source for value in node.outputs):
             if value.type.dtype is not None and value.op is not CONSTANT:
                 value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
-    return rewrite.lift(source, target, _Lifter(source.info.detail, float32_only).lift_node)
+    return rewrite.lift(source, target, node_lifter(source.info.detail, target))
+
+
+def node_lifter(model: ModelDetail, target: Target) -> LiftNode:
+    return _Lifter(model, float32_only=target.name != DOMAIN).lift_node
 
 
 def has_plugin_rule(node: Node) -> bool:

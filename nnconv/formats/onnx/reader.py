@@ -36,14 +36,14 @@ _CONSTANT_FORMS = {
 }
 
 
-def read_graph(path: Path) -> Graph:
+def read_graph(path: Path, without_data: bool = False) -> Graph:
     model, skeleton, file = open_model(path)
     if not model.HasField("graph") or not model.graph.output:
         raise ModelError("this ONNX file has no graph with outputs; it may be truncated")
     info = ModelInfo(str(path), "onnx")
     if escape_bad_text(model):
         info.note("some names are not UTF-8, so their odd bytes are now written as \\xNN")
-    tensors = TensorReader(path, file)
+    tensors = TensorReader(path, file, without_data)
     info.detail = ModelDetail(model, _opsets(model), tensors, functions_of(model))
     info.metadata = {entry.key: entry.value for entry in model.metadata_props}
     info.companions = tensors.external.paths

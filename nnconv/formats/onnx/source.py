@@ -16,7 +16,7 @@ __all__ = ["lift", "read"]
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
-    return read_graph(path)
+    return read_graph(path, options.without_data)
 
 
 def lift(source: Graph, target: Target) -> Graph:

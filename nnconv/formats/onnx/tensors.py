@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import ModelError
-from nnconv.formats.onnx.external import ExternalData
+from nnconv.formats.onnx.external import ExternalData, MissingDataError
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.spans import Span
 from nnconv.formats.onnx.types import PLAIN_DTYPES, dtype_of
@@ -23,8 +23,9 @@ _MAX_PER_STORED_ITEM = 4  # the narrowest types have two bits
 
 
 class TensorReader:
-    def __init__(self, path: Path, file: MappedFile | None) -> None:
+    def __init__(self, path: Path, file: MappedFile | None, without_data: bool = False) -> None:
         self._file = file
+        self._without_data = without_data
         self.external = ExternalData(path)
         self.verbatim: dict[Tensor, Any] = {}
         """The messages of sparse tensors and of rare element types, which are written as read."""
@@ -82,9 +83,18 @@ class TensorReader:
             return self._read_rare(proto, span)
         dtype = PLAIN_DTYPES[code]
         if proto.data_location == pb.TensorProto.EXTERNAL:
-            content, file = self.external.locate(proto, prod(shape) * dtype.itemsize)
-            _check_size(content.size, prod(shape) * dtype.itemsize, "bytes")
-            return Strided(content.view(dtype).reshape(shape), file)
+
+            def load() -> Tensor:
+                content, file = self.external.locate(proto, prod(shape) * dtype.itemsize)
+                _check_size(content.size, prod(shape) * dtype.itemsize, "bytes")
+                return Strided(content.view(dtype).reshape(shape), file)
+
+            try:
+                return load()
+            except MissingDataError:
+                if not self._without_data:
+                    raise
+            return Deferred(shape, dtype, load)
         if span and file:
             _check_size(span.end - span.start, prod(shape) * dtype.itemsize, "bytes")
             return Strided(file.array(span.start, dtype, shape), file)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from nnconv.errors import UnsupportedError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import Value
+from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder, algebra
 from nnconv.ops.einsum import einsum as contract
 
@@ -39,6 +40,9 @@ def gemm(
         a = build.reshape(a, (a.shape[0], -1))
     a = build.transpose(a, (1, 0) if transA else (0, 1))
     b = build.transpose(b, (1, 0) if transB else (0, 1))
+    for given, size in zip(reversed(c.shape if c else ()), (b.shape[1], a.shape[0])):
+        if is_fixed(given) and is_fixed(size) and given not in (1, size):
+            raise ModelError(f"its bias has {given} entries where the product has {size}")
     if c is not None and beta != 1:
         c = build.Mul(c, beta) if beta else None
     if b.const is None:

@@ -1,0 +1,82 @@
+"""Applies a group of edits, and checks the result as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from nnconv import formats
+from nnconv.edit import batch, ends, nodes, weights  # noqa: F401  (they register operations)
+from nnconv.edit.script import Edit, Step, as_steps, checked_fields
+from nnconv.edit.session import DELETED, OPERATIONS, Session
+from nnconv.edit.source_types import source_types
+from nnconv.errors import EditError, ModelError, NnconvError, UnsupportedError
+from nnconv.ir import CONSTANT, Graph, Node, Target
+
+
+def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
+    """A new graph with the edits made in order. `graph`, which `load` gave, stays as it was."""
+    if graph.target is not None:
+        raise EditError("edits name a source's own layers, so they come before `optimize`")
+    session = Session(graph.copy(), None)
+    if session.is_onnx:
+        session.onnx.own_declarations(session.graph)
+    steps = as_steps(edits)
+    weight_uses = _weight_uses(session.graph)
+    for edit, session.folder, place in steps:
+        try:
+            fields = checked_fields(edit)
+            OPERATIONS[edit["op"]](session, **fields)
+        except NnconvError as error:
+            name = edit.get("op") if isinstance(edit, dict) else None
+            raise EditError(f"{place}{f' ({name})' if name else ''}: {error.args[0]}") from error
+    edited = session.graph
+    edited.info.is_changed |= bool(steps)
+    edited.info.source_layers = sum(node.op is not CONSTANT for node in edited) - 1
+    if fault := _fault_of_layers(session, weight_uses) or fault_of(edited):
+        raise EditError(f"after these edits the model would be invalid: {fault}", is_whole=True)
+    if session.is_onnx:
+        before = {v.label.name: type for v, type in source_types(graph).items() if v.label}
+        for old, new in session.renamed:
+            before |= {new: before[old]} if old in before else {}
+        session.onnx.declare_types(edited, source_types(edited), before, session.declare_all_types)
+    return edited
+
+
+def _weight_uses(graph: Graph) -> dict[Node, list[bool]]:
+    """Only ONNX nodes take computed operands wherever they take constants."""
+    layers = [node for node in graph.sorted()[:-1] if node.op.domain != "onnx"]
+    return {node: [value.const is not None for value in node.inputs] for node in layers}
+
+
+def _fault_of_layers(session: Session, weight_uses: dict[Node, list[bool]]) -> str | None:
+    for node in session.graph:
+        for position, (value, was) in enumerate(zip(node.inputs, weight_uses.get(node, ()))):
+            if was != (value.const is not None):
+                needed = "a weight" if was else "computed"
+                return f"input {position} of {node.name!r} must stay {needed}"
+        if node in session.changed and (fault := session.onnx.schema_fault(session.graph, node)):
+            return f"layer {node.name!r} ({node.op.name}): {fault}"
+    return None
+
+
+def fault_of(graph: Graph) -> str | None:
+    """Why a graph contradicts itself. A layer that nnconv merely does not know is no fault."""
+    if not graph.outputs:
+        return "it has no outputs"
+    for node in [node for node in graph if node.op is DELETED]:
+        if node.is_used:
+            return f"{node.output.users[0].name!r} still reads the deleted {node.name!r}"
+        graph.erase_if_dead(node)
+    own_format = graph.info.source_format
+    # ONNX's own checks and nnconv's rules each catch faults that the other lets through.
+    for name in dict.fromkeys([own_format, "any other"] if own_format == "onnx" else [own_format]):
+        target = Target(name, (), (), lambda layer, activation: False, "none")
+        try:
+            with suppress(UnsupportedError):
+                for node in formats.source_format(own_format).lift(graph, target):
+                    if isinstance(node.refusal, ModelError):
+                        return f"layer {node.name!r} ({node.op.name}): {node.refusal}"
+        except ModelError as error:
+            return str(error)
+    return None

@@ -1,0 +1,214 @@
+"""What editing needs to know about ONNX: new nodes, attributes and declared types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnconv.errors import EditError
+from nnconv.formats.onnx import source  # noqa: F401  (registers the rules)
+from nnconv.formats.onnx.lifting import node_lifter
+from nnconv.formats.onnx.nodes import (
+    DOMAIN,
+    NEW_IR_VERSION,
+    NEW_OPSET,
+    ModelDetail,
+    NodeDetail,
+    attribute_value,
+    domain_of,
+    node_op,
+    opset_of,
+    set_attribute,
+    subgraphs,
+)
+from nnconv.formats.onnx.proto import pb
+from nnconv.formats.onnx.tensors import TensorReader
+from nnconv.formats.onnx.types import code_of, declared_type, held_type, type_proto
+from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
+from nnconv.ir.sizes import is_fixed, leaves
+from nnconv.ir.types import DType
+
+_Kind = pb.AttributeProto
+_FLOAT_KINDS = (_Kind.FLOAT, _Kind.FLOATS)
+_LIST_KINDS = (_Kind.INTS, _Kind.FLOATS, _Kind.STRINGS)
+_FIRST_IR_WITH_PLAIN_WEIGHTS = 4
+
+
+def _model_of(graph: Graph) -> ModelDetail:
+    """The source's, or an empty one for ONNX nodes that are added to another format's graph."""
+    if isinstance(graph.info.detail, ModelDetail):
+        return graph.info.detail
+    proto = pb.ModelProto(ir_version=NEW_IR_VERSION, opset_import=[{"version": NEW_OPSET}])
+    return ModelDetail(proto, {"": NEW_OPSET}, TensorReader(Path(graph.info.path), None), {})
+
+
+def add_node(
+    graph: Graph,
+    origin: Origin,
+    domain: str,
+    inputs: Sequence[Value | None],
+    outputs: int,
+    attributes: Mapping[str, Any],
+) -> Node:
+    slots = ["" if value is None else f"x{i}" for i, value in enumerate(inputs)]
+    results = [f"y{i}" for i in range(outputs)]
+    proto = pb.NodeProto(op_type=origin.kind, name=origin.name, input=slots, output=results)
+    proto.domain = domain
+    model, op = _model_of(graph), node_op(origin.kind, domain_of(proto))
+    if not domain_of(proto):
+        _schema(graph, proto)
+    if graph.info.source_format != DOMAIN:
+        op = Op(op.name, DOMAIN, lifter=lambda target: node_lifter(model, target))
+    operands = [value for value in inputs if value is not None]
+    node = graph.add(op, operands, {}, [UNKNOWN] * outputs, (origin,), NodeDetail(proto))
+    for name, value in attributes.items():
+        change_attribute(graph, node, name, value)
+    return node
+
+
+def cast(graph: Graph, origin: Origin, x: Value, dtype: DType) -> Value:
+    return add_node(graph, origin._replace(kind="Cast"), "", [x], 1, {"to": code_of(dtype)}).output
+
+
+def _schema(graph: Graph, proto: pb.NodeProto) -> Any:
+    import onnx
+
+    try:
+        return onnx.defs.get_schema(proto.op_type, opset_of(graph))
+    except onnx.defs.SchemaError:
+        raise EditError(
+            f"opset {opset_of(graph)} has no op {proto.op_type!r}; a custom op needs a domain"
+        ) from None
+
+
+def schema_fault(graph: Graph, node: Node) -> str | None:
+    """Why a node's attributes or number of operands do not fit its op."""
+    import onnx
+
+    proto, context = _copy(node.detail.proto), onnx.checker.C.CheckerContext()
+    if domain_of(proto) or any(subgraphs(proto)):  # a body reads names from outside
+        return None
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset_of(graph)}
+    try:
+        onnx.checker.check_node(proto, context)
+    except onnx.checker.ValidationError as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
+def change_attribute(graph: Graph, node: Node, name: str, value: Any) -> None:
+    """None removes it. A number takes the kind that the attribute has, or ONNX gives it."""
+    proto = _copy(node.detail.proto)
+    kind = next((old.type for old in proto.attribute if old.name == name), None)
+    if (
+        kind is None
+        and not domain_of(proto)
+        and name in (known := _schema(graph, proto).attributes)
+    ):
+        kind = int(known[name].type)
+    for old in [old for old in proto.attribute if old.name == name]:
+        proto.attribute.remove(old)
+    items = value if isinstance(value, list) else [value]
+    if value is not None and kind == _Kind.TENSOR:
+        import onnx
+
+        is_whole = all(isinstance(item, int) for item in np.ravel(value).tolist())
+        tensor = onnx.numpy_helper.from_array(np.array(value, "i8" if is_whole else "f4", ndmin=1))
+        proto.attribute.add(name=name, type=kind, t=tensor)
+    elif value is not None:
+        if len({isinstance(item, str) for item in items}) > 1 or not all(
+            isinstance(item, int | float | str) for item in items
+        ):
+            raise EditError(f"an ONNX attribute holds numbers or text, not {value!r}")
+        items = [float(n) if kind in _FLOAT_KINDS and isinstance(n, int) else n for n in items]
+        is_list = isinstance(value, list) or kind in _LIST_KINDS
+        set_attribute(proto, name, items if is_list else items[0])
+    tensors = _model_of(graph).tensors
+    node.detail = node.detail._replace(proto=proto)
+    node.attrs = {own.name: attribute_value(own, tensors) for own in proto.attribute}
+
+
+def _copy(message: Any) -> Any:
+    twin = type(message)()
+    twin.CopyFrom(message)
+    return twin
+
+
+def rename_node(node: Node, name: str) -> None:
+    node.detail = node.detail._replace(proto=_copy(node.detail.proto))
+    node.detail.proto.name = name
+
+
+def own_declarations(graph: Graph) -> None:
+    """Call this before the two below, since copies of a graph share the file's declarations."""
+    detail: ModelDetail = graph.info.detail
+    graph.info.detail = detail._replace(proto=_copy(detail.proto))
+
+
+def rename_declared(graph: Graph, old: str, new: str) -> None:
+    proto = graph.info.detail.proto.graph
+    for entry in (*proto.input, *proto.output, *proto.value_info, *proto.initializer):
+        entry.name = new if entry.name == old else entry.name
+    for note in proto.quantization_annotation:
+        note.tensor_name = new if note.tensor_name == old else note.tensor_name
+
+
+def declare_types(
+    graph: Graph, types: Mapping[Value, Type], before: Mapping[str, Type], everywhere: bool
+) -> None:
+    """Declare again the types that changed or were stale; with `everywhere`, all known ones."""
+    model: pb.ModelProto = graph.info.detail.proto
+    proto = model.graph
+    named = {value.label.name: value for value in types if value.label}
+    named |= {port.source_name: v for port, v in zip(graph.output_ports, graph.outputs)}
+    declared = [*proto.input, *proto.output, *proto.value_info]
+    if everywhere:
+        known = {entry.name for entry in declared}
+        missing = [name for name, v in named.items() if name not in known and v.const is None]
+        declared += [
+            proto.value_info.add(name=name)
+            for name in missing
+            if types[named[name]].dtype is not None
+        ]
+    for entry in declared:
+        if (value := named.get(entry.name)) is None or (type := types[value]).dtype is None:
+            continue
+        held = held_type(entry.type)
+        if held.WhichOneof("value") not in (None, "tensor_type"):
+            continue
+        is_stale = declared_type(held, {}).contradicts(type) or not held.HasField("tensor_type")
+        if is_stale or _outline(type) != _outline(before.get(entry.name, UNKNOWN)):
+            held.CopyFrom(type_proto(type))
+            for dim, size in zip(held.tensor_type.shape.dim, _outline(type)[1] or ()):
+                if size is None:
+                    dim.Clear()
+    for value, type in types.items():
+        value.type = type if value.producer.inputs and type.dtype is not None else value.type
+    weights = {name for name, v in named.items() if v.const and v.producer.detail is None}
+    if weights - {tensor.name for tensor in proto.initializer}:  # older files list them as inputs
+        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)
+
+
+def _outline(type: Type) -> tuple[Any, list[Any] | None]:
+    """A type without the identities of its unknown sizes."""
+    if type.shape is None:
+        return str(type.dtype), None
+    return str(type.dtype), [
+        size if is_fixed(size) or all(a.kind == "free" for a in leaves(size)) else None
+        for size in type.shape
+    ]
+
+
+def use_scales(graph: Graph, resize: Node) -> None:
+    """Make a Resize's last operand its scales in place of its sizes."""
+    proto = _copy(resize.detail.proto)
+    region = resize.inputs[1:2] if proto.input[1] else ()
+    proto.input[2:] = ["scales"]
+    resize.detail = resize.detail._replace(proto=proto)
+    old = [value.producer for value in resize.inputs]
+    graph.update(resize, [resize.inputs[0], *region, resize.inputs[-1]])
+    for node in old:
+        graph.erase_if_dead(node)

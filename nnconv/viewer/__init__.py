@@ -1,0 +1,1 @@
+"""The local page that shows and edits a model."""

@@ -1,0 +1,26 @@
+// Children that are strings become text nodes, so no name from a model is ever read as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function html(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  const element = document.createElementNS('http://www.w3.org/2000/svg', tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+export const button = (text, onclick) => html('button', { type: 'button', onclick }, text);
+
+export const shapeText = (tensor) => (tensor.shape ? tensor.shape.join('×') || 'scalar' : '?');
+
+export function download(blob, name) {
+  const link = html('a', { href: URL.createObjectURL(blob), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

@@ -1,0 +1,110 @@
+"""Any sequence of edits is refused cleanly, or leaves a model that is valid and runs."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import nnconv
+from nnconv.edit.session import OPERATIONS, Session
+from tests.support.handmade_h5 import write_classifier
+from tests.support.onnx_models import ints, model, random_feeds, saved, session_of, weights
+
+ONNX_TEXT = """(float[1,3,8,8] x, float[1,4,1,1] shift) => (y, low) {
+    [conv] a = Conv<pads = [1, 1, 1, 1]>(x, w, b)
+    r = Relu(a)
+    [add] s = Add(r, shift)
+    low = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(s)
+    c = Concat<axis = 1>(low, low)
+    f = Reshape(c, sizes)
+    [dense] d = Gemm(f, k, kb)
+    y = Softmax<axis = 1>(d)
+}"""
+VALUES = [0, 1, 2, -1, 5, 0.5, [1, 1], [2, 2], [3, 3], [0, 0, 0, 0], "same", "valid", "relu", None]
+
+
+def source_of(kind, folder):
+    if kind == "keras":
+        return write_classifier(folder / "model.h5")
+    own = {"w": weights(4, 3, 3, 3), "b": weights(4), "k": weights(128, 5), "kb": weights(5)}
+    return saved(model(ONNX_TEXT, own, sizes=ints(1, 128)))
+
+
+def random_edit(rng, graph, op):
+    session, pick = Session(graph, None), rng.choice
+    tensors, layers = session.tensors(), session.layers()
+    tensor, node, new = pick([*tensors]), pick([*layers] or [""]), f"new{rng.randrange(30)}"
+    weight = pick([name for name, value in tensors.items() if value.const is not None] or [tensor])
+    shape = pick([tensors[weight].type.shape or (), (4,), (2, 3)])
+    values = np.full(shape if tensors[weight].const else (), rng.randint(1, 3)).tolist()
+    first, last = pick(graph.input_ports or [None]), pick(graph.output_ports)
+    end, sizes = (
+        (first or last).name,
+        [pick([1, 3, 4, 8, None, "n"]) for _ in range(pick([2, 4, 4]))],
+    )
+    kind, count = pick([("Neg", 1), ("Add", 2), ("Transpose", 1), ("Flatten", 1), ("MatMul", 2)])
+    operands = [tensor, pick([*tensors])][:count]
+    dtype = pick(["float32", "float16", "int32"])
+    return {"op": op} | {
+        "delete": {"node": node, "mode": pick(["bridge", "alone", "dependents"])},
+        "add_node": {"name": new, "type": kind, "inputs": operands, "splice": pick([True, False])},
+        "rewire": {"node": node, "input": rng.randrange(2), "tensor": tensor},
+        "set_attribute": {
+            "node": node,
+            "name": pick([*(layers[node].attrs if node else ()), "axis"]),
+            "value": pick(VALUES),
+        },
+        "rename": {"old": pick([tensor, node]), "new": pick([new, new, tensor])},
+        "set_weight": {"name": weight, "values": values},
+        "add_weight": {"name": new, "values": values},
+        "add_output": {"name": tensor},
+        "remove_output": {"name": last.name},
+        "add_input": {"name": new, "shape": sizes},
+        "remove_input": {"name": end},
+        "retype": {"name": pick([end, last.name]), "dtype": dtype},
+        "input_shape": {"name": end, "shape": sizes},
+        "extract": {pick(["inputs", "outputs"]): [tensor]},
+        "batch": {"size": pick([1, 2, "N"])},
+        "clean": {},
+        "infer_shapes": {},
+    }[op]
+
+
+def written(graph, path):
+    report = nnconv.convert(graph, path, passes="none")
+    return report, Path(path).read_bytes()
+
+
+def check_sequence(source, seed, path):
+    """The number of edits that were accepted."""
+    rng, graph = random.Random(seed), nnconv.load(source)
+    graph = nnconv.apply_edits(graph, [{"op": "batch", "size": 2}] * (seed % 2))
+    edits, states = [], [written(graph, path)[1]]
+    for _ in range(8):
+        edit = random_edit(rng, nnconv.apply_edits(graph, edits), rng.choice(sorted(OPERATIONS)))
+        try:
+            report, content = written(nnconv.apply_edits(graph, [*edits, edit]), path)
+        except (nnconv.EditError, nnconv.UnsupportedError):
+            continue
+        edits.append(edit)
+        states.append(content)
+        try:
+            onnx.checker.check_model(path, full_check=True)
+            session = session_of(path)
+            # Made-up free sizes, or integers that give a shape, may clash with a valid model.
+            if all(None not in p.shape and np.dtype(p.dtype).kind == "f" for p in report.inputs):
+                session.run(None, random_feeds(session, report, {}))
+        except Exception as error:
+            raise AssertionError(f"seed {seed}, {edits}: {error}") from error
+    for count in reversed(range(len(edits))):  # undo
+        assert written(nnconv.apply_edits(graph, edits[:count]), path)[1] == states[count]
+    return len(edits)
+
+
+@pytest.mark.parametrize("kind", ["onnx", "keras"])
+def test_random_edits_are_refused_or_valid_and_undo_restores_the_bytes(kind, tmp_path):
+    source = source_of(kind, tmp_path)
+    accepted = sum(check_sequence(source, seed, tmp_path / "out.onnx") for seed in range(60))
+    assert accepted > 150
