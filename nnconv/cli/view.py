@@ -27,7 +27,10 @@ def main(arguments: Sequence[str]) -> int:
 
     load_plugins(args.plugin)
     server = Server(load_source(args, args.model, without_data=True), args.port)
-    gc.enable()  # this command runs for long
+    # This command runs for long, but frequent collections would make edits lag.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    gc.enable()
     print(f"{server.address}\nPress Ctrl-C to stop.", flush=True)
     if not args.no_browser:
         webbrowser.open(server.address)

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 
-from nnconv import formats
 from nnconv.edit import batch, ends, nodes, weights  # noqa: F401  (they register operations)
 from nnconv.edit.script import Edit, Step, as_steps, checked_fields
 from nnconv.edit.session import DELETED, OPERATIONS, Session
-from nnconv.edit.source_types import source_types
+from nnconv.edit.source_types import Types, known_types, plainly_lifted, types_in
 from nnconv.errors import EditError, ModelError, NnconvError, UnsupportedError
-from nnconv.ir import CONSTANT, Graph, Node, Target
+from nnconv.ir import CONSTANT, Graph, Node
 
 
 def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
     """A new graph with the edits made in order. `graph`, which `load` gave, stays as it was."""
+    return edited_with_types(graph, edits)[0]
+
+
+def edited_with_types(
+    graph: Graph, edits: Iterable[Edit | Step], source: Types | None = None
+) -> tuple[Graph, Types]:
+    """`source` gives the types of `graph`, for a caller that has them already."""
     if graph.target is not None:
         raise EditError("edits name a source's own layers, so they come before `optimize`")
     session = Session(graph.copy(), None)
@@ -33,14 +38,21 @@ def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
     edited = session.graph
     edited.info.is_changed |= bool(steps)
     edited.info.source_layers = sum(node.op is not CONSTANT for node in edited) - 1
-    if fault := _fault_of_layers(session, weight_uses) or fault_of(edited):
-        raise EditError(f"after these edits the model would be invalid: {fault}", is_whole=True)
+    if fault := _fault_of_layers(session, weight_uses) or _fault_of_links(edited):
+        raise _invalid(fault)
+    types = _checked_types(edited)
     if session.is_onnx:
-        before = {v.label.name: type for v, type in source_types(graph).items() if v.label}
+        before = {
+            v.label.name: type for v, type in (source or known_types(graph)).items() if v.label
+        }
         for old, new in session.renamed:
             before |= {new: before[old]} if old in before else {}
-        session.onnx.declare_types(edited, source_types(edited), before, session.declare_all_types)
-    return edited
+        session.onnx.declare_types(edited, types, before, session.declare_all_types)
+    return edited, types
+
+
+def _invalid(fault: str) -> EditError:
+    return EditError(f"after these edits the model would be invalid: {fault}", is_whole=True)
 
 
 def _weight_uses(graph: Graph) -> dict[Node, list[bool]]:
@@ -60,23 +72,29 @@ def _fault_of_layers(session: Session, weight_uses: dict[Node, list[bool]]) -> s
     return None
 
 
-def fault_of(graph: Graph) -> str | None:
-    """Why a graph contradicts itself. A layer that nnconv merely does not know is no fault."""
+def _fault_of_links(graph: Graph) -> str | None:
     if not graph.outputs:
         return "it has no outputs"
     for node in [node for node in graph if node.op is DELETED]:
         if node.is_used:
             return f"{node.output.users[0].name!r} still reads the deleted {node.name!r}"
         graph.erase_if_dead(node)
-    own_format = graph.info.source_format
-    # ONNX's own checks and nnconv's rules each catch faults that the other lets through.
-    for name in dict.fromkeys([own_format, "any other"] if own_format == "onnx" else [own_format]):
-        target = Target(name, (), (), lambda layer, activation: False, "none")
-        try:
-            with suppress(UnsupportedError):
-                for node in formats.source_format(own_format).lift(graph, target):
-                    if isinstance(node.refusal, ModelError):
-                        return f"layer {node.name!r} ({node.op.name}): {node.refusal}"
-        except ModelError as error:
-            return str(error)
     return None
+
+
+def _checked_types(graph: Graph) -> Types:
+    """Refuse a graph that contradicts itself. A layer that nnconv does not know is no fault."""
+    own_format, types = graph.info.source_format, {}
+    # ONNX's own checks and nnconv's rules each catch faults that the other lets through.
+    for target in [own_format, ""] if own_format == "onnx" else [own_format]:
+        try:
+            lifted = plainly_lifted(graph, target)
+        except UnsupportedError:
+            continue
+        except ModelError as error:
+            raise _invalid(str(error)) from error
+        for node in lifted:
+            if isinstance(node.refusal, ModelError):
+                raise _invalid(f"layer {node.name!r} ({node.op.name}): {node.refusal}")
+        types = types or types_in(lifted, graph)
+    return types

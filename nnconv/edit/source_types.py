@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from nnconv import formats
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.ir import Graph, Target, Type, Value
+
+Types = dict[Value, Type]
 
 
 def plainly_lifted(graph: Graph, target_name: str = "") -> Graph:
@@ -12,8 +15,20 @@ def plainly_lifted(graph: Graph, target_name: str = "") -> Graph:
     return formats.source_format(graph.info.source_format).lift(graph, target)
 
 
-def source_types(graph: Graph) -> dict[Value, Type]:
+def source_types(graph: Graph) -> Types:
     """Either part of a type is None after a layer that nnconv does not know."""
     # For a target of its own format, a source keeps its element types and its rarer layers.
-    counterparts = plainly_lifted(graph, graph.info.source_format).counterparts
+    return types_in(plainly_lifted(graph, graph.info.source_format), graph)
+
+
+def known_types(graph: Graph) -> Types:
+    """None at all for a faulty model, which the user may be about to repair."""
+    try:
+        return source_types(graph)
+    except (ModelError, UnsupportedError):
+        return {}
+
+
+def types_in(lifted: Graph, graph: Graph) -> Types:
+    counterparts = lifted.counterparts
     return {value: counterparts.get(value, value).type for node in graph for value in node.outputs}

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnconv import api, formats, ops
 from nnconv.edit.session import Session
-from nnconv.edit.source_types import source_types
+from nnconv.edit.source_types import Types
 from nnconv.errors import EditError, NnconvError
 from nnconv.ir import Graph, Node, Type, Value
 from nnconv.ir.sizes import is_fixed, leaves
@@ -52,13 +52,9 @@ def _kind(node: Node) -> str:
     return node.op.name
 
 
-def graph_of(graph: Graph) -> dict[str, Any]:
+def graph_of(graph: Graph, types: Types) -> dict[str, Any]:
     order = graph.sorted()[:-1]
     values = [value for node in order for value in node.outputs]
-    try:
-        types = {} if graph.is_lifted else source_types(graph)
-    except NnconvError:  # such as an input with no shape, which the user may be here to give
-        types = {}
     numbers = {value: number for number, value in enumerate(values)}
 
     def tensor(value: Value) -> dict[str, Any]:

@@ -15,7 +15,8 @@ import flask
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from nnconv import api, formats
-from nnconv.edit.apply import apply_edits
+from nnconv.edit.apply import edited_with_types
+from nnconv.edit.source_types import Types, known_types
 from nnconv.errors import EditError, NnconvError, OptionError
 from nnconv.ir import Graph
 from nnconv.viewer import describe
@@ -39,7 +40,8 @@ class Server:
     def __init__(self, source: Graph, port: int = 0) -> None:
         self.source = source
         self.token = secrets.token_urlsafe(24)
-        self._latest: tuple[Any, Graph] = ([], source)
+        self._unedited = source, known_types(source)
+        self._latest: tuple[Any, tuple[Graph, Types]] = ([], self._unedited)
         self._lock = threading.Lock()
         app = flask.Flask(__name__)
         app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
@@ -80,20 +82,25 @@ class Server:
             flask.abort(403)
 
     def _edited(self) -> Graph:
+        return self._edited_with_types()[0]
+
+    def _edited_with_types(self) -> tuple[Graph, Types]:
         edits = _field("edits", [])
         if any(isinstance(edit, dict) and "file" in edit for edit in edits):
             raise EditError("the page cannot read files by name; upload the weight instead")
         with self._lock:
             if edits != self._latest[0]:
-                self._latest = edits, apply_edits(self.source, edits) if edits else self.source
+                source, types = self._unedited
+                state = edited_with_types(source, edits, types) if edits else self._unedited
+                self._latest = edits, state
             return self._latest[1]
 
     def graph(self) -> Any:
         """The edited model or, given passes, what they make of it."""
-        graph = self._edited()
+        graph, types = self._edited_with_types()
         if passes := _field("passes", ""):
             graph = api.optimize(graph, passes, _field("target", "onnx"))
-        return describe.graph_of(graph) | {"targets": list(formats.TARGET_SUFFIXES)}
+        return describe.graph_of(graph, types) | {"targets": list(formats.TARGET_SUFFIXES)}
 
     def blockers(self) -> Any:
         return describe.blockers(self._edited(), _field("target", "onnx"))
