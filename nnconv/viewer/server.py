@@ -137,7 +137,10 @@ class Server:
 
 
 def _field(name: str, default: Any) -> Any:
-    body = flask.request.get_json()
+    try:
+        body = flask.request.get_json()
+    except RecursionError:
+        flask.abort(400)
     value = body.get(name, default) if isinstance(body, dict) else None
     if type(value) is not type(default):
         flask.abort(400)

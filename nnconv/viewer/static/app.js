@@ -59,6 +59,10 @@ class App {
     return { edits, target: byId('target').value || 'onnx' };
   }
 
+  get layerCount() {
+    return this.model.layers.filter(({ kind }) => kind !== 'Input').length;
+  }
+
   passes() {
     return byId('passes').value.trim();
   }
@@ -75,7 +79,7 @@ class App {
       try {
         await this.load(edits);
       } catch (error) {
-        this.panel.show(this.selected);
+        this.panel.revert();
         if (!error.canStage) throw error;
         const stage = button('Stage it and go on', () => { this.staged.push(edit); this.sayStaged(); });
         return this.say(error.message, stage, button('Discard it', () => this.sayStaged()));
@@ -123,16 +127,16 @@ class App {
     byId('redo').disabled = history.at === history.states.length - 1;
     byId('reset').disabled = history.edits.length === 0;
     byId('preview').ariaPressed = this.isPreview;
-    const state = this.isPreview ? `after the passes for ${byId('target').value}; turn Preview off to edit` : `${history.edits.length} edits`;
-    byId('status').textContent = `${model.layers.length} layers, ${state}. Scroll or drag to pan; Ctrl+scroll to zoom.`;
+    const state = this.isPreview ? `after the passes for ${byId('target').value}; turn Preview off to edit` : `${history.edits.length} edit${history.edits.length === 1 ? '' : 's'}`;
+    byId('status').textContent = `${this.layerCount} layers, ${state}. Scroll or drag to pan; Ctrl+scroll to zoom.`;
     this.search();
     this.findBlockers();
   }
 
   async findBlockers() {
     const options = this.options();
-    const blockers = await (await request('blockers', options)).json();
-    if (JSON.stringify(options) !== JSON.stringify(this.options())) return;
+    const blockers = await request('blockers', options).then((response) => response.json(), (error) => this.say(error.message));
+    if (!blockers || JSON.stringify(options) !== JSON.stringify(this.options())) return;
     const changed = blockers.message !== this.blockers.message;
     const names = new Set(blockers.layers.map(([name]) => name));
     this.blockers = blockers;

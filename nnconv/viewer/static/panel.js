@@ -3,6 +3,18 @@
 import { button, html, shapeText } from './dom.js';
 
 const DTYPES = ['float32', 'float16', 'float64', 'int64', 'int32', 'int8', 'uint8', 'bool'];
+const ROLES = {
+  __proto__: null,
+  Conv: ['weight', 'bias'],
+  ConvTranspose: ['weight', 'bias'],
+  Dense: ['weight', 'bias'],
+  Gemm: ['weight', 'bias'],
+  BatchNormalization: ['scale', 'bias', 'mean', 'variance'],
+  InstanceNormalization: ['scale', 'bias'],
+  LayerNormalization: ['scale', 'bias'],
+  Reshape: ['shape'],
+};
+const TRAINING_ONLY = /(initializer|regularizer|constraint|dropout)$|^(trainable|momentum|seed|synchronized|lora_\w+|renorm_\w+|unit_forget_bias)$/;
 
 /** JSON, numbers with commas between them, or else plain text. */
 function parsed(text) {
@@ -20,8 +32,17 @@ const section = (title, ...children) => children.flat().some(Boolean) && [html('
 const buttons = (...children) => html('div', { className: 'buttons' }, children);
 const typeText = (tensor) => `${tensor.dtype ?? '?'} ${shapeText(tensor)}`;
 
+const folded = (title, children) => children.length > 0 && html('details', {}, html('summary', {}, title), children);
+
+/** Keras names a weight after its layer and its role; in other formats the place tells the role. */
+function role(kind, node, tensor, place) {
+  if (!tensor.weight) return `input ${place}`;
+  if (tensor.name.startsWith(`${node}/`)) return tensor.name.slice(node.length + 1);
+  return ROLES[kind.split(' + ')[0]]?.[place - 1] ?? `constant ${place}`;
+}
+
 function field(label, value, onChange, list) {
-  const input = html('input', { value, onchange: () => onChange(input.value) });
+  const input = html('input', { defaultValue: value, title: value.slice(0, 400), onchange: () => onChange(input.value) });
   if (list) input.setAttribute('list', list);
   return row(label, input);
 }
@@ -61,14 +82,25 @@ export class Panel {
     this.element.replaceChildren(content, html('datalist', { id: 'tensors' }, item ? options : []));
   }
 
+  /** After a refusal, fields show the model again, and forms keep what was typed. */
+  revert() {
+    for (const input of this.element.querySelectorAll('input')) if (!input.form) input.value = input.defaultValue;
+    for (const select of this.element.querySelectorAll('select')) select.selectedIndex = 0;
+  }
+
+  /** A preview cannot be edited, so its fields are plain text. */
+  #field(label, value, ...editing) {
+    return this.app.isPreview ? row(label, value) : field(label, value, ...editing);
+  }
+
   #model() {
     const { model, items, history, blockers } = this.app;
     const ports = (kind) => items.filter((item) => item.kind === kind).map((item) =>
-      row(button(item.name, () => this.app.select(item, true)), typeText(model.tensors[item.outputs[0] ?? item.inputs[0]])));
+      html('div', { className: 'row' }, button(item.name, () => this.app.select(item, true)), typeText(model.tensors[item.outputs[0] ?? item.inputs[0]])));
     const described = (edit) => html('li', {}, Object.values(edit).map((part) => spelt(part).slice(0, 40)).join(' '));
     return [
       html('h2', {}, model.file),
-      html('div', { className: 'faint' }, `${model.format}, ${model.layers.length} layers`),
+      html('div', { className: 'faint' }, `${model.format}, ${this.app.layerCount} layers`),
       blockers.message && html('div', { className: 'blocker' }, blockers.message.slice(0, 1500)),
       section('Inputs', ports('Input')),
       section('Outputs', ports('Output')),
@@ -122,15 +154,22 @@ export class Panel {
       buttons(button('Remove', () => this.edit(isInput ? 'remove_input' : 'remove_output', { name }))));
   }
 
-  #layer({ name: node, attributes, inputs, outputs }) {
-    const { tensors } = this.app.model;
+  #layer({ name: node, kind, attributes, inputs, outputs }) {
+    const { tensors, format } = this.app.model;
+    const isMinor = ([name, value]) => format === 'keras' && (value === null || name === 'name' || name === 'dtype' || TRAINING_ONLY.test(name));
+    const attribute = ([name, value]) => this.#field(name, spelt(value), (text) => setAttribute(name, text));
+    const entries = Object.entries(attributes);
     const setAttribute = (name, text) => this.edit('set_attribute', { node, name, value: text === '' ? null : parsed(text) });
     const remove = (label, mode) => button(label, () => this.edit('delete', { node, mode }));
     return [
+      section('Attributes',
+        entries.filter((entry) => !isMinor(entry)).map(attribute),
+        folded('Training and other settings', entries.filter(isMinor).map(attribute)),
+        form('Add an attribute', { Name: '', Value: '' }, setAttribute)),
       section('Inputs', inputs.map((index, input) => html('div', { className: 'card' },
-        field(`${input}: ${tensors[index].weight ? 'weight' : 'reads'}`, tensors[index].name, (tensor) => this.edit('rewire', { node, input, tensor }), 'tensors'),
+        this.#field(role(kind, node, tensors[index], input), tensors[index].name, (tensor) => this.edit('rewire', { node, input, tensor }), 'tensors'),
         row('Type', typeText(tensors[index])),
-        tensors[index].weight && tensors[index].name && this.#weight(tensors[index].name)))),
+        tensors[index].weight && tensors[index].name && !this.app.isPreview && this.#weight(tensors[index].name)))),
       section('Outputs', outputs.map((index) => tensors[index]).map((tensor) => html('div', { className: 'card' },
         field('Name', tensor.name, (text) => this.edit('rename', { old: tensor.name, new: text })),
         row('Type', typeText(tensor)),
@@ -141,9 +180,6 @@ export class Panel {
       section('Layer',
         buttons(remove('Delete and bridge', 'bridge'), remove('Delete alone', 'alone'), remove('Delete with dependents', 'dependents')),
         this.#addNode(tensors[outputs[0]]?.name ?? '')),
-      section('Attributes',
-        Object.entries(attributes).map(([name, value]) => field(name, spelt(value), (text) => setAttribute(name, text))),
-        form('Add an attribute', { Name: '', Value: '' }, setAttribute)),
     ];
   }
 
@@ -157,7 +193,8 @@ export class Panel {
       const bars = found.histogram.map(() => html('i'));
       bars.forEach((bar, i) => { bar.style.height = `${(100 * found.histogram[i]) / tallest}%`; });
       details.append(html('div', { className: 'histogram' }, bars),
-        ...Object.entries(found.summary).map(([key, value]) => row(key, `${Number(Number(value).toPrecision(6))}`)),
+        ...Object.entries(found.summary).map(([key, value]) => row(key, `${Number.isInteger(value) ? value : Number(Number(value).toPrecision(6))}`)),
+        field('Rename', name, (text) => this.edit('rename', { old: name, new: text })),
         field('Values', found.values === null ? '' : spelt(found.values), (text) => this.edit('set_weight', { name, values: parsed(text) })));
     }, { once: true });
     return details;

@@ -1,0 +1,148 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def view(browser, serve):
+    page = browser.new_page()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+
+    def open_model(path):
+        page.goto(serve(path).address)
+        expect_edits(page, 0)
+        return page
+
+    yield open_model
+    page.close()
+    assert errors == []
+
+
+def expect_edits(page, count):
+    expect(page.locator("#status")).to_contain_text(f", {count} edit", timeout=20_000)
+
+
+def select(page, name):
+    page.fill("#search", name)
+    page.press("#search", "Enter")
+
+
+def enter(page, label, text):
+    field = page.get_by_label(label, exact=True).locator("visible=true")
+    field.fill(text)
+    field.press("Enter")
+
+
+def download(page, button, path):
+    with page.expect_download() as started:
+        page.click(button)
+    started.value.save_as(path)
+    return path
+
+
+def assert_replays(page, source, folder):
+    page.select_option("#target", "onnx")
+    exported = download(page, "#export", folder / "exported.onnx")
+    script = download(page, "#script", folder / "edits.json")
+    replayed = folder / "replayed.onnx"
+    command = [sys.executable, "-m", "nnconv", "edit", source, replayed, "--script", script]
+    subprocess.run(command, check=True)
+    assert exported.read_bytes() == replayed.read_bytes()
+    return onnxruntime.InferenceSession(exported), json.loads(script.read_text())["edits"]
+
+
+def test_edit_undo_export_and_replay(view, onnx_file, tmp_path):
+    source = onnx_file()
+    page = view(source)
+    enter(page, "Batch size", "4")
+    expect_edits(page, 1)
+    select(page, "conv")
+    enter(page, "strides", "2,2")
+    expect_edits(page, 2)
+    expect(page.locator("#panel")).to_contain_text("\N{MULTIPLICATION SIGN}".join("4433"))
+    select(page, "last")
+    page.get_by_text("Delete and bridge").click()
+    expect(page.locator(".node")).to_have_count(3)
+    for button, count in (("#undo", 2), ("#undo", 1), ("#redo", 2), ("#reset", 0), ("#undo", 2)):
+        page.click(button)
+        expect_edits(page, count)
+    expect(page.locator(".node")).to_have_count(4)
+    session, edits = assert_replays(page, source, tmp_path)
+    assert [edit["op"] for edit in edits] == ["batch", "set_attribute"]
+    assert session.run(None, {"x": np.ones((4, 3, 8, 8), np.float32)})[0].shape == (4, 4, 3, 3)
+
+
+def test_a_staged_group_changes_the_class_count(view, tiny, tmp_path):
+    np.save(tmp_path / "kernel.npy", np.zeros((8, 3), np.float32))
+    page = view(tiny)
+    select(page, "probs/kernel")
+    enter(page, "units", "3")
+    page.get_by_text("Stage it and go on").click()
+    kernel, bias = (page.locator(".card", has_text=role) for role in ("kernel", "bias"))
+    kernel.get_by_text("Statistics and values").click()
+    kernel.get_by_label("From .npy").set_input_files(tmp_path / "kernel.npy")
+    page.get_by_text("Stage it and go on").click()
+    expect(page.locator("#message")).to_contain_text("2 staged")
+    expect_edits(page, 0)
+    bias.get_by_text("Statistics and values").click()
+    bias.get_by_label("Values").fill("0, 1, 2")
+    page.keyboard.press("Enter")
+    expect_edits(page, 3)
+    session, _ = assert_replays(page, tiny, tmp_path)
+    [probs] = session.run(None, {"image": np.ones((1, 32, 32, 3), np.float32)})
+    np.testing.assert_allclose(probs[0], np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum(), rtol=1e-5)
+    page.click("#undo")
+    expect_edits(page, 0)
+
+
+def test_a_refusal_changes_nothing(view, tiny, tmp_path):
+    page = view(tiny)
+    select(page, "relu")
+    enter(page, "input 0", "nrom")
+    expect(page.locator("#message")).to_contain_text("'norm'")
+    expect(page.get_by_label("input 0")).to_have_value("norm")
+    expect(page.locator("#undo")).to_be_disabled()
+    assert json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"] == []
+
+
+def test_search_and_preview(view, tiny):
+    page = view(tiny)
+    select(page, "batchnorm")
+    expect(page.locator("#matches")).to_have_text("1 found")
+    expect(page.locator(".node.match.selected .name")).to_have_text("norm")
+    page.click("#preview")
+    expect(page.locator("#status")).to_contain_text("after the passes")
+    expect(page.locator("#matches")).to_have_text("0 found")
+    expect(page.get_by_label("Batch size")).to_be_disabled()
+    page.click("#preview")
+    expect(page.locator("#matches")).to_have_text("1 found")
+
+
+def test_blockers_are_marked_and_markup_is_text(view, onnx_file):
+    name = "<img src=x><b>bold</b>"
+    page = view(onnx_file("Det", name))
+    page.select_option("#target", "ncnn")
+    expect(page.locator(".node.blocked .name")).to_have_text(name)
+    expect(page.locator("#panel .blocker")).to_contain_text(name)
+    page.locator(".node.blocked").click()
+    expect(page.locator("#panel")).to_contain_text(name)
+    page.click("#export")
+    expect(page.locator("#message")).to_contain_text(name)
+    expect(page.locator("img, b")).to_have_count(0)
+    page.select_option("#target", "onnx")
+    expect(page.locator(".node.blocked")).to_have_count(0)
