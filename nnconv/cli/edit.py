@@ -4,45 +4,63 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnconv import api, formats
 from nnconv.cli.options import add_source_options, input_shape, load_plugins, load_source
 from nnconv.cli.summary import summary
 from nnconv.edit.apply import apply_edits
 from nnconv.edit.script import Step, read_script
+from nnconv.edit.session import Session
+from nnconv.errors import NnconvError
+from nnconv.ir import Graph
 
 
-def _pair(text: str, form: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like {form}")
-    return name, value
+class _Assignment(NamedTuple):
+    """An option such as OLD=NEW. Names may hold "=", so the model's own decide where it splits."""
+
+    text: str
+    make: Callable[[str, str], dict[str, Any]]
+
+    def edit(self, names: Container[str]) -> dict[str, Any]:
+        text = self.text
+        edits = [self.make(text[:i], text[i + 1 :]) for i, c in enumerate(text) if i and c == "="]
+        known = [e for e in edits if e.get("old", e.get("node", e.get("name"))) in names]
+        return known[-1] if known else edits[0]
 
 
-def _rename(text: str) -> dict[str, Any]:
-    old, new = _pair(text, "OLD=NEW")
+def _assignment(
+    form: str, text: str, make: Callable[[str, str], dict[str, Any]]
+) -> tuple[str, str, Callable[[str], Any]]:
+    def parse(given: str) -> _Assignment:
+        if not re.match(r".+\..+=" if make is _set else ".+=", given, re.DOTALL):
+            raise argparse.ArgumentTypeError(f"{given!r} is not like {form}")
+        return _Assignment(given, make)
+
+    return form, text, parse
+
+
+def _rename(old: str, new: str) -> dict[str, Any]:
     return {"op": "rename", "old": old, "new": new}
 
 
-def _set(text: str) -> dict[str, Any]:
+def _set(place: str, given: str) -> dict[str, Any]:
     """The value is JSON, numbers with commas between them, or else plain text."""
-    place, given = _pair(text, "NODE.ATTR=VALUE")
     node, _, name = place.rpartition(".")
     value: Any = given
     for spelling in (f"[{given}]", given):
         try:
             value = json.loads(spelling)
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
     return {"op": "set_attribute", "node": node, "name": name, "value": value if given else ""}
 
 
-def _weight(text: str) -> dict[str, Any]:
-    name, file = _pair(text, "NAME=FILE.npy")
+def _weight(name: str, file: str) -> dict[str, Any]:
     return {"op": "set_weight", "name": name, "file": file}
 
 
@@ -52,11 +70,11 @@ def _input_shape(text: str) -> dict[str, Any]:
 
 
 _EDITS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
-    "--rename": ("OLD=NEW", "rename a tensor, input, output or layer", _rename),
+    "--rename": _assignment("OLD=NEW", "rename a tensor, input, output or layer", _rename),
     "--batch": (
         "SIZE",
         "a number, or a name for a free size",
-        lambda n: {"op": "batch", "size": int(n) if n.lstrip("-").isdecimal() else n},
+        lambda n: {"op": "batch", "size": int(n) if n.removeprefix("-").isdecimal() else n},
     ),
     "--delete": (
         "NODE",
@@ -68,8 +86,8 @@ _EDITS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
         "delete a layer and all that depends on it",
         lambda n: {"op": "delete", "node": n, "mode": "dependents"},
     ),
-    "--set": ("NODE.ATTR=VALUE", "change an attribute", _set),
-    "--weight": ("NAME=FILE.npy", "replace a weight, in the source's layout", _weight),
+    "--set": _assignment("NODE.ATTR=VALUE", "change an attribute", _set),
+    "--weight": _assignment("NAME=FILE.npy", "replace a weight, in the source's layout", _weight),
     "--add-output": (
         "NAME",
         "make a tensor an output too",
@@ -91,13 +109,18 @@ _EDITS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
 }
 
 
-def _steps(given: Sequence[Any]) -> list[Any]:
+def _steps(given: Sequence[Any], graph: Graph) -> list[Any]:
     """Cuts that follow one another are one cut, as in a conversion."""
     steps: list[Any] = []
+    session = Session(graph, None)
+    names = {*session.tensors(), *session.layers()}
     for edit in given:
         last = steps[-1] if steps and not isinstance(steps[-1], Step) else {}
         if isinstance(edit, Path):
             steps += read_script(edit)
+        elif isinstance(edit, _Assignment):
+            steps.append(edit.edit(names))
+            names.add(steps[-1].get("new", ""))
         elif edit["op"] == "extract" == last.get("op"):
             last |= {
                 side: last.get(side, []) + edit.get(side, []) for side in ("inputs", "outputs")
@@ -126,7 +149,13 @@ def main(arguments: Sequence[str]) -> int:
     args = parser.parse_intermixed_args(arguments)
     load_plugins(args.plugin)
     api.pipeline_steps(formats.target_name(Path(args.target)), args.passes)
-    edited = apply_edits(load_source(args, args.source), _steps(args.edits))
+    graph = load_source(args, args.source)
+    steps = _steps(args.edits, graph)
+    try:
+        edited = apply_edits(graph, steps)
+    except NnconvError as error:
+        error.path = args.source
+        raise
     options = {"passes": args.passes, "fp16": args.fp16, "io_layout": args.io_layout}
     report = api.convert(edited, args.target, report=args.report, **options)
     for note in report.notes:

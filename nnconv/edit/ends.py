@@ -60,6 +60,8 @@ def retype(session: Session, *, name: str, dtype: str) -> None:
     graph, new = session.graph, element_type(dtype)
     names = [port.name for port in graph.output_ports]
     origin = session.new_origin(session.spare_name(f"{name}_cast"), "Cast")
+    if name in names and name in [port.name for port in graph.input_ports]:
+        raise EditError(f"{name!r} is both an input and an output; remove the output first")
     if name in names:
         old = graph.outputs[position := names.index(name)]
         converted = session.onnx.cast(graph, origin, old, new)
@@ -75,7 +77,10 @@ def retype(session: Session, *, name: str, dtype: str) -> None:
 
 def forget_sizes(session: Session) -> None:
     """After an input's shape changes, the sizes that an ONNX file declares mean nothing."""
-    for node in session.graph if session.is_onnx else ():
+    if not session.is_onnx:
+        return
+    session.bodies.forget_body_sizes(session.graph)
+    for node in session.graph:
         for value in node.outputs if node.inputs else ():
             shape = value.type.shape
             value.type = Type(value.type.dtype, shape and tuple(unknown() for _ in shape))
@@ -86,6 +91,8 @@ def input_shape(session: Session, *, name: str, shape: Sizes) -> None:
     inputs = session.graph.inputs
     value = inputs[0] if not name and len(inputs) == 1 else session.input(name)
     value.type = Type(value.type.dtype, shape_of(value.producer.name, shape, value.type.shape))
+    if session.graph.info.source_format == "ncnn":
+        value.producer.detail = None  # the sizes in the file, which would be written back
     forget_sizes(session)
 
 

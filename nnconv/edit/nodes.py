@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from nnconv.edit.attributes import change_attribute
 from nnconv.edit.ends import Sizes, shape_of
 from nnconv.edit.session import DELETED, Session, operation
 from nnconv.edit.weights import element_type
-from nnconv.errors import EditError, did_you_mean
+from nnconv.errors import EditError
 from nnconv.ir import INPUT, UNKNOWN, Label, Node, Type, Value
 
 
@@ -90,6 +91,8 @@ def add_node(
         return
     if not operands or (x := operands[0]) is None:
         raise EditError("a node with no input cannot be spliced in")
+    if x.op is INPUT and x.label and x.label.name in [port.name for port in graph.output_ports]:
+        raise EditError(f"{x.label.name!r} is both an input and an output; remove the output first")
     graph.replace_uses(x, node.output, but=node)
     if x.label and x.label.name in [port.name for port in graph.output_ports]:
         # The model's output keeps its name.
@@ -113,14 +116,7 @@ def set_attribute(session: Session, *, node: str, name: str, value: Any) -> None
         session.onnx.change_attribute(graph, layer, name, value)
         session.changed.add(layer)
         return
-    if name not in layer.attrs:
-        raise EditError(f"{node!r} has no attribute {name!r}.{did_you_mean(name, layer.attrs)}")
-    value = (
-        tuple(value) if isinstance(layer.attrs[name], tuple) and isinstance(value, list) else value
-    )
-    old, new = layer.attrs, layer.attrs | {name: value}
-    for call in graph:  # the calls of a shared layer have one set of attributes
-        call.attrs = new if call.attrs is old else call.attrs
+    change_attribute(session, layer, name, value)
 
 
 @operation

@@ -37,8 +37,8 @@ def read_script(file: str | PathLike[str]) -> list[Step]:
         raise EditError(f"cannot read the script {str(path)!r}: {reason}") from None
     if not isinstance(script, dict) or not isinstance(script.get("edits"), list):
         raise EditError(f'{str(path)!r} is not an edit script: it has no list of "edits"')
-    if script.get("format_version") != FORMAT_VERSION:
-        found = script.get("format_version")
+    found = script.get("format_version")
+    if type(found) is not int or found != FORMAT_VERSION:
         raise EditError(
             f"{str(path)!r} has format_version {found!r}, and this nnconv reads {FORMAT_VERSION}"
         )

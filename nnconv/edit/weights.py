@@ -31,21 +31,27 @@ def _array(session: Session, values: Any, file: str | None, npy: str | None) -> 
             path = Path(session.folder or "", file).resolve()
             if session.folder and not path.is_relative_to(session.folder.resolve()):
                 raise EditError(f"{file!r} is outside the script's folder")
+            if not path.is_file():
+                raise EditError(f"there is no file {file!r}")
             array = np.lib.format.open_memmap(path, "r")
         elif npy is not None:
             array = np.lib.format.read_array(io.BytesIO(base64.b64decode(npy, validate=True)))
         else:
             array = np.array(values)
-    except (OSError, ValueError, EOFError, MemoryError, OverflowError) as error:
+    except Exception as error:  # NumPy's header parser lets through whatever Python's raises
+        if isinstance(error, EditError):
+            raise
         raise EditError(f"cannot read {file or 'the values'} as an array: {error}") from None
     if array.dtype.kind not in "fiub":
         raise EditError(f"a weight holds numbers, not {array.dtype}")
+    if not array.size and not session.is_onnx:
+        raise EditError("a weight cannot be empty")
     return array
 
 
 def _tensor(array: Any, dtype: DType) -> Strided:
     with np.errstate(all="ignore"):
-        converted = np.array(array, dtype)
+        converted = np.array(array, dtype, order="C")
     changes = (
         np.isfinite(array) != np.isfinite(converted) if dtype.kind == "f" else array != converted
     )
@@ -69,7 +75,17 @@ def set_weight(
     if old.const is None:
         raise EditError(f"{name!r} is computed, not a weight")
     array = _array(session, values, file, npy)
-    new = graph.add_constant(_tensor(array, element_type(dtype) if dtype else old.dtype))
+    kept = old.dtype
+    if domains := {user.op.domain for user in old.users if user.outputs} - {"onnx"}:
+        # These formats compute in float32, however they store a weight.
+        kept = FLOAT32 if kept.kind == "f" else kept
+        if dtype and element_type(dtype) != kept:
+            raise EditError(f"the layer that reads {name!r} takes {kept}, not {dtype}")
+    if "keras" in domains:
+        from nnconv.formats.keras.editing import follow_weight
+
+        follow_weight(graph, old, array.shape)
+    new = graph.add_constant(_tensor(array, element_type(dtype) if dtype else kept))
     new.label = old.label
     graph.replace_uses(old, new)
     graph.erase_if_dead(old.producer)

@@ -174,6 +174,10 @@ def apply_rule(
     return results
 
 
+def has_no_effect(rule: LayerRule, option: str) -> bool:
+    return option in _NO_EFFECT or option in rule.ignores or option.endswith(_TRAINING_SUFFIXES)
+
+
 def check_options(rule: LayerRule, options: Mapping[str, Any]) -> None:
     """This needs no types, so it also runs on layers that follow an unsupported one."""
     faults = []
@@ -184,12 +188,7 @@ def check_options(rule: LayerRule, options: Mapping[str, Any]) -> None:
                 faults.append(f"{key}={value!r} is not supported")
             elif key.endswith("activation"):
                 faults += check_activation(value)
-        elif not (
-            value is None
-            or key in _NO_EFFECT
-            or key in rule.ignores
-            or key.endswith(_TRAINING_SUFFIXES)
-        ):
+        elif value is not None and not has_no_effect(rule, key):
             faults.append(f"its option {key!r} is unknown")
     if faults:
         raise UnsupportedError("; ".join(faults))

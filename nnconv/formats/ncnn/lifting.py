@@ -9,8 +9,8 @@ from nnconv import rewrite
 from nnconv.errors import ModelError, OptionError, UnsupportedError
 from nnconv.formats.ncnn import rules  # noqa: F401
 from nnconv.formats.ncnn.inputs import Declared, shape_of
-from nnconv.formats.ncnn.layouts import LAYOUTS, QUANTISATION_IDS
-from nnconv.formats.ncnn.net import FEATURE_MASK
+from nnconv.formats.ncnn.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
+from nnconv.formats.ncnn.net import FEATURE_MASK, Weight
 from nnconv.formats.ncnn.registry import LAYER_RULES, STAYING, Layer, exact
 from nnconv.formats.rules import MALFORMED
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
@@ -52,8 +52,25 @@ def _free_input_sizes(graph: Graph) -> dict[int, dict[int, int]]:
     return kept
 
 
+def _weights(node: Node) -> tuple[Weight, ...]:
+    """Edits may have replaced arrays, or changed the parameters that say how many are read."""
+    weights = []
+    operands = node.inputs[len(node.inputs) - len(node.detail) :]
+    for role, weight, operand in zip(node.attrs["arrays"], node.detail, operands):
+        tensor = operand.producer.attrs["value"]
+        if tensor is not weight.tensor:
+            exact(weight.tensor.dtype.kind == "f", f"its {role} is not floats, so it cannot change")
+            weight = Weight(tensor.reshape(tensor.size), weight.tagged)
+        weights.append(weight)
+    slots = slots_of(node.op.name, node.attrs["params"])
+    held = {role: weight.tensor.size for role, weight in zip(node.attrs["arrays"], weights)}
+    if slots is not None and (wanted := {slot.role: slot.size for slot in slots}) != held:
+        raise ModelError(f"its parameters call for arrays of the sizes {wanted}, not {held}")
+    return tuple(weights)
+
+
 def _layer(node: Node) -> Layer:
-    arrays = {role: array.tensor for role, array in zip(node.attrs["arrays"], node.detail)}
+    arrays = {role: array.tensor for role, array in zip(node.attrs["arrays"], _weights(node))}
     return Layer(node.op.name, node.attrs["params"], arrays, len(node.outputs))
 
 
@@ -113,5 +130,5 @@ def _lift_or_keep(
         if not stays and all(value.dtype == FLOAT32 for value in blobs):
             return results
         types = [value.type for value in results]
-    attrs = {"params": layer.params, "weights": node.detail}
+    attrs = {"params": layer.params, "weights": _weights(node)}
     return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs

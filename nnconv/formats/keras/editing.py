@@ -1,0 +1,82 @@
+"""Keeps a Keras layer's options and weights in step while it is edited."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from nnconv.errors import EditError
+from nnconv.formats.keras.lifting import has_no_effect
+from nnconv.formats.keras.registry import UnknownInnerLayer, rule_for
+from nnconv.ir import Graph, Node, Value
+
+
+def options_of(layer: Node) -> dict[str, Any]:
+    """Those in the file, and those that an older Keras did not write."""
+    rule = rule_for(layer.op.name)
+    return dict((rule and rule.function.__kwdefaults__) or {}) | layer.attrs
+
+
+def change_option(
+    graph: Graph, layer: Node, name: str, value: Any, tensors: Mapping[str, Value]
+) -> None:
+    """In every call of a shared layer. A weight that it newly needs is found in `tensors`."""
+    rule, config = rule_for(layer.op.name), layer.attrs | {name: value}
+    calls = [node for node in graph.sorted() if node.attrs is layer.attrs]
+    if any(name in call.detail.call.kwargs for call in calls):
+        raise EditError(f"the model gives {name!r} in its call of {layer.name!r}")
+    roles = old_roles = layer.detail.roles
+    if rule is not None:
+        try:
+            if rule.weights and rule.weights(config) != rule.weights(layer.attrs):
+                roles = tuple(rule.weights(config))
+        except (UnknownInnerLayer, TypeError, LookupError, AttributeError):
+            raise EditError(f"the {name!r} of {layer.name!r} cannot be {value!r}") from None
+        is_unread = name not in rule.options and has_no_effect(rule, name)
+        if is_unread and roles == old_roles and value != layer.attrs.get(name):
+            raise EditError(f"{name!r} has no effect on what {layer.name!r} computes")
+    added = {role: f"{calls[0].name}/{role}" for role in roles if role not in old_roles}
+    for wanted in added.values():
+        if wanted not in tensors or tensors[wanted].const is None:
+            raise EditError(f"{layer.name!r} would need the weight {wanted!r}; add it first")
+    for call in calls:
+        first = len(call.inputs) - len(old_roles)
+        held = dict(zip(old_roles, call.inputs[first:]))
+        weights = held | {role: tensors[wanted] for role, wanted in added.items()}
+        graph.update(call, [*call.inputs[:first], *[weights[role] for role in roles]])
+        call.attrs, call.detail = config, call.detail._replace(roles=roles)
+        for weight in held.values():
+            graph.erase_if_dead(weight.producer)
+
+
+def _implied(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The options that a weight's shape spells out."""
+    if len(shape) < 2:
+        return {}
+    *window, inner, last = shape
+    if kind == "Dense" and role == "kernel":
+        return {"units": last}
+    if role == "recurrent_kernel" or role == "cell/recurrent_kernel":
+        return {} if window else {"units": inner}
+    if role == "embeddings":
+        return {"input_dim": inner, "output_dim": last}
+    if role == "depthwise_kernel":
+        return {"kernel_size": window, "depth_multiplier": last}
+    if role == "pointwise_kernel":
+        return {"filters": last}
+    if kind.startswith("Conv") and "LSTM" not in kind and role == "kernel":
+        return {"kernel_size": window, "filters": inner if "Transpose" in kind else last}
+    return {}
+
+
+def follow_weight(graph: Graph, old: Value, shape: tuple[int, ...]) -> None:
+    """Sizes such as `units` follow a weight's new shape, unless an edit has set them already."""
+    for layer, position in [use for use in old.uses if use[0].op.domain == "keras"]:
+        roles = dict(zip(range(len(layer.inputs))[::-1], layer.detail.roles[::-1]))
+        kind, role = layer.op.name, roles.get(position, "")
+        before = _implied(kind, role, old.producer.attrs["value"].shape)
+        for name, size in _implied(kind, role, shape).items():
+            stated = layer.attrs.get(name)
+            stated = list(stated) if isinstance(stated, tuple) else stated
+            if name in before and size != stated == before[name]:
+                change_option(graph, layer, name, size, {})
