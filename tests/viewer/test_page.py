@@ -120,6 +120,18 @@ def test_a_refusal_changes_nothing(view, tiny, tmp_path):
     assert json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"] == []
 
 
+def test_large_integers_keep_their_digits(view, onnx_file, tmp_path):
+    page = view(onnx_file())
+    form = page.locator("details", has_text="Add a weight")
+    form.locator("summary").click()
+    for label, text in (("Name", "end"), ("Values", f"[{2**63 - 1}]"), ("Type", "int64")):
+        form.get_by_label(label).fill(text)
+    form.get_by_text("Apply").click()
+    expect_edits(page, 1)
+    [edit] = json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"]
+    assert edit["values"] == [2**63 - 1]
+
+
 def test_search_and_preview(view, tiny):
     page = view(tiny)
     select(page, "batchnorm")

@@ -1,7 +1,7 @@
 // Holds the edits and their history, and keeps the page in step with them.
 
 import { Canvas } from './canvas.js';
-import { button, byId, download, html } from './dom.js';
+import { button, byId, download, exactJson, html } from './dom.js';
 import { Panel } from './panel.js';
 
 const SCRIPT_VERSION = 1;
@@ -167,7 +167,7 @@ class App {
   }
 
   statistics(name) {
-    return request('weight', { ...this.options(), name }).then((response) => response.json(), (error) => this.say(error.message));
+    return request('weight', { ...this.options(), name }).then(async (response) => exactJson(await response.text()), (error) => this.say(error.message));
   }
 
   export() {

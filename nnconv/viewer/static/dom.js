@@ -19,6 +19,10 @@ export const button = (text, onclick) => html('button', { type: 'button', onclic
 
 export const shapeText = (tensor) => (tensor.shape ? tensor.shape.join('×') || 'scalar' : '?');
 
+/** Keeps the digits of an int64 that a double would round, such as the end of a Slice. */
+export const exactJson = (text) => JSON.parse(text, (_, value, context) =>
+  (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER && context ? JSON.rawJSON(context.source) : value));
+
 export function download(blob, name) {
   const link = html('a', { href: URL.createObjectURL(blob), download: name });
   link.click();

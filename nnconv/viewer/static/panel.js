@@ -1,6 +1,6 @@
 // The side panel: what is known about the selection, and a control for each edit.
 
-import { button, html, shapeText } from './dom.js';
+import { button, exactJson, html, shapeText } from './dom.js';
 
 const DTYPES = ['float32', 'float16', 'float64', 'int64', 'int32', 'int8', 'uint8', 'bool'];
 const ROLES = {
@@ -19,7 +19,7 @@ const TRAINING_ONLY = /(initializer|regularizer|constraint|dropout)$|^(trainable
 /** JSON, numbers with commas between them, or else plain text. */
 function parsed(text) {
   for (const spelling of [text, `[${text}]`]) {
-    try { return JSON.parse(spelling); } catch { /* try the next */ }
+    try { return exactJson(spelling); } catch { /* try the next */ }
   }
   return text;
 }
@@ -97,11 +97,14 @@ export class Panel {
     const { model, items, history, blockers } = this.app;
     const ports = (kind) => items.filter((item) => item.kind === kind).map((item) =>
       html('div', { className: 'row' }, button(item.name, () => this.app.select(item, true)), typeText(model.tensors[item.outputs[0] ?? item.inputs[0]])));
+    const blocker = ([name, reason]) => html('div', { className: 'row blocker' },
+      button(name, () => this.app.select(items.find((item) => item.name === name) ?? null, true)), reason);
     const described = (edit) => html('li', {}, Object.values(edit).map((part) => spelt(part).slice(0, 40)).join(' '));
     return [
       html('h2', {}, model.file),
       html('div', { className: 'faint' }, `${model.format}, ${this.app.layerCount} layers`),
-      blockers.message && html('div', { className: 'blocker' }, blockers.message.slice(0, 1500)),
+      section('Blocks the target', blockers.layers.length ? blockers.layers.map(blocker)
+        : blockers.message && html('div', { className: 'blocker' }, blockers.message.slice(0, 1500))),
       section('Inputs', ports('Input')),
       section('Outputs', ports('Output')),
       section('Edit the model',
@@ -193,7 +196,7 @@ export class Panel {
       const bars = found.histogram.map(() => html('i'));
       bars.forEach((bar, i) => { bar.style.height = `${(100 * found.histogram[i]) / tallest}%`; });
       details.append(html('div', { className: 'histogram' }, bars),
-        ...Object.entries(found.summary).map(([key, value]) => row(key, `${Number.isInteger(value) ? value : Number(Number(value).toPrecision(6))}`)),
+        ...Object.entries(found.summary).map(([key, value]) => row(key, spelt(typeof value === 'number' && value % 1 ? Number(value.toPrecision(6)) : value))),
         field('Rename', name, (text) => this.edit('rename', { old: name, new: text })),
         field('Values', found.values === null ? '' : spelt(found.values), (text) => this.edit('set_weight', { name, values: parsed(text) })));
     }, { once: true });
