@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,6 +41,12 @@ class Session:
 
         return editing
 
+    @property
+    def bodies(self) -> Any:
+        from nnconv.formats.onnx import bodies
+
+        return bodies
+
     def tensors(self) -> dict[str, Value]:
         graph = self.graph
         named = {v.label.name: v for node in graph for v in node.outputs if v.label}
@@ -76,10 +83,16 @@ class Session:
     def new_label(self, name: str) -> Label:
         if not name or name in self.tensors():
             raise EditError(f"the name {name!r} is taken" if name else "a name cannot be empty")
+        if name in self._inner_names:
+            raise EditError(f"the name {name!r} is taken inside a subgraph")
         return Label(name)
 
+    @cached_property
+    def _inner_names(self) -> set[str]:
+        return self.bodies.names_in_bodies(self.graph) if self.is_onnx else set()
+
     def spare_name(self, wanted: str) -> str:
-        taken = self.tensors().keys() | self.layers().keys()
+        taken = self.tensors().keys() | self.layers().keys() | self._inner_names
         return next(n for i in range(len(taken) + 1) if (n := f"{wanted}{i or ''}") not in taken)
 
     def new_origin(self, name: str, kind: str) -> Origin:

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import EditError
+from nnconv.formats.naming import Names
 from nnconv.formats.onnx import source  # noqa: F401  (registers the rules)
+from nnconv.formats.onnx.bodies import follow_captures
 from nnconv.formats.onnx.lifting import node_lifter
 from nnconv.formats.onnx.nodes import (
     DOMAIN,
@@ -35,6 +37,7 @@ _Kind = pb.AttributeProto
 _FLOAT_KINDS = (_Kind.FLOAT, _Kind.FLOATS)
 _LIST_KINDS = (_Kind.INTS, _Kind.FLOATS, _Kind.STRINGS)
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
+_MAX_FORMULA = 64
 
 
 def _model_of(graph: Graph) -> ModelDetail:
@@ -142,6 +145,18 @@ def rename_node(node: Node, name: str) -> None:
     node.detail.proto.name = name
 
 
+def _name_nodes_once(graph: Graph) -> None:
+    """Runtimes refuse two nodes of one name, so the later takes the name that edits know it by."""
+    nodes = [node for node in graph if node.detail and node.detail.proto.name]
+    names, seen = Names(), set()
+    for name in dict.fromkeys(node.detail.proto.name for node in nodes):
+        names.claim(name)
+    for node in sorted(nodes, key=lambda node: (not node.origins, node.position)):
+        if (name := node.detail.proto.name) in seen:
+            rename_node(node, names.claim(node.name if node.origins else name))
+        seen.add(name)
+
+
 def own_declarations(graph: Graph) -> None:
     """Call this before the two below, since copies of a graph share the file's declarations."""
     detail: ModelDetail = graph.info.detail
@@ -162,6 +177,12 @@ def declare_types(
     """Declare again the types that changed or were stale; with `everywhere`, all known ones."""
     model: pb.ModelProto = graph.info.detail.proto
     proto = model.graph
+    follow_captures(graph)
+    _name_nodes_once(graph)
+    is_resized = any(
+        _outline(value.type)[1] != _outline(before.get(port.name, value.type))[1]
+        for port, value in zip(graph.input_ports, graph.inputs)
+    )
     named = {value.label.name: value for value in types if value.label}
     named |= {port.source_name: v for port, v in zip(graph.output_ports, graph.outputs)}
     declared = [*proto.input, *proto.output, *proto.value_info]
@@ -174,16 +195,23 @@ def declare_types(
             if types[named[name]].dtype is not None
         ]
     for entry in declared:
-        if (value := named.get(entry.name)) is None or (type := types[value]).dtype is None:
+        if (value := named.get(entry.name)) is None:
+            continue
+        type = types[value]
+        if is_resized and value.producer.inputs and None in (_outline(type)[1] or [None]):
+            for dim in entry.type.tensor_type.shape.dim:  # nothing vouches for them any more
+                dim.ClearField("value")
+        if type.dtype is None:
             continue
         held = held_type(entry.type)
         if held.WhichOneof("value") not in (None, "tensor_type"):
             continue
         is_stale = declared_type(held, {}).contradicts(type) or not held.HasField("tensor_type")
+        is_stale |= is_resized and bool(value.producer.inputs) and type.shape is not None
         if is_stale or _outline(type) != _outline(before.get(entry.name, UNKNOWN)):
             held.CopyFrom(type_proto(type))
             for dim, size in zip(held.tensor_type.shape.dim, _outline(type)[1] or ()):
-                if size is None:
+                if size is None or (len(str(size)) > _MAX_FORMULA and value.producer.inputs):
                     dim.Clear()
     for value, type in types.items():
         value.type = type if value.producer.inputs and type.dtype is not None else value.type

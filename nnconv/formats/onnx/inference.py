@@ -41,7 +41,8 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
             opset_imports=list(model.proto.opset_import),
         )
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        if any(subgraphs(proto)):  # a runtime objects to a branch only if it is taken
+        # A runtime objects to the shapes in a branch only if it is taken.
+        if any(subgraphs(proto)) and "typestr" not in str(error):
             return unknown
         raise ModelError(f"it is not valid ONNX: {' '.join(str(error).split())[:300]}") from None
     except Exception:  # its checker, schemas and inference share no narrower class
