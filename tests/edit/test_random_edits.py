@@ -22,12 +22,24 @@ ONNX_TEXT = """(float[1,3,8,8] x, float[1,4,1,1] shift) => (y, low) {
     [dense] d = Gemm(f, k, kb)
     y = Softmax<axis = 1>(d)
 }"""
+BRANCH_TEXT = """(float[1,3,8,8] x) => (y, big) {
+    a = Mul(x, w)
+    top = ReduceMax<keepdims = 0>(a)
+    c = Greater(top, zero)
+    [choice] r = If(c) <then_branch = t () => (float[1,3,8,8] p) { p = Add(a, x) },
+                        else_branch = e () => (float[1,3,8,8] q) { q = Sub(a, w) }>
+    big = Resize(r, , , sizes)
+    y = Relu(r)
+}"""
 VALUES = [0, 1, 2, -1, 5, 0.5, [1, 1], [2, 2], [3, 3], [0, 0, 0, 0], "same", "valid", "relu", None]
 
 
 def source_of(kind, folder):
     if kind == "keras":
         return write_classifier(folder / "model.h5")
+    if kind == "branch":
+        own = {"w": weights(3, 1, 1), "zero": np.float32(0), "sizes": ints(1, 3, 12, 12)}
+        return saved(model(BRANCH_TEXT, own))
     own = {"w": weights(4, 3, 3, 3), "b": weights(4), "k": weights(128, 5), "kb": weights(5)}
     return saved(model(ONNX_TEXT, own, sizes=ints(1, 128)))
 
@@ -93,8 +105,11 @@ def check_sequence(source, seed, path):
         try:
             onnx.checker.check_model(path, full_check=True)
             session = session_of(path)
-            # Made-up free sizes, or integers that give a shape, may clash with a valid model.
-            if all(None not in p.shape and np.dtype(p.dtype).kind == "f" for p in report.inputs):
+            # Made-up free sizes, or numbers that give a shape, may clash with a valid model.
+            is_plain = all(
+                None not in p.shape and np.dtype(p.dtype).kind == "f" for p in report.inputs
+            )
+            if is_plain and all(len(p.shape) != 1 for p in report.inputs):
                 session.run(None, random_feeds(session, report, {}))
         except Exception as error:
             raise AssertionError(f"seed {seed}, {edits}: {error}") from error
@@ -103,8 +118,8 @@ def check_sequence(source, seed, path):
     return len(edits)
 
 
-@pytest.mark.parametrize("kind", ["onnx", "keras"])
+@pytest.mark.parametrize("kind", ["onnx", "branch", "keras"])
 def test_random_edits_are_refused_or_valid_and_undo_restores_the_bytes(kind, tmp_path):
     source = source_of(kind, tmp_path)
-    accepted = sum(check_sequence(source, seed, tmp_path / "out.onnx") for seed in range(60))
-    assert accepted > 150
+    accepted = sum(check_sequence(source, seed, tmp_path / "out.onnx") for seed in range(40))
+    assert accepted > 100

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 
+from nnconv.errors import EditError
+from nnconv.formats.onnx.inference import body_fault, without_body_shapes
 from nnconv.formats.onnx.nodes import inner_names, subgraphs
 from nnconv.formats.onnx.proto import pb
-from nnconv.ir import Graph, Node
+from nnconv.ir import Graph, Node, Value
+from nnconv.ir.sizes import is_fixed
 
 
 def _owners(graph: Graph) -> list[Node]:
@@ -47,6 +50,28 @@ def _rename_reads(node: pb.NodeProto, outer: Mapping[str, str]) -> None:
             _rename_reads(inner, names)
         for info in (*body.output, *body.value_info):
             info.name = names.get(info.name, info.name)
+
+
+def check_bodies(graph: Graph, is_changed: Callable[[str, Value], bool]) -> None:
+    """Hold each body against operands whose types changed, and drop its stale shapes.
+
+    `is_changed` takes the name that the source's node read, and the value that is now there.
+    """
+    for node in _owners(graph):
+        slots = [*filter(None, node.detail.proto.input), *node.detail.captured]
+        if not any(map(is_changed, slots, node.inputs)):
+            continue
+        sizes = node.inputs[0].type.shape or ()
+        if node.op.name == "If" and any(is_fixed(size) and size != 1 for size in sizes):
+            fault: str | None = "its condition must have one element"
+        elif fault := body_fault(graph.info.detail, node.detail, node.inputs):
+            node.detail = without_body_shapes(node.detail)
+            fault = body_fault(graph.info.detail, node.detail, node.inputs)
+        if fault:
+            raise EditError(
+                f"after these edits the model would be invalid: layer {node.name!r}: {fault}",
+                is_whole=True,
+            )
 
 
 def forget_body_sizes(graph: Graph) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from nnconv.errors import EditError
 from nnconv.formats.naming import Names
 from nnconv.formats.onnx import source  # noqa: F401  (registers the rules)
-from nnconv.formats.onnx.bodies import follow_captures
+from nnconv.formats.onnx.bodies import check_bodies, follow_captures
 from nnconv.formats.onnx.lifting import node_lifter
 from nnconv.formats.onnx.nodes import (
     DOMAIN,
@@ -92,8 +92,12 @@ def schema_fault(graph: Graph, node: Node) -> str | None:
     import onnx
 
     proto, context = _copy(node.detail.proto), onnx.checker.C.CheckerContext()
-    if domain_of(proto) or any(subgraphs(proto)):  # a body reads names from outside
+    if domain_of(proto):
         return None
+    if node.attrs.get("keepdims", 0) not in (0, 1):  # ONNX and runtimes read others differently
+        return "keepdims is 0 or 1"
+    for body in subgraphs(proto):  # it reads names from outside
+        body.CopyFrom(pb.GraphProto(name="body"))
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset_of(graph)}
     try:
         onnx.checker.check_node(proto, context)
@@ -177,7 +181,6 @@ def declare_types(
     """Declare again the types that changed or were stale; with `everywhere`, all known ones."""
     model: pb.ModelProto = graph.info.detail.proto
     proto = model.graph
-    follow_captures(graph)
     _name_nodes_once(graph)
     is_resized = any(
         _outline(value.type)[1] != _outline(before.get(port.name, value.type))[1]
@@ -203,6 +206,9 @@ def declare_types(
                 dim.ClearField("value")
         if type.dtype is None:
             continue
+        if type.shape is None and value in graph.outputs and before.get(entry.name, type).shape:
+            fault = f"after these edits the output {entry.name!r} would have no known rank"
+            raise EditError(fault, is_whole=True)
         held = held_type(entry.type)
         if held.WhichOneof("value") not in (None, "tensor_type"):
             continue
@@ -215,6 +221,8 @@ def declare_types(
                     dim.Clear()
     for value, type in types.items():
         value.type = type if value.producer.inputs and type.dtype is not None else value.type
+    check_bodies(graph, lambda name, v: _outline(v.type) != _outline(before.get(name, UNKNOWN)))
+    follow_captures(graph)
     weights = {name for name, v in named.items() if v.const and v.producer.detail is None}
     if weights - {tensor.name for tensor in proto.initializer}:  # older files list them as inputs
         model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)

@@ -25,6 +25,8 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
         return unknown
     import onnx
 
+    if any(subgraphs(proto)) and body_fault(model, detail, operands):
+        proto = without_body_shapes(detail).proto
     named = dict(zip([*filter(None, proto.input), *detail.captured], operands))
     data = {
         name: onnx.numpy_helper.from_array(value.const.numpy(), name)
@@ -50,3 +52,37 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
     shapes = [value.type.shape or () for value in operands]
     sizes = {str(size): size for shape in shapes for size in shape if isinstance(size, Expr)}
     return [declared_type(inferred.get(name, pb.TypeProto()), sizes) for name in proto.output]
+
+
+def without_body_shapes(detail: NodeDetail) -> NodeDetail:
+    proto = pb.NodeProto()
+    proto.CopyFrom(detail.proto)
+    pending = [proto]
+    while pending:
+        for body in subgraphs(pending.pop()):
+            pending += body.node
+            for info in (*body.input, *body.output, *body.value_info):
+                if info.type.HasField("tensor_type"):
+                    info.type.tensor_type.ClearField("shape")
+    return detail._replace(proto=proto)
+
+
+def body_fault(model: ModelDetail, detail: NodeDetail, operands: Sequence[Value]) -> str | None:
+    """Why subgraphs do not fit these operands. Inference of a lone node would not say."""
+    import onnx
+
+    named = dict(zip([*filter(None, detail.proto.input), *detail.captured], operands))
+    if any(value.type.dtype is None for value in operands):
+        return None
+    source = model.proto
+    alone = pb.ModelProto(
+        ir_version=onnx.IR_VERSION, opset_import=source.opset_import, functions=source.functions
+    )
+    alone.graph.node.append(detail.proto)
+    for name, value in named.items():
+        alone.graph.input.add(name=name, type=type_proto(value.type))
+    try:
+        onnx.shape_inference.infer_shapes(alone, check_type=True, strict_mode=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split())[:300]
+    return None
