@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 
-from nnconv.errors import EditError
-from nnconv.formats.onnx.inference import body_fault, without_body_shapes
+from nnconv.formats.onnx.inference import strict_fault, without_body_shapes
 from nnconv.formats.onnx.nodes import inner_names, subgraphs
 from nnconv.formats.onnx.proto import pb
-from nnconv.ir import Graph, Node, Value
+from nnconv.ir import Graph, Node
 from nnconv.ir.sizes import is_fixed
 
 
@@ -52,26 +51,15 @@ def _rename_reads(node: pb.NodeProto, outer: Mapping[str, str]) -> None:
             info.name = names.get(info.name, info.name)
 
 
-def check_bodies(graph: Graph, is_changed: Callable[[str, Value], bool]) -> None:
-    """Hold each body against operands whose types changed, and drop its stale shapes.
-
-    `is_changed` takes the name that the source's node read, and the value that is now there.
-    """
-    for node in _owners(graph):
-        slots = [*filter(None, node.detail.proto.input), *node.detail.captured]
-        if not any(map(is_changed, slots, node.inputs)):
-            continue
-        sizes = node.inputs[0].type.shape or ()
-        if node.op.name == "If" and any(is_fixed(size) and size != 1 for size in sizes):
-            fault: str | None = "its condition must have one element"
-        elif fault := body_fault(graph.info.detail, node.detail, node.inputs):
-            node.detail = without_body_shapes(node.detail)
-            fault = body_fault(graph.info.detail, node.detail, node.inputs)
-        if fault:
-            raise EditError(
-                f"after these edits the model would be invalid: layer {node.name!r}: {fault}",
-                is_whole=True,
-            )
+def refit_bodies(graph: Graph, node: Node) -> str | None:
+    """Drop the stale shapes of a node's bodies. The result is why they still do not fit."""
+    sizes = node.inputs[0].type.shape or ()
+    if node.op.name == "If" and any(is_fixed(size) and size != 1 for size in sizes):
+        return "its condition must have one element"
+    if not strict_fault(graph.info.detail, node.detail, node.inputs):
+        return None
+    node.detail = without_body_shapes(node.detail)
+    return strict_fault(graph.info.detail, node.detail, node.inputs)
 
 
 def forget_body_sizes(graph: Graph) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from nnconv.errors import EditError
 from nnconv.formats.naming import Names
 from nnconv.formats.onnx import source  # noqa: F401  (registers the rules)
-from nnconv.formats.onnx.bodies import check_bodies, follow_captures
+from nnconv.formats.onnx.bodies import follow_captures, refit_bodies
+from nnconv.formats.onnx.inference import strict_fault
 from nnconv.formats.onnx.lifting import node_lifter
 from nnconv.formats.onnx.nodes import (
     DOMAIN,
@@ -221,11 +222,34 @@ def declare_types(
                     dim.Clear()
     for value, type in types.items():
         value.type = type if value.producer.inputs and type.dtype is not None else value.type
-    check_bodies(graph, lambda name, v: _outline(v.type) != _outline(before.get(name, UNKNOWN)))
+    _check_operands(graph, before)
     follow_captures(graph)
     weights = {name for name, v in named.items() if v.const and v.producer.detail is None}
     if weights - {tensor.name for tensor in proto.initializer}:  # older files list them as inputs
         model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)
+
+
+def _check_operands(graph: Graph, before: Mapping[str, Type]) -> None:
+    """ONNX is stricter than the rules about the types and ranks of operands, and about bodies."""
+    for node in graph:
+        if node.op.domain != DOMAIN or domain_of(proto := node.detail.proto):
+            continue
+        slots = [*filter(None, proto.input), *node.detail.captured]
+        pairs = [(v.type, before.get(name, UNKNOWN)) for name, v in zip(slots, node.inputs)]
+        fault = None
+        if any(subgraphs(proto)):
+            if any(_outline(new) != _outline(old) for new, old in pairs):
+                fault = refit_bodies(graph, node)
+        elif any(
+            old.dtype is None
+            or new.dtype != old.dtype
+            or len(new.shape or ()) != len(old.shape or ())
+            for new, old in pairs
+        ):
+            fault = strict_fault(graph.info.detail, node.detail, node.inputs)
+        if fault:
+            fault = f"after these edits the model would be invalid: layer {node.name!r}: {fault}"
+            raise EditError(fault, is_whole=True)
 
 
 def _outline(type: Type) -> tuple[Any, list[Any] | None]:

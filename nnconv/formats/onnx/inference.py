@@ -25,7 +25,7 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
         return unknown
     import onnx
 
-    if any(subgraphs(proto)) and body_fault(model, detail, operands):
+    if any(subgraphs(proto)) and strict_fault(model, detail, operands):
         proto = without_body_shapes(detail).proto
     named = dict(zip([*filter(None, proto.input), *detail.captured], operands))
     data = {
@@ -67,8 +67,8 @@ def without_body_shapes(detail: NodeDetail) -> NodeDetail:
     return detail._replace(proto=proto)
 
 
-def body_fault(model: ModelDetail, detail: NodeDetail, operands: Sequence[Value]) -> str | None:
-    """Why subgraphs do not fit these operands. Inference of a lone node would not say."""
+def strict_fault(model: ModelDetail, detail: NodeDetail, operands: Sequence[Value]) -> str | None:
+    """Why a node does not fit these operands, with the faults in its subgraphs too."""
     import onnx
 
     named = dict(zip([*filter(None, detail.proto.input), *detail.captured], operands))
@@ -81,6 +81,8 @@ def body_fault(model: ModelDetail, detail: NodeDetail, operands: Sequence[Value]
     alone.graph.node.append(detail.proto)
     for name, value in named.items():
         alone.graph.input.add(name=name, type=type_proto(value.type))
+        if value.const is not None and value.const.size <= _MAX_SHOWN_ELEMENTS:
+            alone.graph.initializer.append(onnx.numpy_helper.from_array(value.const.numpy(), name))
     try:
         onnx.shape_inference.infer_shapes(alone, check_type=True, strict_mode=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
