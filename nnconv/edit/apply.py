@@ -84,7 +84,8 @@ def _fault_of_links(graph: Graph) -> str | None:
 
 def _checked_types(graph: Graph) -> Types:
     """Refuse a graph that contradicts itself. A layer that nnconv does not know is no fault."""
-    own_format, types = graph.info.source_format, {}
+    own_format = graph.info.source_format
+    types: Types = {}
     # ONNX's own checks and nnconv's rules each catch faults that the other lets through.
     for target in [own_format, ""] if own_format == "onnx" else [own_format]:
         try:

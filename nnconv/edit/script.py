@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,7 @@ from nnconv.edit.session import OPERATIONS
 from nnconv.errors import EditError, did_you_mean
 
 FORMAT_VERSION = 1
+_SURROGATE = re.compile("[\\ud800-\\udfff]")
 _MAX_SCRIPT_BYTES = 2**31
 
 Edit = Mapping[str, Any]
@@ -83,4 +85,6 @@ def _fits(value: Any, hint: Any) -> bool:
         return any(_fits(value, option) for option in arguments)
     if origin is list:
         return isinstance(value, list | tuple) and all(_fits(item, arguments[0]) for item in value)
+    if isinstance(value, str) and _SURROGATE.search(value):  # JSON can spell what no model can hold
+        return False
     return hint is Any or type(value) is (origin or hint)

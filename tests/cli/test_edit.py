@@ -217,3 +217,9 @@ def test_the_manuals_examples():
     assert nnconv.load("tiny.onnx").input_ports[0].name == "pixels"
     for line in blocks["sh"].splitlines():
         assert main(line.partition("#")[0].split()[1:]) == 0
+
+
+def test_a_name_that_no_file_can_hold_is_refused(source):
+    edit = {"op": "rename", "old": "image", "new": "a\ud800"}
+    with pytest.raises(nnconv.EditError, match="'new' cannot be"):
+        nnconv.apply_edits(nnconv.load(source), [edit])
