@@ -30,6 +30,7 @@ export class Canvas {
     this.content = svg('g');
     this.view = { x: 0, y: 0, scale: 1 };
     this.boxes = [];
+    this.drawn = new Map();
     const arrow = { id: 'arrow', viewBox: '0 0 8 8', refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: 'auto' };
     element.append(svg('defs', {}, svg('marker', arrow, svg('path', { d: 'M0,0L8,4L0,8z' }))), this.content);
     this.#listen(onSelect);
@@ -95,17 +96,29 @@ export class Canvas {
     const weights = items.map((item) => item.inputs.map((i) => tensors[i]).filter((tensor) => tensor.weight));
     const { nodes, edges } = this.#placed(weights.map((own) => HEAD + LINE * (own.length ? 2 : 1) + 6), links);
 
+    // What looks the same stays in the page, so that the browser lays out only what changed.
+    const earlier = this.drawn;
+    this.drawn = new Map();
+    const kept = (make, ...parts) => {
+      const key = JSON.stringify(parts);
+      if (!this.drawn.has(key)) this.drawn.set(key, earlier.get(key) ?? make(...parts));
+      return this.drawn.get(key);
+    };
     const labelled = new Set();
     const lines = links.flatMap(({ tensor }, i) => {
       const { points } = edges[i];
-      const drawn = [svg('path', { class: 'edge', d: curve(points) })];
-      if (!labelled.has(tensor)) drawn.push(svg('text', { class: 'shape', x: points[0].x + 6, y: points[0].y + 14 }, shapeText(tensors[tensor])));
+      const drawn = [kept(svg, 'path', { class: 'edge', d: curve(points) })];
+      if (!labelled.has(tensor)) drawn.push(kept(svg, 'text', { class: 'shape', x: points[0].x + 6, y: points[0].y + 14 }, shapeText(tensors[tensor])));
       labelled.add(tensor);
       return drawn;
     });
-    this.boxes = items.map((item, i) => ({ item, x: nodes[i].x, y: nodes[i].y, element: drawNode(item, nodes[i], weights[i]) }));
-    this.content.replaceChildren();
-    for (const element of [...lines, ...this.boxes.map((box) => box.element)]) this.content.append(element);
+    this.boxes = items.map((item, i) => {
+      const { x, y, height } = nodes[i];
+      return { item, x, y, element: kept(drawNode, { kind: item.kind, name: item.name }, { x, y, height }, weights[i].map(shapeText)) };
+    });
+    for (const [key, element] of earlier) if (!this.drawn.has(key)) element.remove();
+    for (const element of lines) if (!element.isConnected) this.content.prepend(element);
+    for (const { element } of this.boxes) if (!element.isConnected) this.content.append(element);
   }
 
   /** Most edits leave the structure alone, and then the layout is not computed again. */
@@ -131,5 +144,5 @@ function drawNode(item, { x, y, height }, weights) {
     svg('path', { class: 'head', d: `M0,${HEAD}V6q0,-6 6,-6H${WIDTH - 6}q6,0 6,6V${HEAD}z` }),
     text('kind', 0, item.kind),
     text('name', 1, item.name),
-    text('weights', 2, weights.slice(0, 2).map(shapeText).join(', ').slice(0, MAX_CHARACTERS)));
+    text('weights', 2, weights.slice(0, 2).join(', ').slice(0, MAX_CHARACTERS)));
 }
