@@ -17,7 +17,7 @@ from nnconv.formats.staging import check_writable
 from nnconv.ir import Graph
 from nnconv.passes.registry import parse_passes
 from nnconv.verification import Culprit, Verification, find_culprit
-from nnconv.verification.check import FP16_TOLERANCE, FP32_TOLERANCE, OutputCheck, verifier
+from nnconv.verification.check import OutputCheck, default_tolerance, verifier
 
 _TOP = 5
 
@@ -77,7 +77,7 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
             result = session.verify(path, args.tolerance, args.verbose)
         except RunError as error:
             if error.path == str(path):  # and not the source
-                tolerance = args.tolerance or (FP16_TOLERANCE if args.fp16 else FP32_TOLERANCE)
+                tolerance = args.tolerance or default_tolerance(args.fp16)
                 error.args = (f"{error.args[0].rstrip('.')}.{blame(tolerance)}",)
                 error.path = source.info.path
             raise

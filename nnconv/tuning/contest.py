@@ -18,7 +18,7 @@ from nnconv.formats.staging import StagedFiles
 from nnconv.ir import Graph
 from nnconv.tuning.latency import Latency, Timer, is_slower, summary, time_in_turns
 from nnconv.tuning.orders import all_orders, neighbours, spelt
-from nnconv.verification.check import FP16_TOLERANCE, FP32_TOLERANCE, Verifier, verifier
+from nnconv.verification.check import Verifier, default_tolerance, verifier
 from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
 Order = str | Iterable[str]
@@ -92,7 +92,7 @@ def tune(
     for order in orders:
         api.pipeline_steps(target, order)
     graph = source if isinstance(source, Graph) else api.load(source)
-    tolerance = tolerance or (FP16_TOLERANCE if fp16 else FP32_TOLERANCE)
+    tolerance = tolerance or default_tolerance(fp16)
     with TemporaryDirectory() as scratch, verifier(graph, data, seed, False, timeout) as session:
         contest = _Contest(
             graph, target, fp16, Path(scratch), session, tolerance, threads, progress

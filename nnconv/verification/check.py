@@ -58,6 +58,10 @@ class Verification(NamedTuple):
     notes: list[str]
 
 
+def default_tolerance(fp16: bool) -> float:
+    return FP16_TOLERANCE if fp16 else FP32_TOLERANCE
+
+
 def verify(
     source: FilePath | Graph,
     converted: FilePath,
@@ -145,7 +149,7 @@ class Verifier:
             raise OptionError(f"the tolerance must be a number from 0 up, not {tolerance:g}")
         converted = self._open(path)
         if tolerance is None:
-            tolerance = FP16_TOLERANCE if converted.has_half_weights else FP32_TOLERANCE
+            tolerance = default_tolerance(converted.has_half_weights)
         try:
             wiring, sample, outputs = self._compare(converted, tolerance)
         except RunError as error:

@@ -18,7 +18,7 @@ from nnconv.ir.sizes import is_fixed, leaves
 _MAX_SHOWN_VALUES = 256
 _MAX_TEXT = 2000
 _BINS = 32
-_SLAB_ELEMENTS = 2**22
+_MAX_WIDENED_ELEMENTS = 2**22
 
 
 def _plain(item: Any) -> Any:
@@ -103,7 +103,7 @@ def statistics(graph: Graph, name: str) -> dict[str, Any]:
         raise EditError(f"{name!r} is not a weight of numbers")
     array = tensor.numpy()
     finite = array[np.isfinite(array)].astype(
-        np.float64 if array.size < _SLAB_ELEMENTS else np.float32
+        np.float64 if array.size < _MAX_WIDENED_ELEMENTS else np.float32
     )
     figures: dict[str, Any] = {
         "minimum": np.min,

@@ -16,6 +16,7 @@ from nnconv.formats.onnx.inference import strict_fault
 from nnconv.formats.onnx.lifting import node_lifter
 from nnconv.formats.onnx.nodes import (
     DOMAIN,
+    FIRST_IR_WITH_PLAIN_WEIGHTS,
     NEW_IR_VERSION,
     NEW_OPSET,
     ModelDetail,
@@ -37,7 +38,6 @@ from nnconv.ir.types import DType
 _Kind = pb.AttributeProto
 _FLOAT_KINDS = (_Kind.FLOAT, _Kind.FLOATS)
 _LIST_KINDS = (_Kind.INTS, _Kind.FLOATS, _Kind.STRINGS)
-_FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 _MAX_FORMULA = 64
 
 
@@ -226,7 +226,7 @@ def declare_types(
     follow_captures(graph)
     weights = {name for name, v in named.items() if v.const and v.producer.detail is None}
     if weights - {tensor.name for tensor in proto.initializer}:  # older files list them as inputs
-        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS)
 
 
 def _check_operands(graph: Graph, before: Mapping[str, Type]) -> None:

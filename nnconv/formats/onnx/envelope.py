@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from nnconv import __version__, ops
 from nnconv.formats.onnx.names import Naming
-from nnconv.formats.onnx.nodes import NEW_IR_VERSION, NEW_OPSET, ModelDetail, NodeDetail, domain_of
+from nnconv.formats.onnx.nodes import (
+    FIRST_IR_WITH_PLAIN_WEIGHTS,
+    NEW_IR_VERSION,
+    NEW_OPSET,
+    ModelDetail,
+    NodeDetail,
+    domain_of,
+)
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.types import held_type, input_type, type_proto
 from nnconv.ir import Graph, Port, Type, Value
 from nnconv.ir.sizes import is_fixed, leaves
 
 _CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
-_FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 
 def envelope_of(graph: Graph, naming: Naming, fp16: bool) -> tuple[pb.ModelProto, pb.GraphProto]:
@@ -55,9 +61,9 @@ def envelope_of(graph: Graph, naming: Naming, fp16: bool) -> tuple[pb.ModelProto
     )
     defaults = [i for i in source.input if i.name in named and named[i.name].op is ops.Constant]
     if graph.is_lifted or fp16:
-        if defaults and model.ir_version >= _FIRST_IR_WITH_PLAIN_WEIGHTS:
+        if defaults and model.ir_version >= FIRST_IR_WITH_PLAIN_WEIGHTS:
             graph.info.note("weights that were also listed as inputs are now constants")
-        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS)
     elif defaults:
         order = {info.name: position for position, info in enumerate(source.input)}
         proto.input.extend(defaults)

@@ -15,6 +15,7 @@ from nnconv.ir import Graph, Op
 from nnconv.limits import MAX_NESTING
 
 DOMAIN = "onnx"
+FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 NEW_OPSET, NEW_IR_VERSION = 17, 8
 """For models from other formats. The newest are more than runtimes accept."""
 
