@@ -23,7 +23,7 @@ CASES = {}
 
 def case(name, kind, bottom, expected, **keys):
     """An array among the keys becomes a blob of its type, or of float32 if that is float64."""
-    CASES[name] = kind, bottom, expected, keys
+    CASES[name] = kind, bottom, expected if isinstance(expected, list) else [expected], keys
 
 
 def sigmoid(x):
@@ -194,18 +194,22 @@ y = X.reshape(2, 2, 6, 8).transpose(2, 0, 3, 1).reshape(1, 1, 12, 16)
 case("pixel_shuffle", "space_to_depth", "x", y, block_size=2, reverse=1, pixel_shuffle=1)
 
 
-@pytest.mark.parametrize("suffix", ["onnx", "param"])
-@pytest.mark.parametrize("name", CASES)
-def test_layer(name, suffix, tmp_path):
+def net_of(name):
     kind, bottom, expected, keys = CASES[name]
-    inputs = {name: INPUTS[name] for name in bottom.split(",")}
-    expected = expected if isinstance(expected, list) else [expected]
-    net = Net(**{name: x.shape for name, x in inputs.items()})
+    net = Net(**{name: INPUTS[name].shape for name in bottom.split(",")})
     blobs = {
         key: net.blob(value, "f" if value.dtype == float else value.dtype)
         for key, value in keys.items()
         if isinstance(value, np.ndarray)
     }
     net.add(kind, bottom, [y.shape for y in expected], **keys | blobs)
-    report = nnconv.convert(net.write(tmp_path / "m"), tmp_path / f"out.{suffix}")
+    return net
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "param"])
+@pytest.mark.parametrize("name", CASES)
+def test_layer(name, suffix, tmp_path):
+    _, bottom, expected, _ = CASES[name]
+    inputs = {name: INPUTS[name] for name in bottom.split(",")}
+    report = nnconv.convert(net_of(name).write(tmp_path / "m"), tmp_path / f"out.{suffix}")
     assert_close(run_converted(report, inputs.values()), expected)
