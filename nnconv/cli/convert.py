@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import nnconv
 from nnconv.cli.convert_options import parse
 from nnconv.cli.options import load_plugins, load_source
-from nnconv.cli.summary import summary
+from nnconv.cli.summary import print_notes, summary
 from nnconv.errors import OptionError, did_you_mean
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _run(args: argparse.Namespace) -> Report | None:
     if args.print_pipeline:
         print(" -> ".join(steps))
     observers = list(filter(None, [_ir_printer(args.print_ir_after, steps)]))
-    if not (args.source or args.input_file):
+    if not args.source:
         return None
     if args.snippet:
         from nnconv.cli.snippets import check_inputs, check_target
@@ -54,15 +54,27 @@ def _run(args: argparse.Namespace) -> Report | None:
 
         check_plot(Path(args.plot))  # not only after a long --verify
 
+    return convert_model(args.source, args.target, args, steps, observers)
+
+
+def convert_model(
+    source: str,
+    target: str | Path | None,
+    args: argparse.Namespace,
+    steps: Sequence[str],
+    observers: Sequence[Observer] = (),
+    note_prefix: str = "",
+) -> Report:
+    """Convert, and say what was written. Without a target, only check."""
     with ExitStack() as stack:
-        target = args.target
-        if not target:
+        if not (path := target):
             from tempfile import TemporaryDirectory
 
-            target = Path(stack.enter_context(TemporaryDirectory()), "model.param")
+            path = Path(stack.enter_context(TemporaryDirectory()), "model.param")
         begin = _progress(stack) if sys.stderr.isatty() and not args.quiet else lambda step: None
-        report = _convert(args, Path(target), steps, observers, begin)
-    _show(report if args.target else report._replace(files=[]), args)
+        report = _convert(source, Path(path), args, steps, observers, begin)
+    print_notes(report.notes, note_prefix)
+    _show(report if target else report._replace(files=[]), args)
     return report
 
 
@@ -75,8 +87,9 @@ def _progress(stack: ExitStack) -> Callable[[str], None]:
 
 
 def _convert(
-    args: argparse.Namespace,
+    source: str,
     target: Path,
+    args: argparse.Namespace,
     steps: Sequence[str],
     observers: Sequence[Observer],
     begin: Callable[[str], None],
@@ -94,7 +107,7 @@ def _convert(
             begin(f"[{position + 1}/{len(names)}] {names[position]}")
 
     begin(f"[1/{len(names)}] read")
-    graph = load_source(args, args.source or args.input_file)
+    graph = load_source(args, source)
     if args.verify:
         from nnconv.cli.verify import check_conversion
 
@@ -107,7 +120,7 @@ def _convert(
         fp16=args.fp16,
         keep_fp32=args.keep_fp32,
         io_layout=args.io_layout,
-        blob_names=args.blob_names or ("keras2ncnn" if args.input_file else "source"),
+        blob_names=args.blob_names or "source",
         report=args.report,
         plot=args.plot,
         max_rewrites=args.max_rewrites,
@@ -135,8 +148,6 @@ def _ir_printer(wanted: Sequence[str], steps: Sequence[str]) -> Observer | None:
 
 
 def _show(report: Report, args: argparse.Namespace) -> None:
-    for note in report.notes:
-        print(f"note: {note}", file=sys.stderr)
     if args.time_passes:
         for step, seconds in [*report.timings, ("total", sum(s for _, s in report.timings))]:
             print(f"{seconds * 1000:9.2f} ms  {step}")

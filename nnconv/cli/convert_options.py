@@ -11,6 +11,21 @@ from nnconv.cli import COMMANDS
 from nnconv.cli.options import add_check_options, add_source_options, count
 
 
+def add_conversion_options(parser: argparse.ArgumentParser) -> None:
+    """Those that suit one model and many alike."""
+    add = parser.add_argument
+    add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
+    add("--fp16", action="store_true", help="store weights in half precision")
+    add("--keep-fp32", action="append", default=[], metavar="LAYER", help="exempt it, in ncnn")
+    add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
+    add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
+    add("--verify", action="store_true", help="compare with the source first, in real runtimes")
+    add("-v", "--verbose", action="store_true", help="say more; with --verify, on every layer")
+    add("-q", "--quiet", action="store_true", help="print only notes and errors")
+    add_source_options(parser)
+    add_check_options(parser)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nnconv",
@@ -24,20 +39,10 @@ def _parser() -> argparse.ArgumentParser:
     add("source", nargs="?", metavar="SOURCE", help="Keras, ONNX, Espresso, Barracuda or ncnn")
     add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
-    add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
-    add("--fp16", action="store_true", help="store weights in half precision")
-    add("--keep-fp32", action="append", default=[], metavar="LAYER", help="exempt it, in ncnn")
-    add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
-    add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
     add("--report", metavar="FILE.json", help="write how to feed the converted model")
     add("--plot", metavar="FILE.svg", help="draw both graphs, and what was fused")
     add("--snippet", choices=("cpp", "python"), help="print code that runs the converted model")
-    add("--verify", action="store_true", help="compare with the source first, in real runtimes")
-    add("-v", "--verbose", action="store_true", help="say more; with --verify, on every layer")
-    add("-q", "--quiet", action="store_true", help="print only notes and errors")
-
-    add_source_options(parser)
-    add_check_options(parser)
+    add_conversion_options(parser)
 
     add = parser.add_argument_group("keras2ncnn's form").add_argument
     add("-i", "--input_file", metavar="MODEL.h5", help="the source; implies its blob names")
@@ -65,6 +70,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     args.verify, args.verbose = args.verify or args.debug, args.verbose or args.debug
     if args.input_file and args.output_dir:
         args.target = Path(args.output_dir, f"{Path(args.input_file).stem}.param")
+    if args.input_file:
+        args.source, args.blob_names = args.input_file, args.blob_names or "keras2ncnn"
     if args.snippet and not args.target:
         parser.error("--snippet needs a model to call: give a TARGET or -o")
     if args.plot_graph and args.plot is None and (args.target or args.input_file):

@@ -5,14 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 import re
-import sys
 from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv import api, formats
 from nnconv.cli.options import add_source_options, input_shape, load_plugins, load_source
-from nnconv.cli.summary import summary
+from nnconv.cli.summary import print_notes, summary
 from nnconv.edit.apply import apply_edits
 from nnconv.edit.script import Step, read_script
 from nnconv.edit.session import Session
@@ -158,8 +157,7 @@ def main(arguments: Sequence[str]) -> int:
         raise
     options = {"passes": args.passes, "fp16": args.fp16, "io_layout": args.io_layout}
     report = api.convert(edited, args.target, report=args.report, **options)
-    for note in report.notes:
-        print(f"note: {note}", file=sys.stderr)
+    print_notes(report.notes)
     if not args.quiet:
         print(*summary(report, [args.report] if args.report else [], False), sep="\n")
     return 0

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from nnconv.cli.arrays import save_arrays, show_array
 from nnconv.cli.options import add_source_options, load_plugins, load_source
+from nnconv.cli.summary import print_notes
 from nnconv.cli.tables import printable, table
 from nnconv.inspection.layer import read_layer
 from nnconv.inspection.summary import Count, Inspection, TargetInfo, TensorInfo, inspect
@@ -67,8 +67,7 @@ def _show(model: Inspection) -> None:
             print(f"does not convert to {name}, for the same reasons as {same}")
         else:
             print(f"does not convert to {name}:", *_reasons(target), sep="\n  ")
-    for note in model.notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
+    print_notes(model.notes)
 
 
 def _reasons(target: TargetInfo) -> list[str]:

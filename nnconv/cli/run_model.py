@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from nnconv.cli.arrays import save_arrays, show_array
 from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
+from nnconv.cli.summary import print_notes
 from nnconv.cli.tables import printable
 from nnconv.errors import OptionError
 from nnconv.inspection.running import run_ncnn, run_source
@@ -39,8 +39,7 @@ def main(arguments: Sequence[str]) -> int:
         run = run_source(source, given, args.seed, not args.no_framework, args.timeout)
     if args.save:
         save_arrays(run.outputs, args.save, protected)
-    for note in run.notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
+    print_notes(run.notes)
     print(f"run by: {run.runtime}")
     origin = f"seed {args.seed}" if given is None else args.data
     for name, array in run.inputs.items():

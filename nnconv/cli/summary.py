@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from nnconv.cli.tables import printable
 
 if TYPE_CHECKING:
     from nnconv.api.report import PortReport, Report
@@ -22,6 +25,11 @@ def size_in_words(size: float) -> str:
 
 def shape_in_words(shape: Sequence[int | None] | None) -> str:
     return "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)
+
+
+def print_notes(notes: Iterable[str], prefix: str = "") -> None:
+    for note in notes:
+        print(f"note: {printable(prefix + note)}", file=sys.stderr)
 
 
 def summary(report: Report, other_files: Sequence[str], verbose: bool) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +11,7 @@ import numpy as np
 
 from nnconv import api, formats
 from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
+from nnconv.cli.summary import print_notes
 from nnconv.errors import MismatchError, RunError
 from nnconv.formats.staging import check_writable
 from nnconv.ir import Graph
@@ -111,14 +111,10 @@ def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
 
 
 def show(result: Verification, quiet: bool) -> None:
-    for note in result.notes:
-        print(f"note: {note}", file=sys.stderr)
+    print_notes(result.notes)
     if result.beyond_half:
         listed = ", ".join(f"{name!r} ({peak:.3g})" for name, peak in result.beyond_half[:8])
-        print(
-            f"note: these layers leave the range of float16; see --keep-fp32: {listed}",
-            file=sys.stderr,
-        )
+        print_notes([f"these layers leave the range of float16; see --keep-fp32: {listed}"])
     if quiet and result.matches:
         return
     if result.layers:

@@ -22,6 +22,10 @@ def _unwritable(path: Path | None, failure: OSError) -> OutputError:
     return OutputError(f"cannot write {str(path)!r}: {failure.strerror or failure}")
 
 
+def _temporary_name(final: Path) -> Path:
+    return final.with_name(f".nnconv-{os.urandom(6).hex()}.tmp")
+
+
 class StagedFiles:
     """Hands out temporary paths, and moves them into place if the `with` block succeeds."""
 
@@ -29,6 +33,7 @@ class StagedFiles:
         self._has_companions = False
         self._protected = protected
         self._staged: dict[Path, Path] = {}
+        self._discarded: list[Path] = []
         self._latest: Path | None = None
         self.paths: list[Path] = []
 
@@ -50,9 +55,8 @@ class StagedFiles:
                 raise OutputError(f"cannot write {str(path)!r}: it is read-only")
         if not final.parent.is_dir():
             raise OutputError(f"cannot write {str(path)!r}: its folder does not exist")
-        temporary = final.with_name(f".nnconv-{os.urandom(6).hex()}.tmp")
+        temporary = self._staged[final] = _temporary_name(final)
         temporary.touch(exist_ok=False)
-        self._staged[final] = temporary
         if final.exists():
             temporary.chmod(final.stat().st_mode)
         self.paths.append(path)
@@ -72,14 +76,22 @@ class StagedFiles:
         except OSError as failure:
             raise _unwritable(self._latest, failure) from failure
         finally:
-            for temporary in self._staged.values():
+            for temporary in (*self._staged.values(), *self._discarded):
                 temporary.unlink(missing_ok=True)
 
     def _commit(self) -> None:
-        # The main file goes first and returns last, so that even after a kill it never sits
-        # beside a companion from another run.
-        finals = list(self._staged)
-        if self._has_companions:
-            finals[0].unlink(missing_ok=True)
-        for final in reversed(finals):
-            self._staged[final].replace(final)
+        # The main file leaves first and arrives last, so that even after a kill it never sits
+        # beside a companion from another run. Any other failure puts the old files back.
+        leaving = list(self._staged)[0 if self._has_companions else 1 :]
+        old = {final: _temporary_name(final) for final in leaving if final.exists()}
+        moves = [*old.items(), *[(new, final) for final, new in reversed(self._staged.items())]]
+        try:
+            for origin, destination in moves:
+                origin.replace(destination)
+        finally:
+            if not moves or not moves[-1][0].exists():
+                self._discarded += old.values()
+            else:
+                for origin, destination in reversed(moves):
+                    if destination.exists() and not origin.exists():
+                        destination.replace(origin)

@@ -1,0 +1,87 @@
+"""`nnconv batch`"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from nnconv.cli.convert import convert_model
+from nnconv.cli.convert_options import add_conversion_options
+from nnconv.cli.options import load_plugins
+from nnconv.cli.process import print_failure
+from nnconv.errors import OutputError
+from nnconv.formats import TARGET_SUFFIXES
+
+_TARGETS = TARGET_SUFFIXES | {suffix[1:]: suffix for suffix in TARGET_SUFFIXES.values()}
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="nnconv batch", description="Convert many models. A failure does not stop the rest."
+    )
+    add = parser.add_argument
+    add(
+        "models", nargs="+", metavar="MODEL", help="each is written as DIR/STEM.param, .onnx or .nn"
+    )
+    add("--to", choices=_TARGETS, default="ncnn", help="the target; by default ncnn")
+    add("-o", "--output-dir", required=True, type=Path, metavar="DIR", help="made if missing")
+    add("--reports", action="store_true", help="also write DIR/STEM.report.json")
+    add_conversion_options(parser)
+    parser.set_defaults(plot=None, time_passes=False, max_rewrites=None)
+    return parser.parse_intermixed_args(arguments)
+
+
+def _identity(path: str | Path) -> Hashable:
+    """Equal for all names of a file, whatever links it has and whether or not case counts."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return str(path)
+    return status.st_dev, status.st_ino
+
+
+def main(arguments: Sequence[str]) -> int:
+    args = _parse(arguments)
+    load_plugins(args.plugin)
+
+    from nnconv import api, formats
+
+    suffix = _TARGETS[args.to]
+    steps = api.pipeline_steps(formats.target_name(Path(f"model{suffix}")), args.passes)
+    try:
+        args.output_dir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot make {str(args.output_dir)!r}: {error.strerror}") from error
+
+    sources = {_identity(source): source for source in args.models}
+    taken = {file: f"the source {source!r}" for file, source in sources.items()}
+    failed = []
+    for source in sources.values():
+        stem = Path(os.path.abspath(source)).stem  # noqa: PTH100 - a link keeps its own name
+        target = args.output_dir / f"{stem}{suffix}"
+        args.report = str(args.output_dir / f"{stem}.report.json") if args.reports else None
+        try:
+            for file in [target, target.with_suffix(".bin")] if suffix == ".param" else [target]:
+                if owner := taken.get(_identity(file)):
+                    raise OutputError(f"writing {str(file)!r} would replace {owner}")
+            convert_model(source, target, args, steps, note_prefix=f"{source}: ")
+            taken[_identity(target)] = f"the conversion of {source!r}"
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            print_failure(error, source)
+            failed.append(source)
+        sys.stdout.flush()
+        if not gc.isenabled():
+            # Graphs are cyclic and hold their files open. What survives need not be scanned again.
+            gc.collect()
+            gc.freeze()
+
+    if failed:
+        listed = ", ".join(map(repr, failed))
+        print(f"nnconv: {len(failed)} of {len(sources)} failed: {listed}", file=sys.stderr)
+    return 1 if failed else 0

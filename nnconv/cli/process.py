@@ -1,0 +1,85 @@
+"""The command as a process: quick to start and stop, and never a traceback."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from nnconv.errors import NnconvError
+
+_INTERRUPTED = 130
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+_is_interrupted = False
+
+
+def print_failure(error: Exception, path: str | None = None) -> None:
+    if _is_interrupted:  # a library may turn the interrupt into an error of its own
+        raise KeyboardInterrupt
+    if isinstance(error, NnconvError):
+        cause, path = str(error), None if error.path else path
+    elif isinstance(error, MemoryError):
+        cause = "out of memory"
+    elif isinstance(error, OSError):
+        cause = str(error)
+    else:
+        cause = f"internal error: {error!r}; the Python API shows where"
+    print("nnconv", *filter(None, [path]), cause, sep=": ", file=sys.stderr)
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    """Unwind, so that staged files are removed. A second signal stops at once."""
+    global _is_interrupted
+    _is_interrupted = True
+    signal.signal(number, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+def _resend_interrupt(unraisable: sys.UnraisableHookArgs) -> None:
+    """An interrupt that lands in a finaliser would be printed and then forgotten."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(unraisable)
+        return
+    from threading import Timer
+
+    signal.signal(signal.SIGINT, _interrupt)
+    Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+
+
+def _status(main: Callable[[Sequence[str]], int]) -> int:
+    try:
+        status = main(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(1)
+    except Exception as error:
+        with suppress(OSError):
+            print_failure(error)
+        return 1
+    return status
+
+
+def run_process(main: Callable[[Sequence[str]], int]) -> NoReturn:
+    """The collector and an orderly shut-down would take longer than converting a small model."""
+    try:
+        sys.unraisablehook = _resend_interrupt
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, _interrupt)
+        gc.disable()
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        for stream in (sys.stdout, sys.stderr):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        status = _status(main)
+        if any(argument.startswith("--plugin") for argument in sys.argv):
+            sys.exit(status)  # a plug-in may have files open or exit handlers
+        os._exit(status)
+    except KeyboardInterrupt:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(_INTERRUPTED)
