@@ -6,6 +6,7 @@ import struct
 
 import lzfse
 
+from tests.fuzz.harness import SHAPES
 from tests.fuzz.mutations import change_tree, changed_json, damage_file, damaged, integer
 
 NET, SHAPE, WEIGHTS = (f"model.espresso.{part}" for part in ("net", "shape", "weights"))
@@ -14,6 +15,8 @@ NET, SHAPE, WEIGHTS = (f"model.espresso.{part}" for part in ("net", "shape", "we
 def write_input(rng, seeds, folder):
     source, donor = shutil.copytree(rng.choice(seeds), folder / "model"), rng.choice(seeds)
     draw = rng.random()
+    if rng.random() < 0.4:
+        _resize(rng, source, folder)
     if draw < 0.55:
         _change_layers(rng, source, donor)
     elif draw < 0.8:
@@ -34,12 +37,19 @@ def write_input(rng, seeds, folder):
 
 def _change_layers(rng, source, donor):
     net, lent = (json.loads((model / NET).read_text()) for model in (source, donor))
-    layer, is_loose = rng.choice(net["layers"]), rng.random() < 0.5
-    if is_loose:  # recorded shapes would refuse most changes before the passes see them
-        shapes = json.loads((source / SHAPE).read_text())
-        for top in [top for each in net["layers"] for top in each["top"].split(",")]:
-            shapes["layer_shapes"].pop(top, None)
-        (source / SHAPE).write_text(json.dumps(shapes))
+    layer = rng.choice(net["layers"])
     links = ("name", "top", "bottom", "weights") if rng.random() < 0.8 else ()
     change_tree(rng, layer, lent["layers"], lambda key: key in links)
     (source / NET).write_text(json.dumps(net))
+
+
+def _resize(rng, source, folder):
+    """Recorded shapes refuse most changes, but are not checked at other sizes."""
+    recorded = json.loads((source / SHAPE).read_text())["layer_shapes"]
+    axis, size = rng.choice("nhww"), rng.choice([2, 3, 12, 16, 2**20, 2**31 - 1])
+    shapes = {
+        name: [(sizes | {axis: size})[key] for key in "nkhw"][-sizes.get("_rank", 4) :]
+        for name, sizes in recorded.items()
+        if not name.startswith("t")
+    }
+    (folder / SHAPES).write_text(json.dumps(shapes))

@@ -1,5 +1,6 @@
 """Runs inputs in a worker whose memory and time are capped, and judges what happens to each."""
 
+import json
 import multiprocessing
 import random
 import resource
@@ -27,8 +28,8 @@ TARGETS = {
 }
 """A module with `write_input(rng, seeds, folder)`, which gives the source, and its seeds' kinds."""
 
-SCRIPT = "edits.json"
-"""If an input has this file, the source is edited first."""
+SCRIPT, SHAPES = "edits.json", "input_shapes.json"
+"""An input with one of these files is edited first, or loaded at other sizes."""
 
 _MEMORY, _FILE_SIZE = 3 * 2**30, 2**30
 _BLOCKED_SECONDS = 300
@@ -134,6 +135,8 @@ def judge(folder, source, suffix, options, seconds):
 def _use(folder, source, suffix, options):
     if (folder / SCRIPT).exists():
         source = nnconv.apply_edits(nnconv.load(source), nnconv.read_script(folder / SCRIPT))
+    if (folder / SHAPES).exists():
+        source = nnconv.load(source, input_shapes=json.loads((folder / SHAPES).read_text()))
     if suffix == "inspect":
         nnconv.inspect(source).to_json()
     else:

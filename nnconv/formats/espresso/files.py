@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import struct
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import ModelError
+from nnconv.formats.espresso.compression import MAGIC, unpacked
 from nnconv.limits import MAX_DESCRIPTION_BYTES
 from nnconv.tensor import MappedFile, Strided
-
-_COMPRESSED_MAGIC = b"pbze"
 
 
 def find_net(source: Path) -> Path:
@@ -41,60 +39,12 @@ def read_json(path: Path) -> dict[str, Any]:
         raise ModelError(f"{path.name} is larger than the limit of {MAX_DESCRIPTION_BYTES:,} bytes")
     data = path.read_bytes()
     try:
-        parsed = json.loads(_decompressed(data) if data.startswith(_COMPRESSED_MAGIC) else data)
-    except (ValueError, RecursionError, struct.error) as error:
+        parsed = json.loads(unpacked(data) if data.startswith(MAGIC) else data)
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{path.name} is truncated or damaged ({error})") from None
     if not isinstance(parsed, dict):
         raise ModelError(f"{path.name} is not an Espresso file")
     return parsed
-
-
-def _decompressed(data: bytes) -> bytes:
-    chunks, at, total = [], 12, 0
-    while at < len(data):
-        plain, stored = struct.unpack_from(">QQ", data, at)
-        payload, at, total = data[at + 16 : at + 16 + stored], at + 16 + stored, total + plain
-        if total > MAX_DESCRIPTION_BYTES:
-            raise ModelError(
-                f"it unpacks to more than the limit of {MAX_DESCRIPTION_BYTES:,} bytes"
-            )
-        chunks.append(payload if plain == stored else _lzfse(payload, plain))
-        if len(payload) != stored or len(chunks[-1]) != plain:
-            raise ValueError("a compressed chunk has the wrong size")
-    return b"".join(chunks)
-
-
-def _announced_size(stream: bytes) -> int:
-    """What the blocks of an LZFSE stream say they hold. The library unpacks without a bound."""
-    at = total = 0
-    while (magic := stream[at : at + 4]) != b"bvx$":
-        (plain,) = struct.unpack_from("<I", stream, at + 4)
-        if magic == b"bvx-":
-            length = 8 + plain
-        elif magic == b"bvxn":
-            length = 12 + struct.unpack_from("<I", stream, at + 8)[0]
-        elif magic == b"bvx2":
-            literals, matches, header = struct.unpack_from("<QQI", stream, at + 8)
-            length = max(header, 32) + (literals >> 20 & 0xFFFFF) + (matches >> 40 & 0xFFFFF)
-        else:
-            raise ValueError("a chunk is not LZFSE")
-        at, total = at + length, total + plain
-    return total
-
-
-def _lzfse(payload: bytes, size: int) -> bytes:
-    try:
-        import lzfse
-    except ImportError:
-        raise ModelError(
-            "it is compressed with LZFSE, which needs nnconv's `espresso` extra: pip install lzfse"
-        ) from None
-    if _announced_size(payload) != size:
-        raise ValueError("a compressed chunk has the wrong size")
-    try:
-        return lzfse.decompress(payload)
-    except lzfse.error as error:
-        raise ValueError("a chunk is not LZFSE") from error
 
 
 class Blobs:

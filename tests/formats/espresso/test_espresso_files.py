@@ -2,13 +2,13 @@
 
 import random
 import struct
-import sys
 
 import lzfse
 import numpy as np
 import pytest
 
 import nnconv
+from nnconv.formats.espresso.compression import unpacked
 from tests.support.espresso_files import Net
 
 SHAPE = (1, 2, 4, 4)
@@ -42,22 +42,40 @@ def compress(path, spaces=0):
     path.write_bytes(packed)
 
 
-def test_compressed_net_under_another_name(tmp_path, monkeypatch):
+def test_compressed_net_under_another_name(tmp_path):
     folder = small().write(tmp_path / "m")
     expected = converted(folder, tmp_path)
     net = (folder / "model.espresso.net").rename(folder / "model.espresso.json")
     assert converted(net, tmp_path) == expected
     compress(net, 50_000)
     assert converted(net, tmp_path) == expected
-    monkeypatch.setitem(sys.modules, "lzfse", None)
-    with pytest.raises(nnconv.ModelError, match="`espresso` extra"):
-        nnconv.load(net)
+
+
+def pbze(size, payload):
+    return b"pbze" + struct.pack(">QQQ", 0, size, len(payload)) + payload
+
+
+@pytest.mark.parametrize("size", [5, 60, 900, 4000, 5000, 120_000])
+@pytest.mark.parametrize("words", [1, 5, 300, 10_000])
+def test_unpacks_what_apple_packs(size, words):
+    """The size and the variety decide the kinds of block and of code."""
+    rng = random.Random(size + words)
+    known = [rng.randbytes(rng.choice([1, 1, 2, 3, 5, 9, 40, 400])) for _ in range(words)]
+    plain = b"".join(rng.choices(known, k=size))[:size]
+    assert unpacked(pbze(size, lzfse.compress(plain))) == plain
+
+
+def test_a_block_is_not_believed():
+    payload = bytearray(lzfse.compress(bytes(10**6)))
+    payload[4:8] = struct.pack("<I", 5000)
+    with pytest.raises(ValueError, match="wrong size"):
+        unpacked(pbze(5000, payload))
 
 
 @pytest.mark.parametrize(("size", "message"), [(2**40, "limit"), (100, "wrong size")])
 def test_chunk_with_a_false_size(size, message, tmp_path):
     payload, net = lzfse.compress(bytes(10**6)), tmp_path / "a.espresso.net"
-    net.write_bytes(b"pbze" + struct.pack(">QQQ", 0, size, len(payload)) + payload)
+    net.write_bytes(pbze(size, payload))
     with pytest.raises(nnconv.ModelError, match=message):
         nnconv.load(net)
 
@@ -115,17 +133,3 @@ def test_refusal_names_layer_and_cause(index, keys, message, tmp_path):
     net.layers[index] |= keys
     with pytest.raises(nnconv.NnconvError, match=f"t{index}_0.*{message}"):
         converted(net.write(tmp_path / "m"), tmp_path)
-
-
-def test_mutations_convert_or_are_refused(tmp_path):
-    rng, refused = random.Random(0), 0
-    values = [None, -1, 0, 1, 2, 5, 2**31, 2**70, 0.5, float("nan"), "", "x", [], {}, True]
-    for _ in range(300):
-        net = small()
-        entry = rng.choice([*net.layers, *net.layers, *net.shapes.values()])
-        entry[rng.choice(list(entry))] = rng.choice(values)
-        try:
-            converted(net.write(tmp_path / "m"), tmp_path)
-        except (nnconv.ModelError, nnconv.UnsupportedError):
-            refused += 1
-    assert 150 < refused < 300
