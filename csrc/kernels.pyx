@@ -19,9 +19,9 @@ cdef extern from "simd.h" nogil:
         int to_half
         int scale_step
     int nn_has_simd()
-    int nn_copy_run(nn_cast, const char*, const float*, char*, Py_ssize_t)
+    int nn_copy_run(nn_cast, const char*, const char*, char*, Py_ssize_t)
     int nn_transpose_runs(
-        nn_cast, const char**, const float**, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t
+        nn_cast, const char**, const char**, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t
     )
 
 cdef extern from * nogil:
@@ -74,8 +74,10 @@ cdef inline float widen(uint16_t half) noexcept nogil:
     cdef uint32_t exponent = half >> 10 & 31, fraction = half & 1023
     if exponent == 0:
         x.number = fraction * <float>5.9604644775390625e-08  # 2**-24
+    elif exponent == 31:  # a NaN becomes quiet, as it does in the vector path
+        x.bits = (0x7FC00000 if fraction else 0x7F800000) | fraction << 13
     else:
-        x.bits = (255 if exponent == 31 else exponent + 112) << 23 | fraction << 13
+        x.bits = (exponent + 112) << 23 | fraction << 13
     x.bits |= <uint32_t>(half & 0x8000) << 16
     return x.number
 
@@ -87,7 +89,7 @@ cdef inline uint16_t narrow(float number) noexcept nogil:
     cdef uint16_t sign = x.bits >> 16 & 0x8000
     x.bits &= 0x7FFFFFFF
     if x.bits > 0x7F800000:
-        return sign | 0x7E00
+        return sign | 0x7E00 | (x.bits >> 13 & 1023)
     if x.number >= NN_HALF_OVERFLOW:
         return sign | 0x7C00
     if x.bits < 113 << 23:  # subnormal: adding 0.5 makes the hardware round at 2**-24
@@ -125,7 +127,7 @@ cdef inline int move_run(
     for i in range(start, stop):
         number = load(cast.stored, source + i * axis.source)
         if scale != NULL:
-            number *= (<const float*>(scale + i * axis.scale))[0]
+            number *= load(NN_FLOAT32, scale + i * axis.scale)
         if cast.to_half:
             overflow |= fabsf(number) >= NN_HALF_OVERFLOW and not isinf(number)
             half = narrow(number)
@@ -133,6 +135,11 @@ cdef inline int move_run(
         else:
             memcpy(out + i * axis.out, &number, 4)
     return overflow
+
+
+cdef inline const char* moved(const char* scale, Py_ssize_t distance) noexcept nogil:
+    """C forbids adding even zero to NULL, which stands for no scale."""
+    return scale + distance if distance else scale
 
 
 cdef inline void start_at(
@@ -154,7 +161,7 @@ cdef inline bint advance(Cursor* cursor) noexcept nogil:
         step = 1 if cursor.index[i] + 1 < axis.size else -cursor.index[i]
         cursor.index[i] += step
         cursor.source += step * axis.source
-        cursor.scale += step * axis.scale
+        cursor.scale = moved(cursor.scale, step * axis.scale)
         cursor.out += step * axis.out
         if step == 1:
             return True
@@ -177,7 +184,7 @@ cdef int transpose(
         length = min(<Py_ssize_t>BLOCK_LENGTH, along.size - first)
         start_at(
             &cursor, across, rank, origin.source + first * along.source,
-            origin.scale + first * along.scale, origin.out + first * along.out,
+            moved(origin.scale, first * along.scale), origin.out + first * along.out,
         )
         more = True
         while more:
@@ -190,7 +197,7 @@ cdef int transpose(
             whole_count = count & ~7 if vector else 0
             if whole_count:
                 overflow |= nn_transpose_runs(
-                    cast, runs, <const float**>scales, whole_count, out, along.out, whole_length
+                    cast, runs, scales, whole_count, out, along.out, whole_length
                 )
             for j in range(count):
                 overflow |= move_run(
@@ -230,9 +237,7 @@ cdef int move(
             )
         else:
             if whole:
-                overflow |= nn_copy_run(
-                    cast, outer.source, <const float*>outer.scale, outer.out, whole
-                )
+                overflow |= nn_copy_run(cast, outer.source, outer.scale, outer.out, whole)
             overflow |= move_run(
                 cast, along, outer.source, outer.scale, outer.out, whole, along.size
             )

@@ -1,11 +1,17 @@
+import platform
+
 import numpy as np
 import pytest
 
 from nnconv.tensor import _kernels
-
-pytestmark = pytest.mark.parametrize("simd", [True, False])
+from tests.tensor.random_gathers import assert_same_bits, check_all
 
 HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16)
+
+
+@pytest.fixture(params=[True, False])
+def simd(request):
+    return request.param
 
 
 def gather(source, dtype, simd, scale=None):
@@ -13,14 +19,8 @@ def gather(source, dtype, simd, scale=None):
     return out, _kernels.gather(source, out, scale, simd=simd)
 
 
-def assert_same_bits(found, expected):
-    nan = np.isnan(expected)
-    np.testing.assert_array_equal(np.isnan(found), nan)
-    bits = f"u{expected.itemsize}"
-    np.testing.assert_array_equal(found[~nan].view(bits), expected[~nan].view(bits))
-
-
 @pytest.mark.parametrize("transposed", [False, True])
+@np.errstate(invalid="ignore")  # signalling NaNs
 def test_every_half_both_ways(simd, transposed):
     halves = HALVES.reshape(256, 256).T if transposed else HALVES
     assert_same_bits(gather(halves, np.float32, simd)[0], halves.astype(np.float32))
@@ -69,40 +69,19 @@ def test_overflow_counts_the_scale(simd):
     assert gather(source / 2, np.float16, simd, np.float32([2]))[1]
 
 
-def odd_view(rng, shape, dtype):
-    """Zeros of a shape, unaligned, with permuted, skipping and backward axes."""
-    order = rng.permutation(len(shape))
-    steps = rng.choice([1, 1, 1, 1, -1, 2], len(shape))
-    whole = [shape[axis] * abs(step) for axis, step in zip(order, steps)]
-    offset = int(rng.integers(4))
-    memory = np.zeros(int(np.prod(whole)) * np.dtype(dtype).itemsize + offset, np.uint8)
-    array = np.ndarray(whole, dtype, memory, offset)
-    return array[(..., *[slice(None, None, step) for step in steps])].transpose(np.argsort(order))
+def test_odd_shapes_strides_and_scales():
+    check_all(1500)
 
 
-@pytest.mark.parametrize("stored", ["f2", "f4", "f8", "u2"])
-@pytest.mark.parametrize("wanted", ["f2", "f4"])
-def test_odd_shapes_strides_and_scales(simd, stored, wanted):
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        rank = rng.integers(5)
-        shape = rng.choice([1, 2, 3, 8, 9, 17, 33, 67, 300][: 9 if rank < 3 else 6], rank).tolist()
-        source = odd_view(rng, shape, stored)
-        numbers = np.asarray(rng.normal(size=shape))
-        if stored == "u2":
-            source[...] = numbers.astype(np.float32).view(np.uint32) >> 16
-            expected = np.asarray(source.astype(np.uint32) << np.uint32(16)).view(np.float32)
-        else:
-            source[...] = numbers
-            expected = source.astype(np.float32)
-        scale = None
-        if rng.random() < 0.7:
-            scale = np.asarray(rng.normal(size=[rng.choice([1, n]) for n in shape]), np.float32)
-            scale = np.asarray(scale, order=rng.choice(["C", "F"]))
-            expected = expected * scale
-        out = odd_view(rng, shape, wanted) if rng.random() < 0.3 else np.empty(shape, wanted)
-        _kernels.gather(source, out, scale, simd=simd)
-        np.testing.assert_array_equal(out, expected.astype(wanted))
+def test_nans_are_the_same_on_both_paths():
+    payloads = np.arange(1, 2**23, 1021, dtype=np.uint32) | np.uint32(0x7F800000)
+    for source, dtype in ((HALVES, np.float32), (payloads.view(np.float32), np.float16)):
+        assert gather(source, dtype, True)[0].tobytes() == gather(source, dtype, False)[0].tobytes()
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("arm64", "aarch64"), reason="not arm64")
+def test_arm64_always_has_vectors():
+    assert _kernels.HAS_SIMD
 
 
 def test_broadcast_and_empty_sources(simd):
