@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import mmap
 import os
+import sys
 import weakref
 from collections.abc import Sequence
 from math import prod
@@ -22,15 +23,21 @@ if TYPE_CHECKING:
 
 _MAX_MAPPED_SPAN = 2**23
 _MIN_READ_BYTES = 2**9
+# Windows cannot replace or remove a mapped file, and `release` does nothing there.
+_MAX_COPIED_BYTES = 2**30 if sys.platform == "win32" else 0
 
 
 class MappedFile:
     """A read-only file whose pages are resident only between a read and the next `release`."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self.data = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self.data: bytes | mmap.mmap
+        if 0 < path.stat().st_size <= _MAX_COPIED_BYTES:
+            self.data = path.read_bytes()
+        else:
+            self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            weakref.finalize(self, os.close, self._descriptor)
+            self.data = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         self._address = np.frombuffer(self.data, np.uint8).__array_interface__["data"][0]
 
     def array(self, offset: int, dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
@@ -42,7 +49,7 @@ class MappedFile:
 
     def release(self, view: NDArray[Any] | None = None) -> None:
         """Hand back the pages under a view, or all of them. They are read again if needed."""
-        if not hasattr(mmap, "MADV_DONTNEED"):
+        if isinstance(self.data, bytes) or sys.platform == "win32":
             return
         start, end = (0, len(self.data)) if view is None else self._span(view)
         start -= start % mmap.PAGESIZE
@@ -60,7 +67,7 @@ class MappedFile:
         axis = view.strides.index(view.itemsize)
         runs = np.moveaxis(view, axis, -1)
         run_bytes = runs.shape[-1] * runs.itemsize
-        if run_bytes < _MIN_READ_BYTES or not hasattr(os, "pread"):
+        if run_bytes < _MIN_READ_BYTES or isinstance(self.data, bytes) or sys.platform == "win32":
             return None
         offsets = np.asarray(self._offset(view), np.int64)
         for size, stride in zip(runs.shape[:-1], runs.strides):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mimetypes
 import secrets
 import shutil
 import threading
@@ -43,6 +44,9 @@ class Server:
         self._unedited = source, known_types(source)
         self._latest: tuple[Any, tuple[Graph, Types]] = ([], self._unedited)
         self._lock = threading.Lock()
+        # Windows's registry may call these plain text, which a browser then refuses to use.
+        for suffix, kind in ((".js", "javascript"), (".css", "css"), (".html", "html")):
+            mimetypes.add_type(f"text/{kind}", suffix)
         app = flask.Flask(__name__)
         app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
         app.json.sort_keys = False  # type: ignore[attr-defined]

@@ -3,7 +3,16 @@ import pytest
 
 from nnconv.errors import ModelError
 from nnconv.ir import FLOAT32
-from nnconv.tensor import Deferred, MappedFile, Stored, Strided, concatenate, stream, write_chunks
+from nnconv.tensor import (
+    Deferred,
+    MappedFile,
+    Stored,
+    Strided,
+    concatenate,
+    stream,
+    system,
+    write_chunks,
+)
 
 FLOAT16 = np.dtype(np.float16)
 
@@ -46,6 +55,14 @@ def test_large_mapped_tensors(tmp_path, shape, perm, stored, wanted):
     assert (tmp_path / "out").read_bytes() == b"".join([b"head!", *parts, b"end"])
     for file in tmp_path.iterdir():
         file.unlink()
+
+
+def test_a_file_that_is_read_as_on_windows_may_be_overwritten(tmp_path, monkeypatch):
+    monkeypatch.setattr(system, "_MAX_COPIED_BYTES", 2**30)
+    array = np.random.default_rng(0).random((4301, 1101), np.float32)
+    tensor = mapped(tmp_path / "model", array).transpose(1, 0)
+    write_chunks(tmp_path / "model", [Stored(tensor, FLOAT32)])
+    assert (tmp_path / "model").read_bytes() == array.T.tobytes()
 
 
 def test_chunks_of_every_kind_and_size(tmp_path):
