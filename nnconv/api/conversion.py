@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -31,6 +32,19 @@ FilePath = str | PathLike[str]
 InputShapes = Mapping[str, Sequence[int | None]]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Scanning a growing graph for garbage again and again would add a third to the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def convert(
     source: FilePath | Graph,
     target: FilePath,
@@ -87,6 +101,7 @@ def convert(
     return _finish(graph, Path(target), options, blob_names, report, observer, extras)
 
 
+@_collector_paused()
 def load(
     source: FilePath,
     *,
@@ -121,6 +136,7 @@ def load(
     return graph
 
 
+@_collector_paused()
 def optimize(
     graph: Graph,
     passes: str | Iterable[str] = "default",
@@ -153,6 +169,7 @@ def optimize(
     return graph
 
 
+@_collector_paused()
 def save(
     graph: Graph,
     target: FilePath,

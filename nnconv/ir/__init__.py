@@ -1,7 +1,8 @@
 """The typed SSA graph that every format, pass and tool shares."""
 
-from nnconv.ir.graph import CONSTANT, INPUT, OUTPUT, Graph, Label, Node, Origin, Value
+from nnconv.ir.graph import Graph
 from nnconv.ir.model import ModelInfo, Port, Target
+from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Value
 from nnconv.ir.op import Op, Trait
 from nnconv.ir.sizes import Shape, Size
 from nnconv.ir.types import BOOL, FLOAT32, INT32, INT64, UNKNOWN, Type

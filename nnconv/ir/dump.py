@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnconv.ir.graph import CONSTANT, INPUT, OUTPUT, Graph, Node, Value
+from nnconv.ir.graph import Graph
+from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Node, Value
 
 _MAX_SHOWN_ELEMENTS = 4
 _MAX_ATTR_LENGTH = 120

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from nnconv.ir.graph import Graph, Node
+    from nnconv.ir.graph import Graph
+    from nnconv.ir.node import Node
     from nnconv.ir.op import Op
     from nnconv.ir.sizes import Shape
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import networkx
 
 if TYPE_CHECKING:
-    from nnconv.ir.graph import Node
+    from nnconv.ir.node import Node
 
 Edges = dict["Node", dict[int, dict[str, Any]]]
 

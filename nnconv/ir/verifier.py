@@ -5,7 +5,8 @@ from __future__ import annotations
 import networkx
 
 from nnconv.errors import NnconvError, PassError
-from nnconv.ir.graph import CONSTANT, INPUT, Graph, Node
+from nnconv.ir.graph import Graph
+from nnconv.ir.node import CONSTANT, INPUT, Node
 from nnconv.ir.types import Type
 
 

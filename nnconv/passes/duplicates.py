@@ -15,14 +15,26 @@ _MAX_COMPARED = 16
 @register_pass("cse")
 def merge_duplicates(graph: Graph) -> None:
     """Compute each common subexpression once."""
+    firsts: dict[Hashable, Node] = {}
+    indexed: set[Node] = set()
     alike: dict[Hashable, list[Node]] = {}
+
+    def equal_in_operands(node: Node) -> list[Node]:
+        return alike.setdefault((node.op, *map(_identity, node.inputs)), [])
+
     for node in graph.sorted():
         may_be_random = node.op.infer is None or Trait.RANDOM in node.op.traits
         if may_be_random or node.op is ops.Fanout:
             continue
         # Most nodes differ in op or computed operands, which is the cheap part to compare.
-        earlier = alike.setdefault((node.op, *filter(_is_computed, node.inputs)), [])
-        twin = next((other for other in earlier if _are_equal(node, other)), None)
+        first = firsts.setdefault((node.op, *filter(_is_computed, node.inputs)), node)
+        if first is node:
+            continue
+        if first not in indexed:
+            indexed.add(first)
+            equal_in_operands(first).append(first)
+        earlier = equal_in_operands(node)
+        twin = next((other for other in earlier if node.attrs == other.attrs), None)
         if twin is None:
             earlier[:] = [node, *earlier[: _MAX_COMPARED - 1]]
         elif spend_rewrite(graph, f"merging {node.name!r} into {twin.name!r}"):
@@ -34,10 +46,6 @@ def merge_duplicates(graph: Graph) -> None:
 
 def _is_computed(value: Value) -> bool:
     return value.op is not ops.Constant and value.op is not ops.Sizes
-
-
-def _are_equal(a: Node, b: Node) -> bool:
-    return a.attrs == b.attrs and [*map(_identity, a.inputs)] == [*map(_identity, b.inputs)]
 
 
 def _identity(value: Value) -> Hashable:

@@ -7,7 +7,7 @@ transpose through one op at a time would have to make things worse before they g
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from nnconv import ops
@@ -32,7 +32,11 @@ def data_order(shape: Shape, perm: Iterable[int]) -> list[int]:
 
 
 def reorder_regions(graph: Graph) -> bool:
-    """Give each region beside a transpose its best order; return whether any changed."""
+    """Give each region beside a transpose its best order; return whether any changed.
+
+    One that a change has joined to an earlier one waits for the next call: walking it again each
+    time that it grows would take quadratic time.
+    """
     seen: set[Value] = set()
     changed = False
     for node in graph:
@@ -40,7 +44,7 @@ def reorder_regions(graph: Graph) -> bool:
             continue
         for side in (0, 1):
             if node in graph and (start := (node.inputs[0], node.output)[side]) not in seen:
-                region = _Region(start)
+                region = _Region(start, seen)
                 seen.update(region.values)
                 perm = region.best_order()
                 if perm and spend_rewrite(graph, f"reordering axes beside {node.name!r}"):
@@ -56,7 +60,7 @@ def _data(node: Node) -> tuple[Value, ...]:
 class _Region:
     """Orders are relative to the present one, so the identity stands for "as it is"."""
 
-    def __init__(self, start: Value) -> None:
+    def __init__(self, start: Value, seen: Set[Value]) -> None:
         self.identity = tuple(range(start.rank))
         self.nodes: dict[Node, None] = {}
         self.values = {start: None}
@@ -65,6 +69,9 @@ class _Region:
         pending = [start]
         while pending:
             value = pending.pop()
+            if value in seen:
+                self.nodes.clear()
+                return
             for node in [value.producer, *[use[0] for use in value.uses if self._follows(use)]]:
                 if Trait.ANY_LAYOUT in node.op.traits and node not in self.nodes:
                     joined = [new for new in self._add(node) if new not in self.values]

@@ -64,7 +64,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
     # A dict is the stack, so that a node is on it once.
     pending = dict.fromkeys([node for node in reversed(graph.sorted()) if rules_by_op[node.op]])
     rewrites, most_nodes = 0, len(graph)
-    # Rewrites of rewrites, which expose a cycle that grows the graph as fast as its allowance.
+    # Rewrites of rewrites that removed nothing expose a cycle that grows with its allowance.
     generations: dict[Node, int] = {}
     build = Builder(graph)
     while pending and graph.rewrites_left != 0:
@@ -73,7 +73,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
             continue
         if node.op not in rules_by_op:
             rules_by_op[node.op] = _rules_for(node.op, rules)
-        build.origins = node.origins
+        build.origins, size = node.origins, len(graph)
         for candidate in rules_by_op[node.op]:
             try:
                 replacement = candidate.apply(node, build)
@@ -89,9 +89,10 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
                 _discard_unused(build)
                 continue
             spend_rewrite(graph, _where(candidate, node) if graph.rewrites_left else "")
-            generation = generations.pop(node, 0) + 1
-            generations.update(dict.fromkeys(build.made, generation))
+            made = build.made.copy()
             affected = _replace(node, replacement, build, candidate)
+            generation = generations.pop(node, 0) + (len(graph) >= size)
+            generations.update(dict.fromkeys(made, generation))
             pending.update(dict.fromkeys(reversed(affected)))
             rewrites, most_nodes = rewrites + 1, max(most_nodes, len(graph))
             allowance = _REWRITES_PER_NODE * most_nodes + 100_000

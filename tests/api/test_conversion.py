@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +79,13 @@ def test_every_public_name_loads_and_errors_are_one_family():
     errors = [found for found in public if found.__name__.endswith("Error")]
     assert len(errors) > 1
     assert all(issubclass(error, nnconv.NnconvError) for error in errors)
+
+
+def test_the_collector_is_left_as_it_was(source):
+    with pytest.raises(nnconv.OptionError):
+        nnconv.convert(source, "out.txt")
+    assert gc.isenabled()
+    gc.disable()
+    nnconv.convert(source, "out.param")
+    assert not gc.isenabled()
+    gc.enable()
