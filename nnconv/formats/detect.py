@@ -9,6 +9,7 @@ from nnconv.errors import ModelError
 from nnconv.formats.signatures import is_onnx
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_MODEL_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".param", ".nn")
 _SAVED_MODEL = (
     "a TensorFlow SavedModel; load it in the Keras that wrote it and call "
     "model.save('model.h5'), or convert it to ONNX with tf2onnx"
@@ -41,13 +42,18 @@ _OTHER_FILES = {
 
 def detect_format(path: Path) -> str:
     if path.is_dir():
-        if (path / "config.json").exists():
+        has_config = (path / "config.json").exists()
+        if has_config and any(path.glob("model.weights.*")):
             return "keras"
         if _holds_net(path):
             return "espresso"
         _check_core_ml_folder(path)
         if (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists():
             raise ModelError(f"this is {_SAVED_MODEL}")
+        for name in sorted(part.name for part in path.iterdir() if part.suffix in _MODEL_SUFFIXES):
+            raise ModelError(f"this is a folder; name the model's file in it, such as {name}")
+        if has_config:  # the reader says what is missing
+            return "keras"
         raise ModelError("this is a folder, and holds no model that nnconv reads")
     if path.exists() and not path.is_file():
         raise ModelError("this is not a regular file")
@@ -74,8 +80,7 @@ def detect_format(path: Path) -> str:
     if head.startswith(b"PK"):
         _check_zip(path)
         return "keras"
-    # HDF5 may start after a block of the user's own.
-    if any(head.startswith(_HDF5_MAGIC, offset) for offset in (0, 512, 1024, 2048)):
+    if head.startswith(_HDF5_MAGIC) or _has_user_block(path):
         return "keras"
     if head.startswith(b"{") and b'"weight_map"' in head:  # the index of sharded weights
         return "keras"
@@ -86,6 +91,11 @@ def detect_format(path: Path) -> str:
             raise ModelError(f"this is {description}")
     if path.name in ("saved_model.pb", "keras_metadata.pb"):
         raise ModelError(f"this is part of {_SAVED_MODEL}")
+    if re.fullmatch(r"checkpoint|.*\.(index|data-\d+-of-\d+)", path.name):
+        raise ModelError(
+            "this is part of a TensorFlow checkpoint, which holds no architecture; "
+            "load it into the Keras model and call model.save('model.h5')"
+        )
     # Protobuf's fields may come in any order.
     if path.suffix.lower() == ".onnx" and head[0] in b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72":
         return "onnx"
@@ -97,6 +107,16 @@ def detect_format(path: Path) -> str:
         "this is not a model in a format that nnconv reads "
         "(Keras, ONNX, ncnn, Espresso or Barracuda)"
     )
+
+
+def _has_user_block(path: Path) -> bool:
+    """HDF5 may start at 512 bytes or any later power of two."""
+    with path.open("rb", buffering=0) as file:
+        for power in range(9, path.stat().st_size.bit_length()):
+            file.seek(2**power)
+            if file.read(len(_HDF5_MAGIC)) == _HDF5_MAGIC:
+                return True
+    return False
 
 
 def _holds_net(folder: Path) -> bool:

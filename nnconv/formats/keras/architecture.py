@@ -3,79 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras import keras1
+from nnconv.formats.keras import keras1, sequential
 from nnconv.formats.keras.encodings import Ref, decode, with_lists
+from nnconv.formats.keras.network import Call, map_leaves
+from nnconv.formats.keras.specs import LayerSpec
 from nnconv.limits import MAX_NESTING
 
-if TYPE_CHECKING:
-    from nnconv.tensor import Tensor
-
 _MODEL_KINDS = ("Sequential", "Functional", "Model")
-_FAULTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
-
-
-class Call(NamedTuple):
-    """Arguments as nested lists, tuples, slices and dicts, with a Ref for each tensor."""
-
-    args: list[Any]
-    kwargs: dict[str, Any]
-
-
-class LayerSpec:
-    """A layer, or a model of layers. The container fills in `weights`, by role."""
-
-    def __init__(self, kind: str, name: str, config: dict[str, Any], generation: int) -> None:
-        self.kind = kind
-        self.name = name
-        self.config = config
-        self.generation = generation
-        self.module: str | None = None
-        self.shared_id: Any = None
-        """The same for each appearance of a layer that several models share."""
-        self.calls: list[Call] = []
-        self.weights: dict[str, Tensor] = {}
-        self.layers: list[LayerSpec] = []
-        self.inputs: Any = []
-        self.outputs: Any = []
-
-    def leaves(self) -> Iterator[LayerSpec]:
-        """The layers that are not models, at any depth."""
-        if not self.layers:
-            yield self
-        for layer in self.layers:
-            yield from layer.leaves()
-
-    def become_chain(self, layers: list[LayerSpec]) -> None:
-        """Turn into a model that applies layers one after another."""
-        self.layers = [LayerSpec("InputLayer", "", {}, self.generation), *layers]
-        self.inputs = Ref("", 0, 0)
-        self.outputs = _link(self.inputs, layers)
+_INPUT_NAMES = ("inputs", "sequences")
 
 
 def generation_of(version: object) -> int | None:
+    """Only Keras Core, the preview of Keras 3, wrote a version below 1."""
     major = str(version).partition(".")[0]
-    return {"0": 1, "1": 1, "2": 2, "3": 3}.get(major)
+    return {"0": 3, "1": 1, "2": 2, "3": 3}.get(major)
 
 
 def parse_architecture(text: str | bytes, version: object = None) -> LayerSpec:
     """`version` is the container's word on which Keras wrote the text."""
-    try:
-        entry = decode(text)
-        version = entry.get("keras_version", version)
-        generation = generation_of(version)
-        model = _parse(entry, generation or _generation_by_content(entry), depth=0)
-    except _FAULTS as error:
-        raise ModelError(f"its architecture is malformed ({error!r})") from None
+    entry = decode(text)
+    if "class_name" not in entry and "layers" in entry:  # from get_config(), not to_json()
+        kind = "Functional" if "input_layers" in entry else "Sequential"
+        entry = {"class_name": kind, "config": entry}
+    if "class_name" not in entry or "config" not in entry:
+        raise ModelError("its architecture is JSON, but not that of a Keras model")
+    version = entry.get("keras_version", version)
+    model = _parse(entry, generation_of(version) or _generation_by_content(entry), depth=0)
     if not model.layers:
         raise ModelError(
             f"its architecture ({model.kind}) lists no layers. A subclassed model is Python code; "
             "rebuild it with the functional API"
         )
-    if model.generation == 1 and re.fullmatch(r"None|0\..*|1\.0\.[0-6]", str(version)):
+    if model.generation == 1 and re.fullmatch(r"None|1\.0\.[0-6]", str(version)):
         _refuse_early_batch_norms(model)
     return model
 
@@ -161,15 +123,10 @@ def _counted_from_zero(outputs: Any, layers: list[LayerSpec]) -> Any:
     """Keras 3 counts the calls of a nested Functional from 1, but only in a model's outputs."""
     nested = {layer.name for layer in layers if "output_layers" in layer.config}
 
-    def recount(item: Any) -> Any:
-        if isinstance(item, Ref):
-            is_shifted = item.layer in nested and item.call > 0
-            return item._replace(call=item.call - 1) if is_shifted else item
-        if isinstance(item, dict):
-            return {key: recount(inner) for key, inner in item.items()}
-        return type(item)(map(recount, item)) if type(item) in (list, tuple) else item
+    def recount(ref: Ref) -> Ref:
+        return ref._replace(call=ref.call - 1) if ref.layer in nested and ref.call > 0 else ref
 
-    return recount(outputs)
+    return map_leaves(outputs, Ref, recount)
 
 
 def _distribute(wrapper: LayerSpec, model: LayerSpec) -> None:
@@ -178,54 +135,22 @@ def _distribute(wrapper: LayerSpec, model: LayerSpec) -> None:
         LayerSpec(kind, f"{model.name}/{kind}", {}, wrapper.generation)
         for kind in ("TimeToBatch", "BatchToTime")
     )
-    wrapper.become_chain([fold, model, unfold])
+    sequential.become_chain(wrapper, [fold, model, unfold])
     unfold.calls[0].args.append(wrapper.inputs)
 
 
 def _parse_sequential(model: LayerSpec, build_config: dict[str, Any], depth: int) -> None:
-    """Give a Sequential the input layer and the calls that a Functional would have."""
     entries = model.config["layers"]
     layers = [_parse(inner, model.generation, depth + 1) for inner in entries]
-    if not layers:
-        raise ModelError(f"model {model.name!r} has no layers")
     for index, layer in enumerate(layers):
         if isinstance(entries[index]["config"], list):  # old Sequentials store no name
             layer.name = f"sequential_{index}"
-    if entries[0]["class_name"] == "Merge":
+    if layers and entries[0]["class_name"] == "Merge":
         branches = [_parse(e, model.generation, depth + 1) for e in entries[0]["config"]["layers"]]
-        model.layers = [inner for branch in branches for inner in branch.layers] + layers
-        model.inputs = [branch.inputs for branch in branches]
-        model.outputs = _link([branch.outputs for branch in branches], layers)
-        return
-    if layers[0].kind != "InputLayer":
+        sequential.connect_branches(model, branches, layers)
+    else:
         shape = model.config.get("build_input_shape") or build_config.get("input_shape")
-        layers.insert(0, _implied_input(layers[0], with_lists(shape)))
-    model.layers = layers
-    model.inputs = Ref(layers[0].name, 0, 0)
-    model.outputs = _link(model.inputs, layers[1:])
-
-
-def _implied_input(first: LayerSpec, built_shape: Any) -> LayerSpec:
-    config = {"batch_input_shape": built_shape}
-    layer: LayerSpec | None = first
-    while layer:
-        if shape := layer.config.get("batch_input_shape") or layer.config.get("batch_shape"):
-            config = {"batch_input_shape": with_lists(shape), "dtype": layer.config.get("dtype")}
-            break
-        layer = layer.layers[0] if layer.layers else None
-    return LayerSpec("InputLayer", f"{first.name}_input", config, first.generation)
-
-
-def _link(tensors: Any, layers: list[LayerSpec]) -> Any:
-    """Call each layer on the result of the one before, and return the last result."""
-    for layer in layers:
-        layer.calls = [Call([tensors], {})]
-        count = len(layer.outputs) if type(layer.outputs) in (list, dict) else 1
-        if layer.config.get("return_state"):
-            count = 3 if "LSTM" in layer.kind else 2
-        refs = [Ref(layer.name, 0, index) for index in range(count or 1)]
-        tensors = refs if refs[1:] else refs[0]
-    return tensors
+        sequential.connect(model, layers, shape)
 
 
 def _is_ref(item: list[Any]) -> bool:
@@ -252,7 +177,8 @@ def _with_refs(item: Any, kwargs: dict[str, Any] | None = None) -> Any:
 
 def _parse_call(call: Any) -> Call:
     if isinstance(call, dict) and call.keys() == {"args", "kwargs"}:
-        return Call(list(call["args"]), dict(call["kwargs"]))
+        args, named = list(call["args"]), dict(call["kwargs"])
+        return Call(args or [named.pop(key) for key in _INPUT_NAMES if key in named], named)
     kwargs: dict[str, Any] = {}
     inputs = _with_refs(call, kwargs)
     is_wrapped = isinstance(call, list) and len(call) == 1

@@ -9,16 +9,16 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from nnconv.errors import ModelError
-from nnconv.formats.keras.architecture import LayerSpec
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.members import Folder, Member, Zip
-from nnconv.formats.keras.weight_roles import is_trained, roles_of
+from nnconv.formats.keras.specs import LayerSpec
+from nnconv.formats.keras.weight_roles import is_trained, roles_of, wrong_count
 
 if TYPE_CHECKING:
     from nnconv.ir import ModelInfo
     from nnconv.tensor import Tensor
 
-_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
+_LAYERS, _OLD_LAYERS = _LAYER_LISTS = "layers", "_layer_checkpoint_dependencies"
 
 
 def is_archive(file: Hdf5File) -> bool:
@@ -77,12 +77,11 @@ def _unclear_sharing(layer: LayerSpec) -> ModelError:
 class _Archive:
     def __init__(self, shards: list[Hdf5File], model: LayerSpec) -> None:
         self.shards = shards
+        names = shards[0].children("")
         # Keras 2 joined paths with the system's separator.
-        self.separator = "\\" if any("\\" in name for name in shards[0].children("")) else "/"
-        self.list_name = _LAYER_LISTS[
-            any(name.startswith(_LAYER_LISTS[1]) for name in shards[0].children(""))
-            and not any(name.startswith(_LAYER_LISTS[0]) for name in shards[0].children(""))
-        ]
+        self.separator = "\\" if any("\\" in name for name in names) else "/"
+        lists = {name.partition("\\")[0] for name in names}
+        self.list_name = _OLD_LAYERS if _OLD_LAYERS in lists and _LAYERS not in lists else _LAYERS
         self.stored: dict[tuple[str, str], list[LayerSpec]] = {}
         self.wrapped: dict[LayerSpec, LayerSpec] = {}
         self.namesakes: set[LayerSpec] = set()
@@ -99,21 +98,28 @@ class _Archive:
         layers = [layer for layer in model.layers if ".ops." not in (layer.module or "")]
         left = Counter(_group_name(layer.kind) for layer in layers)
         suspects = Counter(_group_name(layer.kind) for layer in layers if layer in self.namesakes)
-        counts: Counter[str] = Counter()
+        unused = {name: self._class_groups(path, name, count) for name, count in left.items()}
         for layer in layers:
             name = _group_name(layer.kind)
-            stem, count = self._join(path, self.list_name, name), counts[name]
             is_uncounted = False
             if layer in self.namesakes:
-                is_uncounted = self._is_uncounted(layer, stem, count + left[name], suspects[name])
+                is_uncounted = self._is_uncounted(layer, unused[name], left[name], suspects[name])
                 suspects[name] -= 1
             left[name] -= 1
             if is_uncounted:
                 self._share(layer)
             else:
-                counts[name] += 1
-                self.groups.add(group := _numbered(stem, count))
+                self.groups.add(group := unused[name].pop())
                 self._attach(layer, group)
+
+    def _class_groups(self, path: str, name: str, count: int) -> list[str]:
+        """Where a model's layers of one class belong, from the last to the first."""
+        stem = self._join(path, self.list_name, name)
+        if self.list_name == _LAYERS:
+            return [_numbered(stem, number) for number in reversed(range(count))]
+        # Keras 2.12 and 2.13 spend two numbers on a layer with weights, and 2.14 spends one.
+        groups = [_numbered(stem, number) for number in range(2 * count)]
+        return sorted(groups, key=lambda group: not self._has(group))[:count][::-1]
 
     def _survey(self, layer: LayerSpec, seen: set[tuple[str, str]]) -> None:
         """Find wrapped layers, and those that may be shared: they have an earlier one's name."""
@@ -127,14 +133,14 @@ class _Archive:
             seen.add((part.kind, part.name))
             self._survey(part, seen)
 
-    def _is_uncounted(self, layer: LayerSpec, stem: str, end: int, suspects: int) -> bool:
-        """Keras 2 gives no number to a layer that it has stored before.
+    def _is_uncounted(self, layer: LayerSpec, groups: list[str], left: int, suspects: int) -> bool:
+        """Keras 2 gives no group to a layer that it has stored before.
 
-        Its class has `end` groups if none of the `suspects` that are left is such a layer.
+        Of the layers of its class that are `left`, the `suspects` may be such layers.
         """
-        if layer.generation > 2 or self._has(_numbered(stem, end - 1)):
+        if layer.generation > 2 or self._has(groups[-left]):
             return False
-        if layer.shared_id or not self._has(_numbered(stem, end - suspects)):
+        if layer.shared_id or not self._has(groups[suspects - 1 - left]):
             return True
         if layer.layers or roles_of(layer) != []:
             raise _unclear_sharing(layer)
@@ -184,10 +190,7 @@ class _Archive:
             if own_roles == ["vector_u"]:  # SpectralNormalization stores the kernel again
                 weights = weights[-1:]
             if len(weights) != len(own_roles):
-                raise ModelError(
-                    f"layer {layer.name!r} ({layer.kind}) needs {len(own_roles)} weights "
-                    f"({', '.join(own_roles)}), but the file has {len(weights)} for it"
-                )
+                raise wrong_count(layer, len(own_roles), len(weights))
             found.update(zip(own_roles, weights))
         layer.weights = {role: found[role] for role in roles}
 

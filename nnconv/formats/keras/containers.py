@@ -8,10 +8,11 @@ from pathlib import Path
 from nnconv.errors import ModelError, OptionError
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.keras import archive
-from nnconv.formats.keras.architecture import LayerSpec, parse_architecture
+from nnconv.formats.keras.architecture import parse_architecture
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.legacy_h5 import LegacyWeights
 from nnconv.formats.keras.members import Folder, Member, Zip
+from nnconv.formats.keras.specs import LayerSpec
 from nnconv.ir import ModelInfo
 
 
@@ -60,6 +61,8 @@ def _separate_architecture(weights: Path, options: ReadOptions, info: ModelInfo)
         info.companions = [*info.companions, options.architecture]
         return options.architecture.read_bytes()
     names = [f"{weights.stem.removesuffix('.weights')}.json", f"{weights.stem}.json"]
+    if weights.stem == "model.weights" and weights.with_name("metadata.json").is_file():
+        names.append("config.json")  # of an unzipped model
     for name in names:
         if name != weights.name and (beside := weights.with_name(name)).is_file():
             info.companions = [*info.companions, beside]

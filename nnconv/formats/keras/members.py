@@ -71,7 +71,10 @@ class Folder:
         if Path(name).name != name:
             raise ModelError(f"{name!r} lies outside the model's folder, and is not followed")
         if path.is_symlink() and path.resolve().parent != self._path.resolve():
-            raise ModelError(f"{name!r} is a link out of the model's folder, and is not followed")
+            raise ModelError(
+                f"{name!r} is a link out of the model's folder, and is not followed; "
+                "if you trust it, as in Hugging Face's cache, copy the folder with `cp -rL`"
+            )
         if not path.is_file():
             return None
         if Member(path, 0, len(_LFS_POINTER)).read() == _LFS_POINTER:
@@ -90,10 +93,11 @@ class Zip:
         self._inflated = 0
         try:
             with zipfile.ZipFile(path) as archive:
-                self.entries = {entry.filename: entry for entry in archive.infolist()}
+                entries = archive.infolist()
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise ModelError(f"this zip is truncated or damaged ({error})") from None
-        # Zipping an unzipped model again often adds its folder.
+        # Zipping an unzipped model again often adds its folder, with either kind of slash.
+        self.entries = {entry.filename.replace("\\", "/"): entry for entry in entries}
         configs = [name for name in self.entries if name.rpartition("/")[2] == "config.json"]
         self._folder = min(configs, key=len, default="").removesuffix("config.json")
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from nnconv.errors import ModelError
-from nnconv.formats.keras.architecture import LayerSpec
+from nnconv.formats.keras.sequential import become_chain
+from nnconv.formats.keras.specs import LayerSpec
 from nnconv.tensor import Tensor, concatenate
 
 # Where each of today's gates is among Keras 1's, which stored the LSTM's as i, c, f, o.
@@ -91,7 +92,7 @@ def adopt_theano(layer: LayerSpec) -> None:
     pad = LayerSpec(f"ZeroPadding{rank}D", "pad", options if rank > 1 else {"padding": pads[0]}, 2)
     conv = LayerSpec(kind, "conv", config | {"padding": "valid"}, layer.generation)
     conv.weights, layer.weights = layer.weights, {}
-    layer.become_chain([pad, conv])
+    become_chain(layer, [pad, conv])
 
 
 def _per_axis(option: Any, rank: int) -> list[int]:

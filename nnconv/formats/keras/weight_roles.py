@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nnconv.formats.keras.architecture import LayerSpec
+from nnconv.errors import ModelError, NnconvError, UnsupportedError
 from nnconv.formats.keras.registry import UnknownInnerLayer, rule_for
+from nnconv.formats.keras.specs import LOSS_KINDS, LayerSpec
 
 Roles = Callable[[Mapping[str, Any]], list[str]]
 
@@ -16,13 +17,29 @@ _UNTRAINED = (*_STATISTICS, "mean", "variance", "count", "vector_u")
 
 def roles_of(layer: LayerSpec) -> list[str] | None:
     """None if the layer is unknown."""
-    if layer.kind == "InputLayer":
+    if layer.kind in LOSS_KINDS:
         return []
     rule = rule_for(layer.kind)
     try:
         return None if rule is None else rule.weights(layer.config) if rule.weights else []
     except UnknownInnerLayer:
         return None
+
+
+def wrong_count(layer: LayerSpec, needed: int, found: int) -> NnconvError:
+    """Why a file has another number of weights for a layer or nested model than it needs."""
+    for leaf in layer.leaves():
+        about, policy = f"layer {leaf.name!r} ({leaf.kind})", str(leaf.config.get("dtype"))
+        if "_from_" in policy or "Quantized" in policy:
+            return UnsupportedError(f"{about} is quantised; save the model before quantize()")
+        if leaf.config.get("lora_rank") and found > needed:
+            return UnsupportedError(
+                f"{about} has LoRA weights, which Keras merges only as it saves a .keras file"
+            )
+    return ModelError(
+        f"layer {layer.name!r} ({layer.kind}) needs {needed} weights, "
+        f"but the file has {found} for it"
+    )
 
 
 def inner_roles(folder: str, spec: Mapping[str, Any]) -> list[str]:

@@ -1,0 +1,161 @@
+"""Flattens nested models and shared layers into one graph with a node for each call of a layer."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras.aliases import keras2ncnn_name
+from nnconv.formats.keras.encodings import Ref
+from nnconv.formats.keras.nested_inputs import declared_dtype, declared_shape
+from nnconv.formats.keras.network import Call, LayerCall, Operand, flatten, layer_op, map_leaves
+from nnconv.formats.keras.specs import LayerSpec
+from nnconv.formats.keras.wiring import Wiring
+from nnconv.formats.naming import Names
+from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Type, Value
+from nnconv.ir.sizes import free
+
+# TensorFlow 2.2, whose Keras is 2.3.0-tf, was the first to fit a nested model's inputs.
+_TAKES_INPUTS_AS_THEY_ARE = r"2\.[0-2]\..*|2\.3\.\d"
+
+
+def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
+    graph, wiring = Graph(info), Wiring(model)
+    if not wiring.outputs:
+        raise ModelError("the model has no outputs")
+    flattener = _Flattener(graph, model.generation)
+    inputs = [flattener.add_input(wiring.by_name[ref.layer]) for ref in wiring.inputs]
+    outputs = flattener.run_model(wiring, inputs, "", is_training=False)
+    names = Names()
+    ports = []
+    for ref, value in zip(wiring.outputs, outputs):
+        name = names.claim(ref.layer)
+        aliases = {"keras2ncnn": keras2ncnn_name(value)}
+        ports.append(Port(name, name, has_batch=True, aliases=aliases))
+    graph.set_outputs(outputs, ports)
+    return graph
+
+
+class _Flattener:
+    def __init__(self, graph: Graph, generation: int) -> None:
+        self.graph = graph
+        self.names = Names()
+        self.weights: dict[LayerSpec, list[Value]] = {}
+        version = graph.info.metadata.get("keras_version", "")
+        self.fits_inputs = generation > 1 and not re.fullmatch(_TAKES_INPUTS_AS_THEY_ARE, version)
+
+    def _origin(self, name: str, kind: str) -> Origin:
+        self.graph.info.source_layers += 1
+        return Origin(self.graph.info.source_layers, self.names.claim(name), kind)
+
+    def add_input(self, layer: LayerSpec) -> Value:
+        name, config = layer.name, layer.config
+        if config.get("sparse") or config.get("ragged"):
+            raise UnsupportedError(f"input {name!r} is sparse or ragged")
+        shape = None
+        if (sizes := declared_shape(config)) is not None:
+            if not isinstance(sizes, list) or not all(n is None or _is_size(n) for n in sizes):
+                raise ModelError(f"input {name!r} has the impossible shape {sizes}")
+            shape = tuple(
+                free(f"{name}_{axis}" if axis else "batch") if size is None else size
+                for axis, size in enumerate(sizes)
+            )
+        port = Port(name, name, has_batch=True, aliases={"keras2ncnn": f"{name}_blob"})
+        type = Type(declared_dtype(config, name), shape)
+        return self.graph.add_input(port, type, (self._origin(name, layer.kind),))
+
+    def run_model(
+        self, wiring: Wiring, inputs: list[Value], prefix: str, is_training: bool
+    ) -> list[Value]:
+        values = dict(zip(wiring.inputs, inputs))
+        for layer, call, _, results, inner in wiring.steps:
+            # Keras 3 stores the default of `training` too, and lets the outer model override it.
+            if is_training and (layer.generation > 2 or call.kwargs.get("training") is None):
+                call = call._replace(kwargs=call.kwargs | {"training": True})
+            if inner:
+                made = self._run_nested(inner, call, values, f"{prefix}{layer.name}/")
+            else:
+                made = self._add_call(layer, call, values, prefix, len(results))
+            values.update(zip(results, made))
+        return [values[ref] for ref in wiring.outputs]
+
+    def _run_nested(
+        self, wiring: Wiring, call: Call, values: dict[Ref, Value], prefix: str
+    ) -> list[Value]:
+        name = wiring.model.name
+        arguments = dict(zip(("inputs", "training", "mask"), call.args)) | call.kwargs
+        given = list(flatten(_by_name(wiring, arguments.pop("inputs", [])), Ref))
+        if len(given) != len(wiring.inputs):
+            raise ModelError(f"model {name!r} takes {len(wiring.inputs)} inputs, not {len(given)}")
+        masks: list[Ref | None] = [None] * len(given)
+        if (stated := arguments.pop("mask", None)) is not None:
+            masks = list(flatten(_by_name(wiring, stated), (Ref, type(None))))
+        if len(masks) != len(given):
+            raise UnsupportedError(f"model {name!r} is not given one mask for each input")
+        if others := [key for key, value in arguments.items() if any(flatten(value, Ref))]:
+            raise UnsupportedError(f"model {name!r} is called with {', '.join(others)}")
+        inputs = []
+        for own, ref, mask in zip(wiring.inputs, given, masks):
+            layer, x = wiring.by_name[own.layer], values[ref]
+            if mask or (self.fits_inputs and not _is_known_to_fit(x, layer)):
+                fitting = Call([ref], {"mask": mask} if mask else {})
+                (x,) = self._add_call(layer, fitting, values, prefix, 1)
+            inputs.append(x)
+        return self.run_model(wiring, inputs, prefix, bool(arguments.get("training")))
+
+    def _add_call(
+        self, layer: LayerSpec, call: Call, values: dict[Ref, Value], prefix: str, outputs: int
+    ) -> list[Value]:
+        origin = self._origin(prefix + layer.name, layer.kind)
+        operands: list[Value] = []
+
+        def as_operand(ref: Ref) -> Operand:
+            operands.append(values[ref])
+            return Operand(len(operands) - 1)
+
+        args = map_leaves(call.args, Ref, as_operand)
+        kwargs = map_leaves(call.kwargs, Ref, as_operand)
+        if layer not in self.weights:
+            self.weights[layer] = [self.graph.add_constant(w) for w in layer.weights.values()]
+            for role, weight in zip(layer.weights, self.weights[layer]):
+                weight.label = Label(f"{origin.name}/{role}")
+        node = self.graph.add(
+            layer_op(layer.kind),
+            operands + self.weights[layer],
+            layer.config,
+            [UNKNOWN] * outputs,
+            (origin,),
+            LayerCall(
+                Call(args, kwargs),
+                tuple(layer.weights),
+                layer.generation,
+                layer.module,
+                layer.is_chained,
+            ),
+        )
+        for index, value in enumerate(node.outputs):
+            value.label = Label(f"{origin.name}:{index}" if index else origin.name)
+        return list(node.outputs)
+
+
+def _by_name(wiring: Wiring, given: Any) -> Any:
+    """Keras matches a dict to a model's inputs by name if it can, and else takes it in order."""
+    if not isinstance(given, dict):
+        return given
+    own = wiring.model.inputs
+    keys = sorted(own) if isinstance(own, dict) else [ref.layer for ref in wiring.inputs]
+    return [given[key] for key in keys] if given.keys() >= set(keys) else given
+
+
+def _is_known_to_fit(x: Value, layer: LayerSpec) -> bool:
+    """Before the layers are lifted, only the inputs of the outer model have types."""
+    if "dtype" not in layer.config:  # not an input layer that Keras made
+        return True
+    shape, declared = x.type.shape, declared_shape(layer.config)
+    is_same_type = shape is not None and x.dtype == declared_dtype(layer.config, layer.name)
+    return is_same_type and len(shape or ()) == len(declared or ())
+
+
+def _is_size(size: object) -> bool:
+    return type(size) is int and 0 < size < 2**31
