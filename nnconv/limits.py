@@ -9,6 +9,9 @@ MAX_NESTING = 64
 MAX_ELEMENTS = 2**33
 """Elements of one weight."""
 
+MAX_COMPUTED_ELEMENTS = 2**40
+"""Elements of a tensor that the model takes or computes, counting its fixed sizes."""
+
 MAX_MADE_ELEMENTS = 2**26
 """Elements of a constant that the file only describes and nnconv has to fill in."""
 
@@ -29,6 +32,12 @@ MAX_UNROLLED_STEPS = 2048
 
 MAX_DESCRIPTION_BYTES = 2**28
 """Bytes of an Espresso net or shape file, once unpacked."""
+
+FREE_DESCRIPTION_BYTES = 2**24
+"""`FREE_INFLATION` for JSON, which takes many times its size once it is parsed."""
+
+MAX_SCRIPT_BYTES = 2**31
+"""Size of an edit script, which may hold weights."""
 
 MAX_PLOT_LAYERS = 5000
 """Layers in a plot, source and converted together."""

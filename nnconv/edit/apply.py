@@ -14,7 +14,11 @@ from nnconv.ir import CONSTANT, Graph, Node
 
 def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
     """A new graph with the edits made in order. `graph`, which `load` gave, stays as it was."""
-    return edited_with_types(graph, edits)[0]
+    try:
+        return edited_with_types(graph, edits)[0]
+    except NnconvError as error:
+        error.path = error.path or graph.info.path
+        raise
 
 
 def edited_with_types(
@@ -32,13 +36,15 @@ def edited_with_types(
         try:
             fields = checked_fields(edit)
             OPERATIONS[edit["op"]](session, **fields)
+            _check_weight_uses(session.graph, weight_uses)  # the next edit may lift the graph
         except NnconvError as error:
             name = edit.get("op") if isinstance(edit, dict) else None
-            raise EditError(f"{place}{f' ({name})' if name else ''}: {error.args[0]}") from error
+            named = f" ({name})" if isinstance(name, str) and name in OPERATIONS else ""
+            raise EditError(f"{place}{named}: {error.args[0]}") from error
     edited = session.graph
     edited.info.is_changed |= bool(steps)
     edited.info.source_layers = sum(node.op is not CONSTANT for node in edited) - 1
-    if fault := _fault_of_layers(session, weight_uses) or _fault_of_links(edited):
+    if fault := _fault_of_layers(session) or _fault_of_links(edited):
         raise _invalid(fault)
     types = _checked_types(edited)
     if session.is_onnx:
@@ -61,12 +67,16 @@ def _weight_uses(graph: Graph) -> dict[Node, list[bool]]:
     return {node: [value.const is not None for value in node.inputs] for node in layers}
 
 
-def _fault_of_layers(session: Session, weight_uses: dict[Node, list[bool]]) -> str | None:
-    for node in session.graph:
-        for position, (value, was) in enumerate(zip(node.inputs, weight_uses.get(node, ()))):
-            if was != (value.const is not None):
+def _check_weight_uses(graph: Graph, weight_uses: dict[Node, list[bool]]) -> None:
+    for node, uses in weight_uses.items():
+        for position, (value, was) in enumerate(zip(node.inputs, uses)):
+            if was != (value.const is not None) and node in graph:
                 needed = "a weight" if was else "computed"
-                return f"input {position} of {node.name!r} must stay {needed}"
+                raise EditError(f"input {position} of {node.name!r} must stay {needed}")
+
+
+def _fault_of_layers(session: Session) -> str | None:
+    for node in session.graph:
         if node in session.changed and (fault := session.onnx.schema_fault(session.graph, node)):
             return f"layer {node.name!r} ({node.op.name}): {fault}"
     return None

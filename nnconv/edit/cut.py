@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from nnconv.edit.session import name_of
 from nnconv.edit.source_types import source_types
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.ir import CONSTANT, INPUT, Graph, Origin, Port, Size, Type, Value
@@ -23,7 +24,7 @@ def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -
     new_outputs = _find_all(graph, outputs, graph.outputs)
     for value in new_inputs:
         if value.const is not None and any(user.op.domain != "onnx" for user in value.users):
-            raise OptionError(f"{_name(value)!r} is a layer's weight, so it cannot be an input")
+            raise OptionError(f"{name_of(value)!r} is a layer's weight, so it cannot be an input")
     types = source_types(graph) if any(value.op is not INPUT for value in new_inputs) else {}
     if new_outputs:
         old_ports = dict(zip(graph.outputs, graph.output_ports))
@@ -44,16 +45,12 @@ def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -
     graph.info.source_layers = sum(node.op is not CONSTANT for node in graph) - 1
 
 
-def _name(value: Value) -> str:
-    return value.label.name if value.label else value.producer.name
-
-
 def _port(value: Value, has_batch: bool) -> Port:
-    return Port(_name(value), _name(value), has_batch=has_batch)
+    return Port(name_of(value), name_of(value), has_batch=has_batch)
 
 
 def _as_input(graph: Graph, value: Value, type: Type, batches: set[Size]) -> Value:
-    name = _name(value)
+    name = name_of(value)
     if type.dtype is None or type.shape is None:
         declared = value.type
         type = Type(declared.dtype or type.dtype or graph.inputs[0].type.dtype, declared.shape)
@@ -72,7 +69,7 @@ def _find_all(graph: Graph, patterns: Sequence[str], ends: Sequence[Value]) -> l
     """By exact name, else as a regular expression, which tries the model's own `ends` first."""
     nodes = graph.sorted()[:-1]
     named = {node.name: [v for v in node.outputs if v.label] for node in nodes if node.origins}
-    named |= {_name(value): [value] for node in nodes for value in node.outputs if value.label}
+    named |= {name_of(value): [value] for node in nodes for value in node.outputs if value.label}
     ports = graph.input_ports if ends is graph.inputs else graph.output_ports
     own = {port.source_name: [value] for port, value in zip(ports, ends)}
     named = own | named
@@ -91,7 +88,7 @@ def _matching(pattern: str, named: dict[str, list[Value]]) -> list[Value]:
     """Whole names if any match, or else those that start with a match. Weights never do."""
     try:
         expression = re.compile(pattern)
-    except re.error:
+    except (re.error, OverflowError, RecursionError):
         return []
     for match in (expression.fullmatch, expression.match) if pattern else ():
         values = [v for name in named if match(name) for v in named[name] if v.const is None]

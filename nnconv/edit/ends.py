@@ -75,7 +75,7 @@ def retype(session: Session, *, name: str, dtype: str) -> None:
         graph.replace_uses(value, converted, but=converted.producer)
 
 
-def forget_sizes(session: Session) -> None:
+def _forget_sizes(session: Session) -> None:
     """After an input's shape changes, the sizes that an ONNX file declares mean nothing."""
     if not session.is_onnx:
         return
@@ -93,7 +93,7 @@ def input_shape(session: Session, *, name: str, shape: Sizes) -> None:
     value.type = Type(value.type.dtype, shape_of(value.producer.name, shape, value.type.shape))
     if session.graph.info.source_format == "ncnn":
         value.producer.detail = None  # the sizes in the file, which would be written back
-    forget_sizes(session)
+    _forget_sizes(session)
 
 
 @operation

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -12,10 +13,10 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_ty
 
 from nnconv.edit.session import OPERATIONS
 from nnconv.errors import EditError, did_you_mean
+from nnconv.limits import MAX_NESTING, MAX_SCRIPT_BYTES
 
 FORMAT_VERSION = 1
 _SURROGATE = re.compile("[\\ud800-\\udfff]")
-_MAX_SCRIPT_BYTES = 2**31
 
 Edit = Mapping[str, Any]
 """Its "op" names an operation, and the other keys are that operation's fields."""
@@ -31,8 +32,8 @@ class Step(NamedTuple):
 def read_script(file: str | PathLike[str]) -> list[Step]:
     path = Path(file)
     try:
-        if path.stat().st_size > _MAX_SCRIPT_BYTES:
-            raise ValueError("it is too large")
+        if path.stat().st_size > MAX_SCRIPT_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_SCRIPT_BYTES:,} bytes")
         script = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
@@ -72,9 +73,21 @@ def checked_fields(edit: Any) -> dict[str, Any]:
     for key, value in fields.items():
         if key not in hints:
             raise EditError(f"it has no field {key!r}.{did_you_mean(str(key), hints)}")
-        if not _fits(value, hints[key]):
-            raise EditError(f"its field {key!r} cannot be {str(value)[:60]!r}")
+        is_sound = key == "values" or _can_be_stored(value)  # NumPy checks a weight's
+        if not (is_sound and _fits(value, hints[key])):
+            shown = value[:60] if isinstance(value, str) else reprlib.repr(value)
+            raise EditError(f"its field {key!r} cannot be {shown!r}")
     return fields
+
+
+def _can_be_stored(value: Any, depth: int = 0) -> bool:
+    """JSON can spell text, numbers and nesting that no model can hold."""
+    if isinstance(value, dict | list | tuple):
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        return depth < MAX_NESTING and all(_can_be_stored(item, depth + 1) for item in items)
+    if isinstance(value, str):
+        return not _SURROGATE.search(value)
+    return not isinstance(value, int) or -(2**63) <= value < 2**63
 
 
 def _fits(value: Any, hint: Any) -> bool:
@@ -85,6 +98,4 @@ def _fits(value: Any, hint: Any) -> bool:
         return any(_fits(value, option) for option in arguments)
     if origin is list:
         return isinstance(value, list | tuple) and all(_fits(item, arguments[0]) for item in value)
-    if isinstance(value, str) and _SURROGATE.search(value):  # JSON can spell what no model can hold
-        return False
     return hint is Any or type(value) is (origin or hint)

@@ -14,14 +14,18 @@ Function = TypeVar("Function", bound=Callable[..., None])
 
 OPERATIONS: dict[str, Callable[..., None]] = {}
 
-DELETED = Op("Deleted", "edit")
-"""Stands for a deleted node until later edits have rewired whatever read it."""
+DELETED = Op("Deleted", "edit", lifter=lambda target: lambda node, counterpart, build: None)
+"""Stands for a deleted node until later edits have rewired whatever read it. It has no type."""
 
 
 def operation(function: Function) -> Function:
     """Make `function(session, **fields)` the edit whose "op" is the function's name."""
     OPERATIONS[function.__name__] = function
     return function
+
+
+def name_of(value: Value) -> str:
+    return value.label.name if value.label else value.producer.name
 
 
 class Session:
@@ -102,7 +106,7 @@ class Session:
         return Origin(max(node.position for node in self.graph) + 1, name, kind)
 
     def add_output(self, value: Value) -> None:
-        graph, name = self.graph, value.label.name if value.label else value.producer.name
+        graph, name = self.graph, name_of(value)
         if name in [port.name for port in graph.output_ports]:
             raise EditError(f"{name!r} is an output already")
         port = Port(name, name, has_batch=True)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.ir import CONSTANT, INPUT, Graph, Label, Node, Port, Target, Type, Value
 from nnconv.ir.sizes import Expr, evaluate
+from nnconv.limits import MAX_COMPUTED_ELEMENTS
 
 LiftNode: TypeAlias = Callable[
     [Node, Callable[[Value], Value], ops.Builder], Sequence[Value | None] | None
@@ -39,13 +42,17 @@ def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
         if node.op is CONSTANT:
             continue
         if node.op is INPUT:
+            _check_size(node.output, f"input {node.name!r}")
             port = _port(node.attrs["port"], node.output.type)
             lifted[node.output] = graph.add_input(port, pin(node.output.type), node.origins)
             continue
         build.origins, build.made, refusal = node.origins, [], None
         try:
             lift_own = node.op.lifter(target) if node.op.lifter else lift_node
-            results = lift_own(node, counterpart, build)
+            with np.errstate(over="ignore"):  # too large a number is infinite in frameworks too
+                results = lift_own(node, counterpart, build)
+            for result in filter(None, results or ()):
+                _check_size(result, "its result")
         except (ModelError, UnsupportedError) as error:
             results, refusal = None, error
         if results is None:
@@ -79,6 +86,17 @@ def unlifted(source: Graph, target: Target) -> Graph:
     ends = zip(graph.output_ports, graph.outputs)
     graph.set_outputs(graph.outputs, [_port(port, value.type) for port, value in ends])
     return graph
+
+
+def _check_size(value: Value, what: str) -> None:
+    elements = 1
+    for size in value.type.shape or ():
+        if type(size) is int and size:
+            elements *= size
+    if elements > MAX_COMPUTED_ELEMENTS:
+        raise ModelError(
+            f"{what} is {value.type}, past the limit of {MAX_COMPUTED_ELEMENTS:,} elements"
+        )
 
 
 def _batch_sizes(source: Graph) -> dict[str, int]:

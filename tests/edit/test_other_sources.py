@@ -82,8 +82,22 @@ def test_an_ncnn_input_shape_is_written():
         ("model.param", setting("conv", "3", {}), "cannot be"),
         ("model.nn", setting("conv:0", "axis", 2), "has no effect"),
         ("model.nn", setting("conv:0", "stride", "big"), "whole numbers"),
+        ("model.h5", setting("conv", "strides", [10**30, 1]), "'value' cannot be"),
+        ("model.h5", setting("conv", "padding", ["\ud800"]), "'value' cannot be"),
     ],
 )
 def test_refusals(source, edit, reason):
-    with pytest.raises(nnconv.EditError, match=reason):
+    with pytest.raises(nnconv.EditError, match=f"^{source}: .*{reason}"):
         written(source, ".param", edit)
+
+
+def test_a_weight_stays_a_weight_between_edits():
+    negate = {"op": "add_node", "name": "n", "type": "Neg", "inputs": ["conv/bias"], "splice": True}
+    with pytest.raises(nnconv.EditError, match=r"edit 1 .* must stay a weight"):
+        written("model.h5", ".param", negate, {"op": "extract", "inputs": ["relu"]})
+
+
+def test_a_cut_may_remove_the_gap_of_a_deleted_layer():
+    gap = {"op": "delete", "node": "relu", "mode": "alone"}
+    report = written("model.param", ".param", gap, {"op": "extract", "inputs": ["pool"]})
+    assert "Convolution" not in report.layer_counts

@@ -5,13 +5,15 @@ import io
 import json
 
 import numpy as np
+import onnx
 
 import nnconv
 from nnconv.edit.apply import OPERATIONS
 from tests.fuzz.harness import SCRIPT
-from tests.fuzz.mutations import change_tree, damaged, repeats
+from tests.fuzz.mutations import change_tree, damaged
 from tests.support.random_edits import random_edit
 
+_KINDS = [schema.name for schema in sorted(onnx.defs.get_all_schemas(), key=lambda s: s.name)]
 _LENT = {
     "attributes": {"axis": 1, "perm": [1, 0], "to": 7},
     "outputs": ["a", "b"],
@@ -27,7 +29,14 @@ def write_input(rng, seeds, folder):
     seed = rng.choice(seeds)
     source = seed / "a.param" if (seed / "a.param").exists() else seed
     graph = nnconv.load(source)
-    edits = [random_edit(rng, graph, rng.choice(sorted(OPERATIONS))) for _ in repeats(rng)]
+    operations = [*sorted(OPERATIONS), *["set_attribute", "add_node", "delete", "set_weight"] * 2]
+    count = rng.choice([1, 1, 2, 2, 3, 4])
+    edits = [random_edit(rng, graph, op) for op in rng.choices(operations, k=count)]
+    for edit in edits:
+        if edit["op"] == "add_node" and rng.random() < 0.5:
+            edit["type"] = rng.choice(_KINDS)
+        if edit["op"] == "set_attribute" and source.suffix == ".param":
+            edit["name"] = str(rng.randrange(12))
     for edit in edits:
         if "values" in edit and rng.random() < 0.4:
             _store_values(rng, edit, folder)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cache
+
+from nnconv.ir import Op
+
 
 def _numbered(runs: dict[int, str]) -> dict[str, int]:
     return {
@@ -45,6 +49,11 @@ ACTIVATIONS = _numbered(
 
 LONG_AXES = (2, 5, 6, 7)
 """Where N, H, W and C lie among the eight axes that versions after 16 number."""
+
+
+@cache
+def layer_op(kind: str) -> Op:
+    return Op(kind, "barracuda")
 
 
 def has_short_axis(kind: str, version: int) -> bool:

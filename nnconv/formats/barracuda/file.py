@@ -13,6 +13,7 @@ import numpy as np
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.barracuda.codes import ACTIVATIONS, LAYERS
 from nnconv.ir import FLOAT32
+from nnconv.limits import MAX_NODES
 from nnconv.tensor import Chunk, MappedFile, Stored, Strided, Tensor
 
 Item = TypeVar("Item")
@@ -79,7 +80,9 @@ class _Cursor:
         return count
 
     def many(self, read: Callable[[], Item]) -> list[Item]:
-        return [read() for _ in range(self.count())]
+        if (count := self.count()) > MAX_NODES:
+            raise ModelError(f"it lists {count:,} layers or names; the limit is {MAX_NODES:,}")
+        return [read() for _ in range(count)]
 
     def ints(self) -> Ints:
         return self.unpack(f"<{self.count()}i")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.barracuda.net import Net, frame_of
+from nnconv.formats.barracuda.net import Net, check_shape, frame_of
 from nnconv.formats.frames import framed
 from nnconv.formats.lowerings import Lowerings, raise_failures
 from nnconv.ir import FLOAT32, Graph, Port, Shape, Type, Value
@@ -52,8 +52,7 @@ def _naming(side: str, port: Port) -> Iterator[None]:
 
 def _as_tensor(port: Port, value: Value) -> tuple[Port, Shape]:
     shape = value.shape
-    if 0 in shape:
-        raise UnsupportedError("Barracuda has no empty tensors")
+    check_shape(shape)
     frame = frame_of(shape, kinds=range(len(shape)))
     if len(shape) == 1 and port.has_batch:
         frame = frame[::-1]

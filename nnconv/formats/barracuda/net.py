@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
-from functools import cache
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.barracuda.codes import layer_op
 from nnconv.formats.barracuda.file import Fields
 from nnconv.formats.frames import Frame, fit, framed
 from nnconv.formats.nets import LazyNet
-from nnconv.ir import FLOAT32, Op, Shape, Type, Value
+from nnconv.ir import FLOAT32, Shape, Type, Value
 from nnconv.ir.sizes import is_fixed, static
+from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.tensor import Strided, Tensor
 
 LARGEST = float(np.finfo(np.float32).max)
-
-
-@cache
-def layer_op(kind: str) -> Op:
-    return Op(kind, "barracuda")
+_INT32 = range(-(2**31), 2**31)
 
 
 def frame_of(
@@ -36,6 +34,26 @@ def frame_of(
     )
     first = frame[:1] if len(frame) > 1 else []
     return [*first, *[[]] * (4 - len(frame)), *frame[len(first) :]]
+
+
+def check_shape(shape: Shape) -> None:
+    if 0 in shape:
+        raise UnsupportedError("Barracuda has no empty tensors")
+    if prod(int(size) for size in shape if is_fixed(size)) not in _INT32:
+        raise UnsupportedError(f"Barracuda cannot count the elements of {list(shape)} in 32 bits")
+
+
+def check_filled(elements: int, what: str) -> None:
+    if elements > MAX_MADE_ELEMENTS:
+        raise UnsupportedError(
+            f"Barracuda needs {elements:,} numbers for {what}; the limit is {MAX_MADE_ELEMENTS:,}"
+        )
+
+
+def _check_fields(fields: Fields) -> None:
+    too_large = [n for n in (*fields.pad, *fields.stride, *fields.pool) if int(n) not in _INT32]
+    for number in [*too_large, *[n for n in (fields.alpha, fields.beta) if LARGEST < abs(n) < inf]]:
+        raise UnsupportedError(f"the number {number} does not fit Barracuda's 32 bits")
 
 
 def dataset_of(value: Value, *shape: int) -> Tensor:
@@ -80,9 +98,11 @@ class Net(LazyNet):
         """Add a layer, by default of the shape of its first input. `axis` counts N, H, W, C as
         -4 to -1 wherever it is an axis. `is_whole` marks datasets that must not be rounded."""
         shape = shape or inputs[0].shape
-        if 0 in shape:
-            raise UnsupportedError("Barracuda has no empty tensors")
-        attrs = {**Fields(**fields)._asdict(), "datasets": tuple(datasets), "is_whole": is_whole}
+        filled = Fields(**fields)
+        if kind != "Missing":  # a stand-in, for a layer that has been refused
+            check_shape(shape)
+            _check_fields(filled)
+        attrs = {**filled._asdict(), "datasets": tuple(datasets), "is_whole": is_whole}
         return self.graph.add(
             layer_op(kind), inputs, attrs, [Type(FLOAT32, shape)], self.origins
         ).output

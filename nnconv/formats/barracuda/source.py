@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cache
 from pathlib import Path
 
 from nnconv.errors import ModelError
-from nnconv.formats.barracuda.codes import LONG_AXES
+from nnconv.formats.barracuda.codes import LONG_AXES, layer_op
 from nnconv.formats.barracuda.file import Ints, Layer, Model, parse
 from nnconv.formats.barracuda.lifting import lift
 from nnconv.formats.interface import ReadOptions
-from nnconv.ir import FLOAT32, UNKNOWN, Graph, Label, ModelInfo, Op, Origin, Port, Type, Value
+from nnconv.ir import FLOAT32, UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
 from nnconv.tensor import MappedFile, Tensor
 
@@ -19,11 +18,6 @@ __all__ = ["lift", "read"]
 # Apps read these by name, although no layer uses them.
 _SETTINGS = ("version_number", "memory_size", "is_continuous_control", "action_output_shape")
 _SETTING_ENDINGS = ("_output_shape", "_version")
-
-
-@cache
-def layer_op(kind: str) -> Op:
-    return Op(kind, "barracuda")
 
 
 def _four_axes(sizes: Ints) -> Ints:

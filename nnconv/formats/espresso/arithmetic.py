@@ -140,7 +140,7 @@ def elementwise(
     return build.Relu(build.cast(y, FLOAT32)) if fused_relu else y
 
 
-def channel_axis(build: Builder, x: Value) -> tuple[Value, int]:
+def _channel_axis(build: Builder, x: Value) -> tuple[Value, int]:
     """The tensor with an axis k, and that axis."""
     x = build.reshape(x, with_rank(x.shape, 3))
     return x, x.rank - 3
@@ -150,8 +150,7 @@ def channel_axis(build: Builder, x: Value) -> tuple[Value, int]:
 def softmax(layer: Layer, build: Builder, x: Value) -> Value:
     if x.rank < 3:
         raise UnsupportedError("its axis is not known for a tensor without channels")
-    x, axis = channel_axis(build, x)
-    return build.Softmax(x, axis=axis)
+    return build.Softmax(x, axis=x.rank - 3)
 
 
 @espresso_layer("softmax_nd")
@@ -187,7 +186,7 @@ def reduction(
     if nd_mode:
         axis = ops.normal_axis(nd_axis, x.rank)
     else:
-        x, axis = known({4: channel_axis}, "axis_mode", axis_mode)(build, x)
+        x, axis = known({4: _channel_axis}, "axis_mode", axis_mode)(build, x)
     return known(_REDUCTIONS, "mode", mode)(build, x, axis)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, cycle, islice, pairwise
 
 from nnconv.errors import ModelError
-from nnconv.limits import MAX_DESCRIPTION_BYTES
+from nnconv.limits import FREE_DESCRIPTION_BYTES, MAX_DESCRIPTION_BYTES, MAX_INFLATION
 
 MAGIC = b"pbze"
 
@@ -44,10 +44,9 @@ def unpacked(data: bytes) -> bytes:
             at += 16 + stored
         if at > len(data):
             raise ValueError("a chunk runs past the end")
-        if sum(plain for plain, _, _ in chunks) > MAX_DESCRIPTION_BYTES:
-            raise ModelError(
-                f"it unpacks to more than the limit of {MAX_DESCRIPTION_BYTES:,} bytes"
-            )
+        limit = min(max(FREE_DESCRIPTION_BYTES, len(data) * MAX_INFLATION), MAX_DESCRIPTION_BYTES)
+        if sum(plain for plain, _, _ in chunks) > limit:
+            raise ModelError(f"it unpacks to more than the limit of {limit:,} bytes")
         return b"".join(c if is_plain else decoder.chunk(c, size) for size, is_plain, c in chunks)
     except (IndexError, struct.error):
         raise ValueError("a chunk is cut short or is not LZFSE") from None

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnconv.errors import ModelError
 from nnconv.formats.espresso.compression import MAGIC, unpacked
-from nnconv.limits import MAX_DESCRIPTION_BYTES
+from nnconv.limits import MAX_DESCRIPTION_BYTES, MAX_NODES
 from nnconv.tensor import MappedFile, Strided
 
 
@@ -39,8 +39,13 @@ def read_json(path: Path) -> dict[str, Any]:
         raise ModelError(f"{path.name} is larger than the limit of {MAX_DESCRIPTION_BYTES:,} bytes")
     data = path.read_bytes()
     try:
-        parsed = json.loads(unpacked(data) if data.startswith(MAGIC) else data)
-    except (ValueError, RecursionError) as error:
+        data = unpacked(data) if data.startswith(MAGIC) else data
+        if data.count(b'"bottom"') > MAX_NODES:  # parsing so many would take seconds
+            raise ModelError(f"it has more layers than the limit of {MAX_NODES:,}")
+        parsed = json.loads(data)
+    except RecursionError:
+        raise ModelError(f"{path.name} is nested too deeply") from None
+    except ValueError as error:
         raise ModelError(f"{path.name} is truncated or damaged ({error})") from None
     if not isinstance(parsed, dict):
         raise ModelError(f"{path.name} is not an Espresso file")

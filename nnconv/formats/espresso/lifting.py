@@ -82,7 +82,7 @@ def lift(graph: Graph, target: Target) -> Graph:
 def _check_number(key: str, value: Any) -> None:
     is_real = isinstance(value, float) and not isnan(value) and any(map(key.count, _REAL_KEYS))
     if not (is_real or (isinstance(value, int) and (abs(value) < 2**63))):
-        raise ModelError(f"its key {key!r} cannot be {value!r}")
+        raise ModelError(f"its key {key!r} cannot be {value!r:.60}")
 
 
 def _lift_layer(node: Node, counterpart: Callable[[Value], Value], build: Builder) -> list[Value]:
@@ -94,7 +94,7 @@ def _lift_layer(node: Node, counterpart: Callable[[Value], Value], build: Builde
         if key in names or key.startswith(rule.reads):
             _check_number(key, value)
         if key in rule.only and value != rule.only[key]:
-            raise UnsupportedError(f"the meaning of {key} {value!r} is not known")
+            raise UnsupportedError(f"the meaning of {key} {value!r:.60} is not known")
         if key not in (*names, *rule.only) and not key.startswith(_NO_ARITHMETIC + rule.reads):
             raise UnsupportedError(f"its key {key!r} is unknown")
     recorded, roles = node.detail

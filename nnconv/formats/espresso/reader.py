@@ -10,13 +10,13 @@ from nnconv.errors import ModelError
 from nnconv.formats.espresso.files import Blobs, companion, find_net, read_json
 from nnconv.formats.espresso.weights import take_weights
 from nnconv.formats.naming import Names
+from nnconv.formats.rules import MALFORMED
 from nnconv.ir import FLOAT32, Graph, Label, ModelInfo, Op, Origin, Port, Shape, Type, Value
 
 AXES = ("seq", "n", "k", "h", "w")
 PREPROCESSING = "transform_params"
 
 _STRUCTURE = ("type", "name", "bottom", "top", "weights", "attributes", "debug_info")
-_FAULTS = (KeyError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
 class Operands(NamedTuple):
@@ -47,7 +47,7 @@ def read_graph(source: Path, preprocessing: bool) -> Graph:
         reader = _Reader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
         reader.transforms = net.get(PREPROCESSING) or {}
         return reader.read(net["layers"], preprocessing)
-    except _FAULTS as error:
+    except MALFORMED as error:
         raise ModelError(f"its description is malformed ({error!r})") from None
 
 
@@ -72,7 +72,7 @@ class _Reader:
         for layer in layers:
             try:
                 self._add_layer(layer)
-            except (ModelError, *_FAULTS) as error:
+            except (ModelError, *MALFORMED) as error:
                 cause = error if isinstance(error, ModelError) else f"it is malformed ({error!r})"
                 raise ModelError(f"layer {layer['name']!r} ({layer['type']}): {cause}") from None
         outputs = [

@@ -62,13 +62,15 @@ def _kernel(config: Config, blobs: Blobs, shape: tuple[int, ...]) -> Tensor | No
 
         def load() -> Tensor:
             low, high = ranges.numpy()
-            return _decoded(levels, Strided((high - low) / np.float32(255)), Strided(low))
+            with np.errstate(all="ignore"):
+                return _decoded(levels, Strided((high - low) / np.float32(255)), Strided(low))
 
         return Deferred(shape, FLOAT32, load)
     return None
 
 
 def _decoded(levels: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    values = levels.numpy() * scale.numpy()
-    values += bias.numpy()
+    with np.errstate(all="ignore"):
+        values = levels.numpy() * scale.numpy()
+        values += bias.numpy()
     return Strided(values)

@@ -1,15 +1,14 @@
 """Reads .nn files that are packed here, byte by byte, without nnconv's writer."""
 
 import json
-import random
 import struct
-from contextlib import suppress
 
 import numpy as np
 import onnxruntime
 import pytest
 
 import nnconv
+from nnconv.limits import MAX_NODES
 from tests.support.barracuda_files import layer, listed, pack, text
 
 DENSE, MATMUL, DENSE3, CONV, UPSAMPLE, MAX_POOL, BORDER, ACTIVATION = 1, 2, 3, 20, 23, 25, 29, 50
@@ -282,13 +281,12 @@ def test_bad_counts_and_offsets(convert, old, new, message):
         convert(sample().replace(old, new))
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".param"])
-def test_mutations_give_only_clean_errors(convert, suffix):
-    chance, converted = random.Random(0), 0
-    files = [sample(), *[pack(layers, {"x": x.shape}) for layers, x, _ in MEANINGS.values()]]
-    for _ in range(400):
-        data = bytearray(chance.choice(files))
-        data[chance.randrange(min(len(data), 500))] = chance.choice([0, 1, 2, 127, 128, 255])
-        with suppress(nnconv.NnconvError):
-            converted += bool(convert(data, suffix))
-    assert 0 < converted < 400
+def test_more_layers_than_the_limit_are_not_read(convert):
+    head = struct.pack("<q3i", 16, 0, 0, 0)
+    with pytest.raises(nnconv.ModelError, match="limit"):
+        convert(head + struct.pack("<i", MAX_NODES + 1) + bytes(MAX_NODES + 1))
+
+
+def test_a_result_past_the_limit_is_refused(convert):
+    with pytest.raises(nnconv.ModelError, match=r"'y'.* limit"):
+        convert(pack([layer(TILE, pool=[2**30] * 4)], {"x": X.shape}))

@@ -181,6 +181,11 @@ def test_names_become_ascii():
     [
         (node("Conv", (1, 2, 4, 4, 4), weights(2, 2, 2, 2, 2)), "layer .* no 3-D Conv"),
         (node("Relu", (2, 2, 2, 2, 2)), "input 'x0'"),
+        (node("Relu", (1, 2**16, 2**15)), "input 'x0'.* 32 bits"),
+        (node("Tile", (2, 2**15), ints(2**15, 1)), "layer .* 32 bits"),
+        (node("Pad", (2, 3), ints(0, 0, 0, 2**29), mode="wrap", opset=19), "limit"),
+        (node("Conv", (1, 1, "H", "W"), weights(1, 1, 2, 2), dilations=[10**4] * 2), "limit"),
+        (node("MaxPool", (1, 1, 1, "W"), kernel_shape=[1, 10**6], dilations=[1, 2]), "limit"),
     ],
 )
 def test_refusals(source, reason):

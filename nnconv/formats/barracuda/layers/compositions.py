@@ -13,10 +13,17 @@ from nnconv.errors import UnsupportedError
 from nnconv.ir import Shape, Value
 from nnconv.ir.sizes import static
 from nnconv.ops import Builder, Padding, Step
+from nnconv.ops.indexing import MAX_PARTS
+
+
+def _check_parts(count: int, what: str) -> None:
+    if count > MAX_PARTS:
+        raise UnsupportedError(f"its {count:,} {what} exceed the limit of {MAX_PARTS:,}")
 
 
 def _groups_apart(build: Builder, layer: Step, x: Value, weight: Value, bias: Value) -> Value:
     group = layer.attrs["group"]
+    _check_parts(group, "groups")
     parts = [
         build.split(v, axis, [v.shape[axis] // group] * group)
         for v, axis in ((x, 1), (weight, 0), (bias, 0))
@@ -76,6 +83,7 @@ def _counted_pads(build: Builder, layer: Step, x: Value) -> Value:
 def _dilated_pool(build: Builder, layer: Step, x: Value) -> Value:
     """Shifted copies are combined along each axis, and a 1x1 pool takes the strides."""
     attrs, is_max = layer.attrs, layer.op is ops.MaxPool
+    _check_parts(sum(attrs["kernel"]), "dilated rows and columns")
     pads = ((0, 0), (0, 0), *explicit_pads(attrs["pads"], x.shape[2:]))
 
     def combined(y: Value) -> Value:

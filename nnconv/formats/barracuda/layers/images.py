@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.layers.compositions import composition, explicit_pads
 from nnconv.formats.barracuda.layers.linear import apply_fused
 from nnconv.formats.barracuda.lowering import lowers, respells
-from nnconv.formats.barracuda.net import Net, dataset_of
+from nnconv.formats.barracuda.net import Net, check_filled, dataset_of
 from nnconv.ir import FLOAT32, Node, Op, Shape, Trait, Type, Value
 from nnconv.ir.sizes import static
 from nnconv.ops import Builder, Padding, Sampling, Step, Steps
@@ -82,6 +83,7 @@ def _kernel(weight: Value, dilations: Steps) -> Tensor:
     if (extents := ops.extents(kernel.shape[:2], dilations)) == kernel.shape[:2]:
         return kernel
     shape = (*extents, *kernel.shape[2:])
+    check_filled(prod(shape), "its dilated kernel")
 
     def spread() -> Tensor:
         array = np.zeros(shape, FLOAT32)

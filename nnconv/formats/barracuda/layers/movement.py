@@ -9,7 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.barracuda.lowering import lowers, respells
-from nnconv.formats.barracuda.net import LARGEST, Net, frame_of
+from nnconv.formats.barracuda.net import LARGEST, Net, check_filled, frame_of
 from nnconv.formats.frames import framed, place
 from nnconv.formats.respellings import stepped_slice
 from nnconv.ir import Node, Shape, Size, Value
@@ -90,8 +90,10 @@ def copied_margins(node: Node, build: ops.Builder) -> Replacement:
         return None
     for axis, pair in enumerate(pads):
         if any(pair):
-            cells = np.arange(fixed(y.shape[axis], f"the size of an axis with {mode} padding"))
-            y = build.Gather(y, np.pad(cells, static(pair, "the padding"), mode), axis=axis)
+            size = fixed(y.shape[axis], f"the size of an axis with {mode} padding")
+            amounts = static(pair, "the padding")
+            check_filled(size + sum(amounts), f"the indices of its {mode} padding")
+            y = build.Gather(y, np.pad(np.arange(size), amounts, mode), axis=axis)
     return build.Identity(y)
 
 
