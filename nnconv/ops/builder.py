@@ -137,6 +137,8 @@ class Builder:
         """Add axes of size 1, given by their place in the result."""
         rank = x.rank + len(axes)
         added = {normal_axis(axis, rank) for axis in axes}
+        if len(added) < len(axes):
+            raise ModelError(f"its axes {list(axes)} repeat")
         sizes = iter(x.shape)
         return self.reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
 

@@ -44,6 +44,12 @@ def _divide(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
+def _power(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    if a.dtype.kind != "i":
+        return np.power(a, b)
+    return np.where(b < 0, np.power(a, b % 2) * (np.abs(a) == 1), np.power(a, np.abs(b)))
+
+
 def _truncate(build: Builder, x: Value) -> Value:
     return build.Add(build.Floor(build.Max(x, 0)), build.Ceil(build.Min(x, 0)))
 
@@ -107,7 +113,7 @@ Mod = binary("Mod", np.mod, _floor_remainder)
 """The remainder with the divisor's sign, as in Python."""
 FMod = binary("FMod", np.fmod, _truncated_remainder)
 """The remainder with the dividend's sign, as in C."""
-Pow = binary("Pow", np.power)
+Pow = binary("Pow", _power)
 Max = binary("Max", np.maximum)
 Min = binary("Min", np.minimum)
 

@@ -17,24 +17,33 @@ from nnconv.ops.movement import Span, replaced
 MAX_PARTS = 2**14
 
 
+def _is_from_end(index: Size) -> bool:
+    """Where sizes are free, an index that could have either sign is taken not to be negative."""
+    return index != 0 and at_most(index, 0)
+
+
 def span_of(start: Size | None, stop: Size | None, step: int, size: Size) -> Span:
     """Python's slice of an axis. Where sizes are free, it is taken not to be empty."""
     require(step != 0, "the step of a slice cannot be 0")
     bounds: list[Any] = [start, stop]
     if is_fixed(size) and is_static(bound for bound in bounds if bound is not None):
         taken = range(*slice(bounds[0], bounds[1], step).indices(size))
+        if abs(step) > size and taken:
+            return taken.start, taken.start + 1, 1
         return (taken.start, taken.stop, step) if taken else (0, 0, 1)
     # The low end can only fall short of the axis, and the high end only pass it.
     low, high = (start, stop) if step > 0 else (stop, start)
     first, last = (0, size) if step > 0 else (-1, size - 1)
     if low is None or at_most(low, 1 - 2**31):
         low = first
-    elif at_most(low, -1):
+    elif _is_from_end(low):
         low = maximum(size + low, first)
     if high is None or at_most(2**31 - 1, high):
         high = last
     else:
-        high = size + high if at_most(high, -1) else minimum(high, last)
+        high = size + high if _is_from_end(high) else minimum(high, last)
+    if abs(step) >= 2**31 - 1:
+        return (low, low + 1, 1) if step > 0 else (high, high + 1, 1)
     return (low, high, step) if step > 0 else (high, low, step)
 
 
@@ -65,7 +74,7 @@ def index(build: Builder, x: Value, key: Sequence[Any]) -> Value:
         else:
             is_outside = at_most(size, item) or at_most(item, -size - 1)
             require(not is_outside, f"index {item} is outside an axis of size {size}")
-            place = item + size if at_most(item, -1) else item
+            place = item + size if _is_from_end(item) else item
             spans.append((place, place + 1, 1))
     if spans != [(0, size, 1) for size in x.shape]:
         x = build.Slice(x, spans=tuple(spans))

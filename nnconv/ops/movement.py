@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.ir import Shape, Size, Trait, Type, Value
-from nnconv.ir.sizes import ceil_divide, is_static, lower_bound, product
+from nnconv.ir.sizes import ceil_divide, is_fixed, is_static, lower_bound, product
 from nnconv.ir.types import broadcast, differ, same_size
 from nnconv.ops.define import op, require
 from nnconv.tensor import Tensor, concatenate
@@ -30,6 +30,12 @@ def replaced(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
 def span_length(span: Span) -> Size:
     start, stop, step = span
     return ceil_divide(stop - start if step > 0 else start - stop, abs(step))
+
+
+def _check_sizes(sizes: Shape) -> None:
+    for size in sizes:
+        if is_fixed(size) and not 0 <= size < 2**63:
+            require(False, f"it asks for a size of {size}")
 
 
 @op(Trait.ELEMENTWISE, Trait.MOVES_DATA, view=lambda x: x)
@@ -85,6 +91,7 @@ def _split_by_slices(build: Builder, x: Value, axis: int, sizes: Shape) -> list[
 
 @op(Trait.ANY_LAYOUT, Trait.MOVES_DATA, axis_attrs=("axis",), expand=_split_by_slices)
 def Split(x: Value, *, axis: int, sizes: Shape) -> list[Type]:
+    _check_sizes(sizes)
     same_size(sum(sizes), x.shape[axis], "the sizes of its parts and its input")
     return [Type(x.dtype, replaced(x.shape, axis, size)) for size in sizes]
 
@@ -119,6 +126,7 @@ def Pad(x: Value, *, pads: Pads, mode: str = "constant", value: float = 0.0) -> 
 def Expand(x: Value, *, shape: Shape) -> Type:
     """Repeats the axes of size 1."""
     require(len(shape) == x.rank, "it needs one size for each axis")
+    _check_sizes(shape)
     broadcast([x.shape, shape])
     return Type(x.dtype, shape)
 
@@ -131,6 +139,7 @@ def Expand(x: Value, *, shape: Shape) -> Type:
 )
 def Tile(x: Value, *, repeats: Shape) -> Type:
     require(len(repeats) == x.rank, "it needs one count for each axis")
+    _check_sizes(repeats)
     return Type(x.dtype, tuple([size * count for size, count in zip(x.shape, repeats)]))
 
 
@@ -153,7 +162,9 @@ def _depth_to_space(build: Builder, x: Value, block: int, blocks_first: bool) ->
 def DepthToSpace(x: Value, *, block: int, blocks_first: bool = True) -> Type:
     """`blocks_first` is the order of TensorFlow and of ONNX's DCR; otherwise PyTorch's."""
     batch, depth, height, width = x.shape
-    require(not differ(depth % block**2, 0), "its block size does not divide the channels")
+    require(
+        block > 0 and not differ(depth % block**2, 0), "its block size does not divide the channels"
+    )
     return Type(x.dtype, (batch, depth // block**2, height * block, width * block))
 
 
@@ -167,6 +178,6 @@ def _space_to_depth(build: Builder, x: Value, block: int, blocks_first: bool) ->
 @op(Trait.IMAGE, Trait.MOVES_DATA, expand=_space_to_depth)
 def SpaceToDepth(x: Value, *, block: int, blocks_first: bool = True) -> Type:
     batch, channels, height, width = x.shape
-    fits = not differ(height % block, 0) and not differ(width % block, 0)
+    fits = block > 0 and not differ(height % block, 0) and not differ(width % block, 0)
     require(fits, "its block size does not divide the image")
     return Type(x.dtype, (batch, channels * block**2, height // block, width // block))

@@ -11,6 +11,7 @@ import numpy as np
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Size, Value
 from nnconv.ir.sizes import at_most, product, static
+from nnconv.ir.types import same_size
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
 from nnconv.ops.define import require
@@ -54,6 +55,8 @@ def gather_nd(build: Builder, x: Value, indices: Value, batch_rank: int = 0) -> 
     (depth,) = static(indices.shape[-1:], "the number of coordinates")
     end = batch_rank + depth
     require(end <= x.rank and batch_rank < indices.rank, "its indices do not fit its data")
+    for size, given in zip(x.shape[:batch_rank], indices.shape):
+        same_size(size, given, "the batches of its data and its indices")
     if end == 1:
         return build.Gather(x, build.squeeze(indices, [-1]), axis=0)
     sizes = static(x.shape[batch_rank:end], "the shape that it indexes")

@@ -70,6 +70,7 @@ def kernel_of(weight: Value) -> Steps:
 
 def _channels(x: Value, weight: Value, bias: Value, group: int) -> Size:
     outputs, inputs = weight.shape[:2]
+    require(group > 0 and 0 not in weight.shape, "it has no groups, or its kernel is empty")
     same_size(x.shape[1], inputs * group, "the channels of its input and its kernel")
     require(bias.shape == (outputs,), "its bias does not match its kernel")
     require(outputs % group == 0, "its groups do not divide its outputs")

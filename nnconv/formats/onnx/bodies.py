@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from nnconv.formats.onnx.inference import strict_fault, without_body_shapes
-from nnconv.formats.onnx.nodes import inner_names, subgraphs
+from nnconv.formats.onnx.nodes import given_names, inner_names, subgraphs
 from nnconv.formats.onnx.proto import pb
 from nnconv.ir import Graph, Node
 from nnconv.ir.sizes import is_fixed
@@ -41,8 +41,7 @@ def follow_captures(graph: Graph) -> None:
 
 def _rename_reads(node: pb.NodeProto, outer: Mapping[str, str]) -> None:
     for body in subgraphs(node):
-        own = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
-        own.update(name for inner in body.node for name in inner.output)
+        own = {*given_names(body), *(name for inner in body.node for name in inner.output)}
         names = {old: new for old, new in outer.items() if old not in own}
         for inner in body.node:
             inner.input[:] = [names.get(name, name) for name in inner.input]

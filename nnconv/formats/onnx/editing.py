@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from nnconv.formats.onnx.nodes import (
     subgraphs,
 )
 from nnconv.formats.onnx.proto import pb
+from nnconv.formats.onnx.registry import odd_flag
 from nnconv.formats.onnx.tensors import TensorReader
 from nnconv.formats.onnx.types import code_of, declared_type, held_type, type_proto
 from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
@@ -92,11 +94,11 @@ def schema_fault(graph: Graph, node: Node) -> str | None:
     """Why a node's attributes or number of operands do not fit its op."""
     import onnx
 
-    proto, context = _copy(node.detail.proto), onnx.checker.C.CheckerContext()
+    proto, context = deepcopy(node.detail.proto), onnx.checker.C.CheckerContext()
     if domain_of(proto):
         return None
-    if node.attrs.get("keepdims", 0) not in (0, 1):  # ONNX and runtimes read others differently
-        return "keepdims is 0 or 1"
+    if flag := odd_flag(node.attrs):
+        return f"{flag} is 0 or 1"
     for body in subgraphs(proto):  # it reads names from outside
         body.CopyFrom(pb.GraphProto(name="body"))
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset_of(graph)}
@@ -109,7 +111,7 @@ def schema_fault(graph: Graph, node: Node) -> str | None:
 
 def change_attribute(graph: Graph, node: Node, name: str, value: Any) -> None:
     """None removes it. A number takes the kind that the attribute has, or ONNX gives it."""
-    proto = _copy(node.detail.proto)
+    proto = deepcopy(node.detail.proto)
     kind = next((old.type for old in proto.attribute if old.name == name), None)
     if (
         kind is None
@@ -139,14 +141,8 @@ def change_attribute(graph: Graph, node: Node, name: str, value: Any) -> None:
     node.attrs = {own.name: attribute_value(own, tensors) for own in proto.attribute}
 
 
-def _copy(message: Any) -> Any:
-    twin = type(message)()
-    twin.CopyFrom(message)
-    return twin
-
-
 def rename_node(node: Node, name: str) -> None:
-    node.detail = node.detail._replace(proto=_copy(node.detail.proto))
+    node.detail = node.detail._replace(proto=deepcopy(node.detail.proto))
     node.detail.proto.name = name
 
 
@@ -165,7 +161,7 @@ def _name_nodes_once(graph: Graph) -> None:
 def own_declarations(graph: Graph) -> None:
     """Call this before the two below, since copies of a graph share the file's declarations."""
     detail: ModelDetail = graph.info.detail
-    graph.info.detail = detail._replace(proto=_copy(detail.proto))
+    graph.info.detail = detail._replace(proto=deepcopy(detail.proto))
 
 
 def rename_declared(graph: Graph, old: str, new: str) -> None:
@@ -264,7 +260,7 @@ def _outline(type: Type) -> tuple[Any, list[Any] | None]:
 
 def use_scales(graph: Graph, resize: Node) -> None:
     """Make a Resize's last operand its scales in place of its sizes."""
-    proto = _copy(resize.detail.proto)
+    proto = deepcopy(resize.detail.proto)
     region = resize.inputs[1:2] if proto.input[1] else ()
     proto.input[2:] = ["scales"]
     resize.detail = resize.detail._replace(proto=proto)

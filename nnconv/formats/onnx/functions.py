@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnconv.errors import UnsupportedError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.nodes import ModelDetail, domain_of, subgraphs
 from nnconv.formats.onnx.proto import pb
 from nnconv.ir import Value
@@ -63,9 +63,12 @@ def _standard_body(
         )
         for value in inputs
     ]
-    body = schema.get_context_dependent_function(
-        call.SerializeToString(), [type.SerializeToString() for type in types]
-    )
+    try:
+        body = schema.get_context_dependent_function(
+            call.SerializeToString(), [type.SerializeToString() for type in types]
+        )
+    except Exception as error:  # its C++ raises several classes
+        raise ModelError(f"it is not valid ONNX: {error}") from None
     if not body:
         raise UnsupportedError("nnconv has no rule for this form of the op")
     return pb.FunctionProto.FromString(body)

@@ -43,6 +43,10 @@ def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results:
     )
 
 
+def can_be_spelt(graph: Graph, operands: Sequence[Value], results: Results) -> bool:
+    return all(_can_be_spelt(graph, member) for member in _core_nodes(operands, results))
+
+
 def _core_nodes(operands: Sequence[Value], results: Results) -> list[Node]:
     members: dict[Node, None] = {}
     pending, given = [value for value in results if value is not None], set(operands)

@@ -6,21 +6,26 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.onnx.context import OnnxNode, computed_dtype
+from nnconv.formats.onnx.context import OnnxNode, check_sizes, computed_dtype
 from nnconv.formats.onnx.functions import find_function, function_body
 from nnconv.formats.onnx.inference import output_types
-from nnconv.formats.onnx.keeping import Results, is_never_lifted, stays_as_it_is
+from nnconv.formats.onnx.keeping import Results, can_be_spelt, is_never_lifted, stays_as_it_is
 from nnconv.formats.onnx.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.reader import add_nodes, add_weights
-from nnconv.formats.onnx.registry import OP_RULES, keyword_names
+from nnconv.formats.onnx.registry import OP_RULES, check_attributes, keyword_names, odd_flag
+from nnconv.formats.onnx.types import possibly_empty_sizes
 from nnconv.formats.onnx.unchanged import remember
+from nnconv.formats.rules import MALFORMED
 from nnconv.installed import look_up
 from nnconv.ir import CONSTANT, UNKNOWN, Graph, Node, Port, Target, Type, Value
+from nnconv.ir.sizes import evaluate, unknown
 from nnconv.limits import MAX_NESTING
-from nnconv.ops import Builder, Sizes
+from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
 from nnconv.passes.fold import FoldingBuilder
 from nnconv.rewrite.lifting import LiftNode
 
@@ -33,7 +38,13 @@ def lift(source: Graph, target: Target) -> Graph:
         for value in (value for node in source for value in node.outputs):
             if value.type.dtype is not None and value.op is not CONSTANT:
                 value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
-    return rewrite.lift(source, target, node_lifter(source.info.detail, target))
+    elif sizes := possibly_empty_sizes(source):
+        source = source.copy()
+        for value in (value for node in source for value in node.outputs):
+            dtype, shape = value.type
+            value.type = Type(dtype, shape and tuple(evaluate(size, sizes) for size in shape))
+    with np.errstate(all="ignore"):  # a model's own constants may overflow
+        return rewrite.lift(source, target, node_lifter(source.info.detail, target))
 
 
 def node_lifter(model: ModelDetail, target: Target) -> LiftNode:
@@ -51,11 +62,28 @@ def _is_worth_restoring(node: Node, operands: Sequence[Value]) -> bool:
     return not any(subgraphs(node.detail.proto))
 
 
+def _computes_a_size_in_double(node: Node, operands: Sequence[Value]) -> bool:
+    """Rounding to float32 on the way could change a whole number at the end."""
+    for value in operands:
+        if value.op is not CONSTANT or value.producer.attrs["value"].size > MAX_KNOWN_ELEMENTS:
+            return False
+    is_cast = node.op.name == "Cast" and node.attrs.get("to") == pb.TensorProto.DOUBLE
+    return is_cast or any(value.dtype == np.float64 for value in operands)
+
+
+def _without_sizes(type: Type) -> Type:
+    return Type(type.dtype, type.shape and tuple(unknown() for _ in type.shape))
+
+
 class _Lifter:
     def __init__(self, model: ModelDetail, float32_only: bool) -> None:
         self.model = model
         self.float32_only = float32_only
         self.depth = 0
+        self.is_disputed = False
+
+    def _dispute_shape(self) -> None:
+        self.is_disputed = True
 
     def lift_node(
         self, node: Node, counterpart: Callable[[Value], Value], build: Builder
@@ -65,7 +93,7 @@ class _Lifter:
         operands = [*map(counterpart, node.inputs)]
         if self.float32_only:
             return self._apply(node, operands, folding, self.model.opsets)
-        results = None
+        results, self.is_disputed = None, False
         if self.model.opsets.get("", 0) >= _FIRST_OPTIMISED_OPSET:
             with suppress(UnsupportedError, ModelError):  # ONNX can hold what has no rule
                 results = self._apply(node, operands, folding, self.model.opsets)
@@ -73,13 +101,17 @@ class _Lifter:
             types = output_types(self.model, node, operands)
         elif has_plugin_rule(node):
             return results
-        elif stays_as_it_is(build.graph, node, operands, results):
+        elif self.is_disputed and can_be_spelt(build.graph, operands, results):
+            return results  # as it was, it could contradict the shapes that follow from it
+        elif self.is_disputed or stays_as_it_is(build.graph, node, operands, results):
             types = [UNKNOWN if value is None else value.type for value in results]
             types = types[: len(node.outputs)]
         else:
             if _is_worth_restoring(node, operands):
                 remember(node, operands, results[: len(node.outputs)])
             return results
+        if self.is_disputed:
+            types = list(map(_without_sizes, types))
         return build.graph.add(
             node.op, operands, node.attrs, types, node.origins, node.detail
         ).outputs
@@ -89,6 +121,11 @@ class _Lifter:
     ) -> Results | None:
         if not self.float32_only and is_never_lifted(node):
             raise UnsupportedError("it stays as it is")
+        if self.float32_only and _computes_a_size_in_double(node, operands):
+            with suppress(UnsupportedError, ModelError):
+                exact = _Lifter(self.model, False)._apply(node, operands, build, opsets)
+                if exact and all(value is None or value.op is CONSTANT for value in exact):
+                    return exact
         detail: NodeDetail = node.detail
         proto, rule = detail.proto, look_up(OP_RULES, node.op.name)
         opset = opsets.get(domain_of(proto), 1)
@@ -97,8 +134,12 @@ class _Lifter:
             if rule is None:
                 raise UnsupportedError("nnconv has no rule for this op")
             unread = node.attrs.keys() - rule.attributes - {"consumed_inputs"}
+            unread = {name for name in unread if not name.startswith("__")}  # ONNX's private ones
             if unread and rule.converts:
                 raise UnsupportedError(f"its attribute {min(unread)!r} is unknown")
+        if not domain_of(proto) and (flag := odd_flag(node.attrs)):
+            self._dispute_shape()
+            raise UnsupportedError(f"its attribute {flag!r} must be 0 or 1")
         if any(part is None for value in operands for part in value.type):
             return None
         given = iter([self._computed(build, value) for value in operands])
@@ -118,18 +159,25 @@ class _Lifter:
             self.float32_only,
             lambda body, values: self._run(body, values, scope, build, opsets),
             node.attrs,
+            self._dispute_shape,
         )
         names = keyword_names(rule.function)
         attributes = {key: value for key, value in node.attrs.items() if key in names}
+        if rule.converts and not rule.is_plugin:
+            check_attributes(rule.function, attributes)
+            if any(value.dtype.kind in "cO" for value in operands):
+                raise UnsupportedError("it works on text or complex numbers")
         try:
             result = rule.function(context, build, *inputs, **attributes)
-        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        except MALFORMED as error:
             raise ModelError(f"its inputs or attributes are malformed ({error})") from error
         results = [result] if isinstance(result, Value) else list(result)
         results += [None] * (len(node.outputs) - len(results))
         for index, (value, wanted) in enumerate(zip(results, context.wanted)):
             if wanted and value is None:
                 raise UnsupportedError(f"its output {index} is not supported")
+            if self.float32_only and value is not None:
+                check_sizes(value.type, "its result")
         return results
 
     def _computed(self, build: Builder, value: Value) -> Value:

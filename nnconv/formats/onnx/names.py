@@ -27,11 +27,15 @@ class Naming:
         for node in nodes:
             for value, name in zip(node.inputs[::-1], node.detail.captured[::-1]):
                 self._insist(value, name)
+        inner = [name for node in nodes for name in inner_names(node.detail.proto)]
+        # A later value may share a name with one in a subgraph, until a pass moves it forward.
+        for name in inner if graph.is_lifted else ():
+            self._names.claim(name)
         values = [value for node in graph for value in node.outputs if value not in self.values]
         for value in values:
             if value.label and (value.label.axes or ()) == tuple(sorted(value.label.axes or ())):
                 self.values[value] = self._names.claim(value.label.name)
-        for name in (name for node in nodes for name in inner_names(node.detail.proto)):
+        for name in inner:
             self._names.claim(name)
         for value in values:
             if value not in self.values:

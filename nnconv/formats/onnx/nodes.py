@@ -94,15 +94,20 @@ def subgraphs(node: pb.NodeProto) -> Iterator[pb.GraphProto]:
         yield from attribute.graphs
 
 
+def given_names(graph: pb.GraphProto) -> Iterator[str]:
+    """Those of a graph's inputs and weights."""
+    yield from (info.name for info in graph.input)
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (sparse.values.name for sparse in graph.sparse_initializer)
+
+
 def captured_names(node: pb.NodeProto, depth: int = 0) -> dict[str, None]:
     """The outer names that a node's subgraphs read."""
     if depth > MAX_NESTING:
         raise ModelError(f"its subgraphs are nested more than {MAX_NESTING} deep")
     captured: dict[str, None] = {}
     for graph in subgraphs(node):
-        own = {"", *(v.name for v in graph.input), *(t.name for t in graph.initializer)}
-        own.update(sparse.values.name for sparse in graph.sparse_initializer)
-        own.update(name for inner in graph.node for name in inner.output)
+        own = {"", *given_names(graph), *(name for inner in graph.node for name in inner.output)}
         read = [name for n in graph.node for name in (*n.input, *captured_names(n, depth + 1))]
         read += [value.name for value in graph.output]
         captured.update(dict.fromkeys(name for name in read if name not in own))
@@ -117,6 +122,8 @@ def inner_tensors(node: pb.NodeProto) -> Iterator[pb.TensorProto]:
         yield from attribute.tensors
     for graph in subgraphs(node):
         yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
         for inner in graph.node:
             yield from inner_tensors(inner)
 
@@ -144,10 +151,19 @@ def set_attribute(node: pb.NodeProto, name: str, value: Any) -> None:
 def inner_names(node: pb.NodeProto) -> Iterator[str]:
     """The names that a node's subgraphs define."""
     for graph in subgraphs(node):
-        yield from (info.name for info in graph.input)
-        yield from (tensor.name for tensor in graph.initializer)
+        yield from given_names(graph)
         for inner in graph.node:
             yield from (*inner.output, *inner_names(inner))
+
+
+def unlist_weights(node: pb.NodeProto) -> None:
+    """From IR version 4 on, a subgraph may not list its weights among its inputs."""
+    for graph in subgraphs(node):
+        weights = {tensor.name for tensor in graph.initializer}
+        while graph.input and graph.input[-1].name in weights:
+            graph.input.pop()
+        for inner in graph.node:
+            unlist_weights(inner)
 
 
 def opset_of(graph: Graph) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 from nnconv.errors import UnsupportedError
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.onnx import lifting, rules  # noqa: F401
+from nnconv.formats.onnx.context import check_sizes
 from nnconv.formats.onnx.nodes import DOMAIN
 from nnconv.formats.onnx.reader import read_graph
 from nnconv.ir import Graph, Port, Target, Type
@@ -38,6 +39,12 @@ def _check_input(name: str, type: Type, target: Target) -> None:
         raise UnsupportedError(
             f"input {name!r} is not declared as a tensor of real numbers, which "
             f"{target.name} needs; --inputs can start the model at a later tensor"
+        )
+    check_sizes(type, f"input {name!r}")
+    if type.shape and 0 in type.shape:
+        raise UnsupportedError(
+            f"input {name!r} is {type}, and {target.name} has no empty tensors; "
+            "if a batch of 0 stands for a free one, give its size with --input-shape"
         )
     if type.shape is None:
         raise UnsupportedError(

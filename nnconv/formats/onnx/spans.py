@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from nnconv.errors import ModelError
@@ -10,6 +11,8 @@ from nnconv.tensor import MappedFile
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _SMALL_BYTES = 2**10
+_MAX_NUMBER_BYTES = 10
+_MAX_TENSOR_FIELDS = 2**8
 _RELEASE_BYTES = 2**22
 
 
@@ -30,7 +33,7 @@ class Span(NamedTuple):
 
 
 class Field(NamedTuple):
-    """A field that holds bytes or a message."""
+    """Where a field's tag starts, and where its content lies."""
 
     number: int
     tag_start: int
@@ -108,10 +111,14 @@ class _Cutter:
         return b"".join([*parts, self.data[kept_from : graph.end]])
 
     def _tensor(self, tensor: Field) -> tuple[bytes, Span] | None:
-        found = [
-            f for f in self._fields(tensor) if f.number in (Fields.RAW_DATA, Fields.FLOAT_DATA)
-        ]
-        if len(found) != 1:
+        """Data in several fields, or in one field for each element, is left to protobuf."""
+        fields = list(islice(self._fields(tensor, with_numbers=True), _MAX_TENSOR_FIELDS))
+        found = [field for field in fields if field.number in (Fields.RAW_DATA, Fields.FLOAT_DATA)]
+        if (
+            len(found) != 1
+            or len(fields) == _MAX_TENSOR_FIELDS
+            or found[0].end - found[0].start <= _MAX_NUMBER_BYTES
+        ):
             return None
         (data,) = found
         span = Span(data.start, data.end, data.number == Fields.FLOAT_DATA)
@@ -142,7 +149,7 @@ class _Cutter:
             kept_from = field.end
         return b"".join([*parts, self.data[kept_from : message.end]])
 
-    def _fields(self, message: Field) -> Iterator[Field]:
+    def _fields(self, message: Field, with_numbers: bool = False) -> Iterator[Field]:
         at = message.start
         while at < message.end:
             tag, start = self._varint(at)
@@ -158,7 +165,7 @@ class _Cutter:
                 raise _damaged()
             if end > message.end or tag < 8:
                 raise _damaged()
-            if kind == _BYTES:
+            if kind == _BYTES or with_numbers:
                 yield Field(tag >> 3, at, start, end)
             at = end
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from nnconv.errors import ModelError
-from nnconv.formats.onnx.nodes import captured_names, domain_of, subgraphs
+from nnconv.formats.onnx.nodes import captured_names, domain_of, given_names, subgraphs
 from nnconv.formats.onnx.proto import pb
 from nnconv.limits import MAX_NESTING, MAX_NODES
 
@@ -50,8 +50,7 @@ def sort_subgraphs(node: pb.NodeProto) -> None:
     for graph in subgraphs(node):
         own = {name for inner in graph.node for name in inner.output}
         read = {name for inner in graph.node for name in (*inner.input, *captured_names(inner))}
-        given = {info.name for info in graph.input} | {t.name for t in graph.initializer}
-        _sort(graph, (read - own) | given)
+        _sort(graph, (read - own).union(given_names(graph)))
 
 
 def _sort(body: pb.GraphProto | pb.FunctionProto, given: Container[str]) -> None:

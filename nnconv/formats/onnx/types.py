@@ -8,8 +8,8 @@ import numpy as np
 
 from nnconv.errors import ModelError
 from nnconv.formats.onnx.proto import pb
-from nnconv.ir import UNKNOWN, Size, Type
-from nnconv.ir.sizes import free, is_fixed, unknown
+from nnconv.ir import UNKNOWN, Graph, Size, Type
+from nnconv.ir.sizes import Atom, at_most, free, is_fixed, leaves, of_atom, unknown
 from nnconv.ir.types import DType
 
 _PLAIN_NAMES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?"}
@@ -20,6 +20,7 @@ PLAIN_CODES = {dtype: code for code, dtype in PLAIN_DTYPES.items()}
 
 _NO_NAMES = ("", "?", "-1", "None", "unk")
 _SEQUENCE_WORDS = ("seq", "time", "len", "frame", "token", "step", "point", "box", "node")
+_HISTORY_WORDS = ("past", "cache")
 
 
 def dtype_of(code: int) -> DType:
@@ -75,6 +76,27 @@ def input_type(declared: pb.ValueInfoProto) -> Type:
         name = dim.dim_param if is_named else f"{declared.name}_{axis}"
         shape.append(size if is_fixed(size) else free(name))
     return Type(type.dtype, tuple(shape))
+
+
+def possibly_empty_sizes(graph: Graph) -> dict[str, Size]:
+    """A free size is taken to be at least 1, but a decoder's history starts out empty."""
+    sizes: dict[str, Size] = {}
+    for port, value in zip(graph.input_ports, graph.inputs):
+        for axis, size in enumerate(value.type.shape or ()):
+            for name in (atom.name for atom in leaves(size) if atom.kind == "free"):
+                is_length = bool(axis) and "batch" not in name.lower()
+                text = f"{name} {port.source_name if is_length else ''}".lower()
+                if "+" not in name and any(word in text for word in _HISTORY_WORDS):
+                    atom = Atom("free", name=name)
+                    atom.low = 0
+                    sizes[name] = of_atom(atom)
+    return sizes
+
+
+def may_be_empty(size: Size) -> bool:
+    return any(atom.kind == "free" and atom.low == 0 for atom in leaves(size)) and not at_most(
+        1, size
+    )
 
 
 def inner_size_names(inputs: Iterable[pb.ValueInfoProto]) -> set[str]:

@@ -13,7 +13,14 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.interface import WriteOptions
 from nnconv.formats.onnx.envelope import envelope_of
 from nnconv.formats.onnx.names import Naming
-from nnconv.formats.onnx.nodes import ModelDetail, NodeDetail, set_attribute
+from nnconv.formats.onnx.nodes import (
+    FIRST_IR_WITH_PLAIN_WEIGHTS,
+    ModelDetail,
+    NodeDetail,
+    opset_of,
+    set_attribute,
+    unlist_weights,
+)
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.spans import Fields, header
 from nnconv.formats.onnx.types import PLAIN_CODES
@@ -28,6 +35,7 @@ _FLOAT16 = np.dtype(np.float16)
 _MIN_HALF_ELEMENTS = 2**8  # below this are settings such as scales, and the Cast outweighs the gain
 _MIN_EXTERNAL_BYTES = 2**10
 _ALIGNMENT = 2**12
+_CONTROL = ("If", "Loop", "Scan")
 
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
@@ -85,16 +93,19 @@ class _Encoder:
         self.stored = {t.name: t for t in source.proto.graph.initializer} if is_onnx else {}
 
     def model(self) -> list[Chunk]:
+        model, graph = envelope_of(self.graph, self.naming, self.fp16)
         for node in self.graph:
             if node.op is ops.Constant:
                 self._constant(node)
             elif node.detail is not None:
-                self._node(self._proto(node))
+                proto = self._proto(node)
+                if proto.op_type in _CONTROL and model.ir_version >= FIRST_IR_WITH_PLAIN_WEIGHTS:
+                    unlist_weights(proto)
+                self._node(proto)
             for value in node.outputs:
                 for alias in self.naming.aliases.get(value, ()):
                     name = self.naming.values[value]
                     self._node(pb.NodeProto(op_type="Identity", input=[name], output=[alias]))
-        model, graph = envelope_of(self.graph, self.naming, self.fp16)
         parts = [*self.nodes, graph.SerializeToString(), *self.weights]
         return [model.SerializeToString(), *_field(Fields.GRAPH, *parts)]
 
@@ -119,7 +130,7 @@ class _Encoder:
             half = self.naming.half_name(name)
             self.weights += _field(Fields.INITIALIZER, *self._tensor(tensor, half, _FLOAT16))
             cast = pb.NodeProto(op_type="Cast", input=[half], output=[name])
-            set_attribute(cast, "to", pb.TensorProto.FLOAT)
+            set_attribute(cast, "to", "FLOAT" if opset_of(self.graph) < 6 else pb.TensorProto.FLOAT)
             self._node(cast)
         elif node.detail is not None:
             self._constant_node(self._proto(node), tensor)

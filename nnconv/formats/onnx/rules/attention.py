@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 from math import inf
 
 from nnconv import ops
+from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op, spelt_out
-from nnconv.ir import BOOL, Value
+from nnconv.ir import BOOL, Size, Value
 from nnconv.ir.sizes import fixed
 from nnconv.ops import Builder, indexing
 from nnconv.ops.infinities import is_masked_out
@@ -88,7 +90,7 @@ def attention(
         masks = [build.Where(is_empty, 0, masks[0])]
 
     scale = fixed(q.shape[3], "the width of its heads") ** -0.5 if scale is None else scale
-    if softcap:
+    if softcap > 0:
         scores = build.Mul(build.MatMul(q, build.move_axis(k, -1, -2)), scale / softcap)
         scores = reduce(build.Add, masks, build.Mul(build.Tanh(scores), softcap))
         y = build.MatMul(build.Softmax(scores, axis=3), v)
@@ -97,6 +99,101 @@ def attention(
     if can_mask_a_row:
         y = build.Mul(y, build.cast(build.Not(is_empty), y.dtype))
     return [_join_heads(build, y) if is_joined else y, *present]
+
+
+def _attend_with_key_mask(
+    build: Builder,
+    projections: Sequence[Value],
+    mask: Value | None,
+    bias: Value | None,
+    heads: int,
+    scale: float,
+    masked_score: float,
+    is_causal: int,
+) -> Value:
+    """The mask has the length of each sequence, or a flag for each key or each pair."""
+    q, k, v = (_split_heads(build, x, heads) for x in projections)
+    batch, queries, keys = q.shape[0], q.shape[2], k.shape[2]
+    terms = [] if bias is None else [bias]
+    if mask is not None:
+        if mask.rank > 3 or mask.shape[0] != batch:
+            raise UnsupportedError("its mask has a form that is not supported")
+        if mask.rank == 1:
+            is_kept = build.Less(build.arange(keys, mask.dtype), build.unsqueeze(mask, [1]))
+        else:
+            is_kept = build.Greater(mask, 0)
+        scores = build.Mul(build.Sub(1, build.cast(is_kept, q.dtype)), masked_score)
+        terms.append(build.unsqueeze(scores, range(1, 5 - scores.rank)))
+    if is_causal:
+        if queries != keys:
+            raise UnsupportedError("it is causal, but its queries and keys may differ in number")
+        ahead = indexing.diagonal_offsets(build, queries, keys)
+        terms.append(_additive(build, build.LessOrEqual(ahead, 0), q))
+    masks = [reduce(build.Add, terms)] if terms else []
+    scale = scale or fixed(q.shape[3], "the width of its heads") ** -0.5
+    return _join_heads(build, build.Attention(q, k, v, *masks, scale=scale))
+
+
+def _refuse_cache(*operands: Value | None) -> None:
+    if any(operands):
+        raise UnsupportedError("it has a cache of keys; convert the model before its optimisation")
+
+
+@onnx_op("com.microsoft.Attention")
+@spelt_out
+def projected_attention(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    score_bias: Value | None = None,
+    *cache: Value | None,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Value:
+    _refuse_cache(past, *cache)
+    bias = bias or build.full(weight.shape[1:], 0, x.dtype)
+    widths: Sequence[Size] = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
+    pairs = zip(build.split(weight, 1, widths), build.split(bias, 0, widths), strict=True)
+    projections = [build.Dense(x, build.transpose(w, (1, 0)), b) for w, b in pairs]
+    return _attend_with_key_mask(
+        build, projections, mask, score_bias, num_heads, scale, mask_filter_value, unidirectional
+    )
+
+
+@onnx_op("com.microsoft.MultiHeadAttention")
+@spelt_out
+def multi_head_attention(
+    node: OnnxNode,
+    build: Builder,
+    q: Value,
+    k: Value | None = None,
+    v: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    score_bias: Value | None = None,
+    *cache: Value | None,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Value:
+    _refuse_cache(*cache)
+    if k is None or v is None or {q.rank, k.rank, v.rank} != {3}:
+        raise UnsupportedError("its queries, keys and values are packed, or split into heads")
+    projections = [q, k, v]
+    if bias is not None:
+        shifts = build.split(bias, 0, [x.shape[2] for x in projections])
+        projections = list(map(build.Add, projections, shifts))
+    return _attend_with_key_mask(
+        build, projections, mask, score_bias, num_heads, scale, mask_filter_value, unidirectional
+    )
 
 
 @onnx_op("RotaryEmbedding")
@@ -114,7 +211,7 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
 ) -> Value:
     heads = _split_heads(build, x, num_heads)
-    width = heads.shape[3]
+    width = fixed(heads.shape[3], "the width of its heads")
     half = (rotary_embedding_dim or width) // 2
     if positions is not None:
         cos, sin = (build.Gather(table, positions, axis=0) for table in (cos, sin))

@@ -10,7 +10,7 @@ from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import BOOL, INT64, Value
 from nnconv.ir.sizes import fixed
-from nnconv.limits import MAX_UNROLLED_STEPS
+from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops import Builder
 from nnconv.ops.indexing import stack, unstack
 
@@ -37,6 +37,13 @@ def _stacked(build: Builder, parts: Sequence[Value], axis: int) -> Value:
     return stack(build, parts, axis)
 
 
+def _check_growth(build: Builder, before: int, steps_left: int) -> None:
+    """Loops within loops are refused after one round of the outer, and not at the limit itself."""
+    now = len(build.graph)
+    if now + (now - before) * steps_left > MAX_NODES:
+        raise UnsupportedError(f"unrolled, it needs more than {MAX_NODES:,} nodes")
+
+
 @onnx_op("Loop")
 def loop(node: OnnxNode, build: Builder, *given: Value | None, body: pb.GraphProto) -> list[Value]:
     node.keep_in_onnx()
@@ -52,7 +59,15 @@ def loop(node: OnnxNode, build: Builder, *given: Value | None, body: pb.GraphPro
             break
         if trip == MAX_UNROLLED_STEPS:
             raise UnsupportedError(_TOO_LONG)
-        going, *results = node.run_graph(body, [build.constant(trip, INT64), going, *states])
+        # Runtimes give these two as scalars or as vectors, whichever the body declares.
+        counters = [
+            build.reshape(value, [1] * len(declared.type.tensor_type.shape.dim))
+            for value, declared in zip([build.constant(trip, INT64), going], body.input)
+        ]
+        before = len(build.graph)
+        going, *results = node.run_graph(body, [*counters, *states])
+        if count <= MAX_UNROLLED_STEPS:
+            _check_growth(build, before, count - trip - 1)
         states = results[: len(states)]
         for parts, part in zip(collected, results[len(states) :]):
             parts.append(part)
@@ -84,9 +99,11 @@ def scan(
             if fixed(x.shape[axis], "the length that it scans") > MAX_UNROLLED_STEPS:
                 raise UnsupportedError(_TOO_LONG)
             steps.append(unstack(build, x, axis)[:: -1 if back else 1])
-        rows = []
+        rows: list[list[Value]] = []
         for step in zip(*steps, strict=True):
+            before = len(build.graph)
             results = node.run_graph(body, [*states, *step])
+            _check_growth(build, before, len(steps[0]) - len(rows) - 1)
             states = results[:kept]
             rows.append(results[kept:])
         ways = zip(zip(*rows), scan_output_axes or outs, scan_output_directions or outs)

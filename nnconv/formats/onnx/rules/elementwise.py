@@ -16,6 +16,7 @@ from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import BOOL, Value
 from nnconv.ir.types import DType
 from nnconv.ops import Builder
+from nnconv.ops.define import require
 from nnconv.ops.indexing import one_hot
 
 _PLAIN = (
@@ -35,10 +36,18 @@ def plain(node: OnnxNode, build: Builder, *inputs: Value) -> Value:
 def binary(node: OnnxNode, build: Builder, a: Value, b: Value, *, axis: int | None = None) -> Value:
     if axis is not None:  # before opset 7, where the second operand starts
         b = build.reshape(b, (*b.shape, *[1] * (a.rank - ops.normal_axis(axis, a.rank) - b.rank)))
+    if node.op_type in ("And", "Or", "Xor"):
+        require(a.dtype == BOOL, f"its operands are {a.dtype}, not booleans")
     if node.op_type != "Pow" or a.dtype == b.dtype:
         return getattr(build, node.op_type)(a, b)
-    wider = b.dtype if a.dtype.kind != "f" else a.dtype
-    return build.cast(build.Pow(build.cast(a, wider), build.cast(b, wider)), a.dtype)
+    is_whole = b.dtype.kind != "f" or (b.const is not None and not (b.const.numpy() % 1).any())
+    if a.dtype.kind == "f" or is_whole:
+        return build.Pow(a, build.cast(b, a.dtype))
+    # The result is cut to a whole number, which no rounding on the way may change.
+    if a.const is None or b.const is None:
+        raise UnsupportedError("it raises integers to a power that may be a fraction")
+    double = np.dtype(np.float64)
+    return build.cast(build.Pow(build.cast(a, double), build.cast(b, double)), a.dtype)
 
 
 @onnx_op("Sum", "Mean", "Max", "Min")
@@ -159,6 +168,7 @@ def shrink(
 ) -> Value:
     if x.dtype.kind != "f":
         raise UnsupportedError("it works on integers")
+    require(lambd >= 0, "its lambd is negative")
     above = _where_above(build, x, lambd, build.Sub(x, bias))
     return build.Add(above, _where_above(build, build.Neg(x), lambd, build.Add(x, bias)))
 

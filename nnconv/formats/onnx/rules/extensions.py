@@ -9,10 +9,16 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
-from nnconv.formats.onnx.registry import OP_RULES, keyword_names, onnx_op, spelt_out
+from nnconv.formats.onnx.registry import (
+    OP_RULES,
+    check_attributes,
+    keyword_names,
+    onnx_op,
+    spelt_out,
+)
 from nnconv.formats.onnx.rules import elementwise, windows  # noqa: F401
 from nnconv.formats.onnx.rules.linear import gemm
-from nnconv.ir import FLOAT32, Value
+from nnconv.ir import FLOAT32, INT32, Value
 from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder, Steps, algebra, indexing
 from nnconv.ops.define import require
@@ -86,6 +92,28 @@ def crop(node: OnnxNode, build: Builder, x: Value, *, border: Steps, scale: Step
     return x
 
 
+@onnx_op("MeanVarianceNormalization")
+@spelt_out
+def mean_variance_norm(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    *,
+    across_channels: int = 0,
+    axes: Sequence[int] | None = None,
+    epsilon: float = 1e-9,
+    normalize_variance: int = 1,
+) -> Value:
+    """It was an experiment, with other attributes, before opset 9."""
+    if axes is None:
+        axes = range(x.rank) if across_channels else (0, 2, 3)
+    axes = axes or range(x.rank)
+    centred = build.Sub(x, build.reduce("mean", x, axes))
+    if not normalize_variance:
+        return centred
+    return build.Div(centred, build.Add(build.Sqrt(algebra.variance(build, x, axes)), epsilon))
+
+
 @onnx_op("Affine")
 @spelt_out
 def affine(
@@ -132,6 +160,7 @@ def fused_conv(
 ) -> Value:
     conv = OP_RULES["Conv"].function
     window = {key: node.attributes[key] for key in keyword_names(conv) if key in node.attributes}
+    check_attributes(conv, window)
     y = conv(node, build, x, weight, bias, **window)
     return _activated(
         build, y if added is None else build.Add(y, added), activation, activation_params
@@ -203,6 +232,35 @@ def simplified_layer_norm(
 ) -> Value:
     axes = range(ops.normal_axis(axis, x.rank), x.rank)
     return ops.normalize(build, x, axes, epsilon, scale, centred=False)
+
+
+@onnx_op("com.microsoft.EmbedLayerNormalization", ignores=("mask_index_type",))
+@spelt_out
+def embed_layer_norm(
+    node: OnnxNode,
+    build: Builder,
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    scale: Value,
+    shift: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    """Its second result is the number of tokens that the mask keeps."""
+    if position_ids is None:
+        places = build.slice(positions, 0, 0, ids.shape[1])
+    else:
+        places = build.Gather(positions, position_ids, axis=0)
+    total = build.Add(build.Gather(words, ids, axis=0), places)
+    if segments is not None and segment_ids is not None:
+        total = build.Add(total, build.Gather(segments, segment_ids, axis=0))
+    lengths = mask and build.reduce("sum", build.cast(build.Equal(mask, 1), INT32), [1], keep=False)
+    return [ops.normalize(build, total, [-1], epsilon, scale, shift), lengths, total]
 
 
 @onnx_op("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")

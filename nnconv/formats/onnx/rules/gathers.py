@@ -19,6 +19,12 @@ from nnconv.ops.define import require
 _KINDS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
+def _kind(reduction: str) -> str | None:
+    if reduction not in _KINDS:
+        raise UnsupportedError(f"its reduction {reduction!r} is not supported")
+    return _KINDS[reduction]
+
+
 @onnx_op("GatherElements")
 @spelt_out
 def gather_elements(
@@ -48,7 +54,7 @@ def scatter_elements(
     reduction: str = "none",
 ) -> Value:
     axis = ops.normal_axis(axis, x.rank)
-    return scatter.put_along_axis(build, x, indices, updates, axis, _KINDS[reduction])
+    return scatter.put_along_axis(build, x, indices, updates, axis, _kind(reduction))
 
 
 @onnx_op("ScatterND")
@@ -62,7 +68,7 @@ def scatter_nd(
     *,
     reduction: str = "none",
 ) -> Value:
-    return scatter.scatter_nd(build, x, indices, updates, _KINDS[reduction])
+    return scatter.scatter_nd(build, x, indices, updates, _kind(reduction))
 
 
 @onnx_op("TensorScatter")

@@ -8,6 +8,7 @@ from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder, algebra
+from nnconv.ops.define import require
 from nnconv.ops.einsum import einsum as contract
 
 
@@ -38,15 +39,18 @@ def gemm(
         raise UnsupportedError("it scales integers by a float")
     if node.opset < 7 and a.rank > 2:
         a = build.reshape(a, (a.shape[0], -1))
-    a = build.transpose(a, (1, 0) if transA else (0, 1))
+    require(a.rank == 2 or (a.rank > 0 and node.opset >= 29), "its operands must be matrices")
+    a = build.move_axis(a, -1, -2) if transA and a.rank > 1 else a
     b = build.transpose(b, (1, 0) if transB else (0, 1))
-    for given, size in zip(reversed(c.shape if c else ()), (b.shape[1], a.shape[0])):
+    for given, size in zip(reversed(c.shape if c else ()), (b.shape[1], *a.shape[-2::-1])):
         if is_fixed(given) and is_fixed(size) and given not in (1, size):
             raise ModelError(f"its bias has {given} entries where the product has {size}")
+    require(c is None or c.rank <= a.rank, "its bias has more axes than the product")
     if c is not None and beta != 1:
         c = build.Mul(c, beta) if beta else None
     if b.const is None:
-        y = build.MatMul(a, b) if alpha == 1 else build.Mul(build.MatMul(a, b), alpha)
+        y = algebra.matmul(build, a, b)
+        y = y if alpha == 1 else build.Mul(y, alpha)
     else:
         b = b if alpha == 1 else build.constant(b.const.scaled(alpha))
         if c is not None and c.shape in (b.shape[1:], (1, b.shape[1])):

@@ -8,7 +8,7 @@ from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import Value
 from nnconv.ir.sizes import fixed
-from nnconv.ops import Builder
+from nnconv.ops import Builder, algebra
 
 
 @onnx_op("BatchNormalization", ignores=("momentum", "is_test", "spatial"))
@@ -72,11 +72,12 @@ def layer_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
 ) -> list[Value]:
+    if scale.dtype != x.dtype or any(node.wanted[1:]):
+        node.keep_in_onnx()  # its results may differ from x in element type
     axes = range(ops.normal_axis(axis, x.rank), x.rank)
     is_centred = node.op_type == "LayerNormalization"
     y = ops.normalize(build, x, axes, epsilon, scale, shift, is_centred)
     if not any(node.wanted[1:]):
         return [y]
-    mean = build.reduce("mean", x, axes)
-    variance = build.reduce("mean", build.Square(build.Sub(x, mean)), axes)
-    return [y, mean, build.Rsqrt(build.Add(variance, epsilon))]
+    variance = algebra.variance(build, x, axes)
+    return [y, build.reduce("mean", x, axes), build.Rsqrt(build.Add(variance, epsilon))]

@@ -9,6 +9,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, known_ints
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import INT32, Value
+from nnconv.ir.sizes import product
 from nnconv.ops import Builder, algebra
 
 Reduction = Callable[[Builder, Value, Sequence[int]], Value]
@@ -18,15 +19,23 @@ def _plain(kind: str) -> Reduction:
     return lambda build, x, axes: build.reduce(kind, x, axes)
 
 
+def _mean(build: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype.kind == "f":
+        return build.reduce("mean", x, axes)
+    count = product(x.shape[axis] for axis in {ops.normal_axis(axis, x.rank) for axis in axes})
+    return build.Div(build.reduce("sum", x, axes), build.size(count, x.dtype))
+
+
 _REDUCTIONS: dict[str, Reduction] = {
-    **{f"Reduce{kind.title()}": _plain(kind) for kind in ("sum", "mean", "max", "min", "prod")},
+    **{f"Reduce{kind.title()}": _plain(kind) for kind in ("sum", "max", "min", "prod")},
+    "ReduceMean": _mean,
     "ReduceL1": lambda build, x, axes: algebra.vector_norm(build, x, axes, 1),
     "ReduceSumSquare": lambda build, x, axes: build.reduce("sum", build.Square(x), axes),
     "ReduceL2": lambda build, x, axes: algebra.vector_norm(build, x, axes, 2),
     "ReduceLogSum": lambda build, x, axes: build.Log(build.reduce("sum", x, axes)),
     "ReduceLogSumExp": algebra.log_sum_exp,
 }
-_EXACT_ON_INTEGERS = ("Sum", "Max", "Min", "Prod", "L1", "SumSquare")
+_EXACT_ON_INTEGERS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "SumSquare")
 
 
 @onnx_op(*_REDUCTIONS)
@@ -42,7 +51,7 @@ def reduce(
 ) -> Value:
     if x.dtype.kind != "f" and node.op_type.removeprefix("Reduce") not in _EXACT_ON_INTEGERS:
         raise UnsupportedError("it rounds its result to an integer")
-    if 0 in x.shape:
+    if 0 in x.shape and (x.const is None or node.op_type not in ("ReduceSum", "ReduceProd")):
         raise UnsupportedError("it reduces an empty tensor")
     axes = axes if given is None else known_ints(given, "axes")
     if not axes and not noop_with_empty_axes:

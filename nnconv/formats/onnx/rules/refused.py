@@ -10,7 +10,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import Value
-from nnconv.ops import Builder
+from nnconv.ops import Builder, Expand
 
 _BY_DATA = "the size of its result depends on the data, and ncnn's sizes cannot"
 _FOLDED = {
@@ -40,8 +40,15 @@ def never(node: OnnxNode, build: Builder, *inputs: Value | None) -> Value:
     raise UnsupportedError(_REASONS[node.op_type])
 
 
+def _is_run_of_ones(x: Value) -> bool:
+    """Before opset 11, PyTorch spells a range as the places of ones."""
+    return x.rank == 1 and x.op is Expand and bool(x.producer.inputs[0].scalar)
+
+
 @onnx_op(*_FOLDED, converts=False)
 def only_of_constants(node: OnnxNode, build: Builder, *inputs: Value | None) -> list[Value]:
+    if node.op_type == "NonZero" and inputs[0] is not None and _is_run_of_ones(inputs[0]):
+        return [build.unsqueeze(build.arange(inputs[0].shape[0]), [0])]
     given = {f"x{i}": value for i, value in enumerate(inputs) if value is not None}
     tensors = {name: value.const for name, value in given.items() if value.const is not None}
     if len(tensors) < len(given):

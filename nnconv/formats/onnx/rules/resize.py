@@ -181,6 +181,9 @@ def resize(
         raise UnsupportedError(f"its sampling ({coordinates}, {nearest_mode}) is unknown")
     present = [None if value is None or 0 in value.shape else value for value in given]
     region, scales, sizes = (*present, None, None, None)[:3]
+    if keep_aspect_ratio_policy != "stretch" and min(axes, default=0) < 0:
+        node.dispute_shape()  # onnxruntime leaves such an axis as it is
+        node.keep_in_onnx()
     axes = [ops.normal_axis(axis, x.rank) for axis in axes or range(x.rank)]
     olds = [x.shape[axis] for axis in axes]
     if sizes is not None:

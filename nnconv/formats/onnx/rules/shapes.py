@@ -11,9 +11,10 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, known_array, known_ints, known_sizes
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import FLOAT32, Size, Value
-from nnconv.ir.sizes import ceil_divide, is_fixed, leaves, product, static
-from nnconv.ir.types import broadcast, differ
+from nnconv.ir.sizes import at_most, ceil_divide, is_fixed, leaves, product, static
+from nnconv.ir.types import broadcast, differ, same_size
 from nnconv.ops import Builder, indexing
+from nnconv.ops.define import require
 from nnconv.tensor import Tensor
 
 
@@ -55,6 +56,8 @@ def range_(node: OnnxNode, build: Builder, start: Value, limit: Value, delta: Va
     if step != int(step):
         raise UnsupportedError("it takes fractional steps up to a limit that is not fixed")
     (first,), (last,) = known_sizes(start, "start"), known_sizes(limit, "limit")
+    if not is_fixed(last - first) and not at_most(0, (last - first) * int(step)):
+        node.keep_in_onnx()  # at small sizes its ends cross, and its length is 0
     return indexing.arange(build, first, last, int(step), start.dtype)
 
 
@@ -103,6 +106,8 @@ def squeeze(
     if any(differ(x.shape[axis], 1) for axis in axes):
         raise ModelError(f"it cannot squeeze axes {list(axes)} of {x.type}")
     if not axes:
+        if given is not None or "axes" in node.attributes:
+            node.dispute_shape()  # inference takes an empty list for no axis at all
         sizes = static(x.shape, "the shape to squeeze without axes")
         axes = [axis for axis, size in enumerate(sizes) if size == 1]
     return build.squeeze(x, axes)
@@ -137,7 +142,9 @@ def tile(node: OnnxNode, build: Builder, x: Value, repeats: Value) -> Value:
 
 @onnx_op("Concat")
 def concat(node: OnnxNode, build: Builder, *parts: Value, axis: int = 1) -> Value:
-    return build.concat([part for part in parts if part.shape != (0,)] or parts[:1], axis)
+    """PyTorch also joins an empty vector to a tensor of any rank."""
+    filled = [part for part in parts if part.shape != (0,) and part.shape[axis] != 0]
+    return build.concat(filled or parts[:1], axis)
 
 
 @onnx_op("Split")
@@ -156,7 +163,11 @@ def split(
         whole, count = x.shape[axis], num_outputs or len(node.wanted)
         part = whole // count if num_outputs is None else ceil_divide(whole, count)
         sizes = [*[part] * (count - 1), whole - part * (count - 1)]
-    return build.split(x, axis, sizes)
+    require(len(sizes) == len(node.wanted), "it does not have one output for each part")
+    same_size(sum(sizes), x.shape[axis], "the sizes of its parts and its input")
+    # An empty part stands alone, so that the others convert if nothing needs it.
+    parts = iter(build.split(x, axis, [size for size in sizes if size != 0] or [0]))
+    return [build.slice(x, axis, 0, 0) if size == 0 else next(parts) for size in sizes]
 
 
 @onnx_op("DepthToSpace", "SpaceToDepth")

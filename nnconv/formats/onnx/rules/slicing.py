@@ -13,8 +13,20 @@ from nnconv.ir.sizes import at_most, is_fixed, maximum
 from nnconv.ops import Builder
 from nnconv.ops.indexing import index, span_of
 
+_ENDLESS = (2**31 - 1, 2**63 - 1)
 
-@onnx_op("Slice")
+
+def _check_signs(node: OnnxNode, build: Builder, indices: Sequence[Size]) -> None:
+    """A negative index counts from the end, so one that follows from free sizes needs a sign."""
+    if not all(is_fixed(i) or at_most(0, i) or at_most(i, -1) for i in indices):
+        node.keep_in_onnx()
+        build.graph.info.note(
+            "an index that is computed from free sizes was taken never to change its sign; "
+            "--input-shape removes this guess"
+        )
+
+
+@onnx_op("Slice", "DynamicSlice")
 def slice_(
     node: OnnxNode,
     build: Builder,
@@ -29,11 +41,18 @@ def slice_(
         starts, ends = known_sizes(first, "starts"), known_sizes(last, "ends")
     axes = (axes if along is None else known_ints(along, "axes")) or range(len(starts))
     steps = [1] * len(starts) if by is None else known_ints(by, "steps")
+    _check_signs(node, build, [*starts, *ends])
     spans: list[ops.Span] = [(0, size, 1) for size in x.shape]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step < 0 and is_fixed(start) and at_most(start, -x.shape[axis] - 1):
             start = 0  # ONNX clamps it to the axis, where Python gives nothing
-        spans[axis] = span_of(start, end, step, x.shape[axis])
+        if step < 0 and end in _ENDLESS:
+            end = -(2**63)  # onnxruntime reads it as "to the end" in either direction
+            node.dispute_shape()
+        spans[axis] = span = span_of(start, end, step, x.shape[axis])
+        is_tail = step > 0 and at_most(start, 0) and span[1] == x.shape[axis]
+        if not is_tail and not at_most(0, ops.span_length(span)):
+            node.keep_in_onnx()  # at small sizes its ends cross, and its length is 0
     return build.Slice(x, spans=tuple(spans))
 
 
@@ -43,6 +62,7 @@ def gather(node: OnnxNode, build: Builder, x: Value, indices: Value, *, axis: in
     known = ops.sizes_of(indices) if indices.shape in ((), (1,)) else None
     if known is None:
         return build.Gather(x, indices, axis=axis)
+    _check_signs(node, build, known)
     return index(build, x, [*[slice(None)] * axis, *known, *[None] * indices.rank])
 
 

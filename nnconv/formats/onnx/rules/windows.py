@@ -31,6 +31,15 @@ def _padding(x: Value, extents: Steps, strides: Steps, auto_pad: str, pads: Step
     return _pairs(() if auto_pad == "VALID" else pads, x)
 
 
+def _is_cropped(x: Value, extents: Steps, strides: Steps, auto_pad: str) -> bool:
+    """Whether onnxruntime may skip the first cells, where others pad by nothing."""
+    return any(
+        (remainder if is_fixed(remainder := (size - 1) % stride) else stride - 1) - extent
+        > (auto_pad == "SAME_LOWER")
+        for size, extent, stride in zip(x.shape[2:], extents, strides)
+    )
+
+
 @onnx_op("Conv", ignores=("kernel_shape",))
 def conv(
     node: OnnxNode,
@@ -46,7 +55,12 @@ def conv(
     strides: Steps = (),
 ) -> Value:
     strides, dilations = _or_ones(strides, x), _or_ones(dilations, x)
-    padding = _padding(x, ops.extents(ops.kernel_of(weight), dilations), strides, auto_pad, pads)
+    extents = ops.extents(ops.kernel_of(weight), dilations)
+    padding = _padding(x, extents, strides, auto_pad, pads)
+    if auto_pad.startswith("SAME") and _is_cropped(x, extents, strides, auto_pad):
+        raise UnsupportedError(
+            f"runtimes disagree on {auto_pad} with a stride above the kernel size"
+        )
     bias = bias or build.full(weight.shape[:1], 0, x.dtype)
     return build.Conv(
         x, weight, bias, strides=strides, dilations=dilations, pads=padding, group=group
@@ -74,6 +88,8 @@ def conv_transpose(
     crops = list(_pairs(() if auto_pad == "VALID" else pads, x))
     extents = ops.extents(ops.kernel_of(weight), dilations)
     extras = output_padding or (0,) * len(kernel)
+    if auto_pad.startswith("SAME") and any(extras) and not output_shape:
+        node.dispute_shape()  # inference adds them to the size that SAME asks for
     for i, (size, extent, stride, extra) in enumerate(zip(x.shape[2:], extents, strides, extras)):
         before, after = crops[i]
         if output_shape or auto_pad.startswith("SAME"):
@@ -138,9 +154,12 @@ def pool(
     if ceil_mode and not isinstance(declared, str) and not auto_pad.startswith("SAME"):
         padding = _rounding_up(x, extents, strides, declared)
         if node.opset < 22 and _drops_a_window(x, extents, strides, padding):
-            # ONNX's checker would count that window, so the node must not be written back as it
-            # was. It is not once a pass has removed this.
-            x = build.Identity(x)
+            node.dispute_shape()  # inference counts that window
+    if auto_pad not in ("", "NOTSET") and any(pads):
+        node.dispute_shape()  # inference adds them
+    if auto_pad.startswith("SAME") and extents != tuple(kernel_shape):
+        node.dispute_shape()  # onnxruntime pads as if there were no dilation
+        node.keep_in_onnx()
     window = {"kernel": kernel_shape, "strides": strides, "dilations": dilations}
     if node.op_type == "MaxPool":
         return build.MaxPool(x, pads=padding, **window)

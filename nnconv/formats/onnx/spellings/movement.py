@@ -7,6 +7,7 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.onnx.emitter import Emitter
 from nnconv.formats.onnx.lowering import RESPELLINGS, respells, spells
+from nnconv.formats.onnx.types import may_be_empty
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import at_most, is_fixed, is_static, static
 from nnconv.ops import Pads, Span
@@ -46,6 +47,11 @@ def reshape(out: Emitter, node: Node, x: Value, shape: Shape) -> Value:
             if out.opset < 13:
                 return out.node(op_type, x, axes=axes)
             return out.node(op_type, x, out.sizes(axes))
+    if any(map(may_be_empty, shape)):  # a computed 0 would copy, and beside a 0, -1 is ambiguous
+        empty = [axis for axis, size in enumerate(shape) if may_be_empty(size)]
+        if out.opset >= 14 and free:
+            return out.node("Reshape", x, out.sizes(shape), allowzero=1)
+        free = [axis for axis in empty if axis in free and len(empty) == 1]
     if free:
         sizes[max(free, key=lambda axis: len(str(sizes[axis])))] = -1
     return out.node("Reshape", x, out.sizes(sizes))
