@@ -1,13 +1,10 @@
 """Random Keras sequence models: ids or masked vectors, recurrent layers and their wrappers.
 
-For a long run: python -m tests.support.random_sequences --count 300 --generation 3
+For a long run: python -m tests.support.random_all --sequences --count 300 --generation 3
 These have their own generator, since masks show only on inputs that have padding in them.
 """
 
-import argparse
 import random
-import sys
-from collections import Counter
 
 import numpy as np
 
@@ -173,25 +170,3 @@ def check_case(seed, generation, **options):
             raise
     shapes = {"steps": inputs[0].shape}
     return _verdict("right with a fixed length", model, inputs, input_shapes=shapes, **options)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0, help="the first model's seed")
-    parser.add_argument("--generation", type=int, choices=(2, 3), default=2)
-    parser.add_argument("--target", default=".param")
-    args = parser.parse_args()
-    tally = Counter()
-    for seed in range(args.seed, args.seed + args.count):
-        try:
-            tally[check_case(seed, args.generation, target=args.target)] += 1
-        except Exception as error:
-            tally["failed"] += 1
-            print(f"seed {seed} failed: {error!r:.400}", flush=True)
-    print(dict(tally))
-    return bool(tally["failed"])
-
-
-if __name__ == "__main__":
-    sys.exit(main())

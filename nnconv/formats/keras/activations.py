@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from nnconv.errors import UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.installed import look_up
 from nnconv.ir import FLOAT32, Value
@@ -23,6 +25,8 @@ def _sparse_plus(build: Builder, x: Value) -> Value:
 
 def _sparsemax(build: Builder, x: Value) -> Value:
     """The threshold is the largest (sum - 1) / count over the sets of the largest elements."""
+    if releases.SPARSEMAX_IS_FAULTY.holds(build):
+        raise UnsupportedError("sparsemax has a faulty threshold in Keras before 3.16")
     row = build.unsqueeze(x, [-2])
     chosen = build.cast(build.GreaterOrEqual(row, build.unsqueeze(x, [-1])), FLOAT32)
     total, count = (build.reduce("sum", y, [-1], False) for y in (build.Mul(chosen, row), chosen))
@@ -121,4 +125,9 @@ def activate(layer: Layer, build: Builder, x: Value, activation: Any) -> Value:
     name = activation_name(activation)
     if name == "hard_sigmoid" and layer.generation < 3:
         return build.HardSigmoid(x, alpha=0.2)
+    if name == "gelu" and releases.GELU_IS_CUSTOM.holds(build):
+        build.graph.info.note(
+            "'gelu' is a custom function in this release of Keras, and is taken as the exact GELU; "
+            "the tanh form differs from that by up to 0.0005"
+        )
     return ACTIVATIONS[name or activation](build, x)

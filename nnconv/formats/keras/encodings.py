@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnconv.formats.keras.registry import LAYER_RULES
+from nnconv.formats.keras.registry import all_rules
 
 _KERAS_PACKAGES = ("keras", "tf_keras", "keras_core", "tensorflow")
 _KNOWN_CUSTOM_KINDS = ("BilinearUpsampling",)
@@ -71,6 +71,8 @@ def _decode_object(entry: dict[str, Any]) -> Any:
         return entry["value"] if is_array else entry
     if kind in _DECODERS:
         return _DECODERS[kind](entry)
+    if kind == "GroupQueryAttention":  # its exported name; its weights go by that of its class
+        kind = entry["class_name"] = "GroupedQueryAttention"
     if "module" in entry and _is_namesake(kind, entry["module"]):
         # This is how .h5 files spell a registered class, and what a plug-in's rule is named.
         registered = str(entry.get("registered_name"))
@@ -80,10 +82,7 @@ def _decode_object(entry: dict[str, Any]) -> Any:
 
 def _is_namesake(kind: str, module: object) -> bool:
     """Whether this is the user's own class, with the name of one of Keras's."""
-    rule = LAYER_RULES.get(kind)
-    return (
-        rule is not None
-        and str(module).partition(".")[0] not in _KERAS_PACKAGES
-        and rule.function.__module__.startswith("nnconv.formats.")
-        and kind not in _KNOWN_CUSTOM_KINDS
-    )
+    if str(module).partition(".")[0] in _KERAS_PACKAGES or kind in _KNOWN_CUSTOM_KINDS:
+        return False
+    rule = all_rules().get(kind)
+    return rule is not None and rule.function.__module__.startswith("nnconv.formats.")

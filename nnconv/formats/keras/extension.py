@@ -8,9 +8,10 @@ from typing import Any
 
 from nnconv.errors import PassError, UnsupportedError
 from nnconv.formats.guards import guarded
-from nnconv.formats.keras import layers, registry  # noqa: F401  (built-in rules come first)
+from nnconv.formats.keras import registry
 from nnconv.formats.keras.activations import ACTIVATIONS
 from nnconv.formats.keras.layer import Layer
+from nnconv.formats.keras.layers import everything  # noqa: F401  (built-in rules come first)
 from nnconv.formats.keras.lifting import apply_rule, check_options
 from nnconv.formats.keras.registry import LAYER_RULES, Function, LayerRule
 from nnconv.formats.keras.way_out import way_out

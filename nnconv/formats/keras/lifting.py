@@ -7,12 +7,14 @@ from typing import Any
 
 from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.activations import check_activation
 from nnconv.formats.keras.layer import Layer, Mask
-from nnconv.formats.keras.masks import erases_input_masks, keras_tensor
+from nnconv.formats.keras.masks import erases_input_masks, keras_tensor, passed_on
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
 from nnconv.formats.keras.registry import LayerRule, UnknownInnerLayer, rule_for
 from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
+from nnconv.limits import MAX_NESTING
 from nnconv.ops import Builder
 
 _NO_EFFECT = {
@@ -59,6 +61,8 @@ class _Lifter:
     def __init__(self) -> None:
         self.masks: dict[Value, Mask] = {}
         """By source value, since a layer that does nothing may still drop or set a mask."""
+        self._mask_depths: dict[Value, int] = {}
+        """How many deferred masks each deferred mask waits for, one within the other."""
         self.states: list[tuple[str, Value]] = []
         self._stateful_configs: set[int] = set()
         self._erased: set[Value] = set()
@@ -107,6 +111,12 @@ class _Lifter:
                 f"it has {len(results)} outputs, but the model uses {len(node.outputs)}"
             )
         for value, mask in zip(node.outputs, layer.output_masks):
+            if callable(mask):
+                depth = 1 + max([self._mask_depths.get(x, 0) for x in sources], default=0)
+                if depth > MAX_NESTING:
+                    mask = mask()
+                else:
+                    self._mask_depths[value] = depth
             if mask is not None:
                 self.masks[value] = mask
         return results
@@ -149,11 +159,7 @@ def apply_rule(
         made, build = build.made, FoldingBuilder(build.graph, build.origins)
         build.made = made
     masks = layer.input_masks
-    if (given := kwargs.get("mask")) is not None:
-        listed = given if isinstance(given, list) else [given]
-        for x, mask in zip(flatten([args, kwargs.get("inputs")], Value), listed):
-            if mask is not None:
-                masks[x] = build.cast(build.constant(mask), BOOL)
+    attached = {} if kwargs.get("mask") is None else _give_masks(layer, build, args, kwargs)
 
     def as_float(x: Value) -> Value:
         y = build.cast(x, FLOAT32)
@@ -171,7 +177,24 @@ def apply_rule(
     if masks and rule.keeps_mask and not layer.output_masks:
         first = next(flatten([args, kwargs], Value))
         layer.set_masks(*[masks.get(first)] * len(results))
+    if attached and layer.kind != "InputLayer" and releases.GIVEN_MASKS_END.holds(build):
+        layer.set_masks(*[attached.get(mask, mask) for mask in layer.output_masks])
     return results
+
+
+def _give_masks(
+    layer: Layer, build: Builder, args: list[Any], kwargs: dict[str, Any]
+) -> dict[Mask, Mask]:
+    """Put the `mask` argument on the inputs, and return the mask that each part of it displaces."""
+    given, displaced = kwargs["mask"], dict[Mask, Mask]()
+    inputs = flatten([args, kwargs.get("inputs")], Value)
+    for x, part in zip(inputs, given if isinstance(given, list | tuple) else [given]):
+        if part is not None:
+            mask: Mask = build.cast(build.constant(part), BOOL)
+            own = layer.input_masks.get(x) or passed_on(build, mask, releases.GIVEN_MASKS_END)
+            displaced.setdefault(mask, own)
+            layer.input_masks[x] = mask
+    return displaced
 
 
 def has_no_effect(rule: LayerRule, option: str) -> bool:

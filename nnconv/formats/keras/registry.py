@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 from nnconv.installed import look_up
@@ -31,9 +32,15 @@ class UnknownInnerLayer(Exception):
 LAYER_RULES: dict[str, LayerRule] = {}
 
 
+def all_rules() -> dict[str, LayerRule]:
+    import_module("nnconv.formats.keras.layers.everything")
+    return LAYER_RULES
+
+
 def rule_for(kind: str) -> LayerRule | None:
-    is_structure = kind in ("InputLayer", "Functional", "Model", "Sequential")
-    return LAYER_RULES.get(kind) if is_structure else look_up(LAYER_RULES, kind)
+    if kind in LAYER_RULES or kind in ("InputLayer", "Functional", "Model", "Sequential"):
+        return LAYER_RULES.get(kind)
+    return look_up(all_rules(), kind)
 
 
 def keras_layer(

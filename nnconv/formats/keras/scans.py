@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.cells import Cell, activations_of, cells_of, in_core_order
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import window_padding
 from nnconv.ir import FLOAT32, Port, Shape, Type, Value
-from nnconv.ops import Builder
+from nnconv.ops import Builder, algebra
 from nnconv.ops.recurrent import activated, lstm_states, scan, stacked, state_names, time_steps
 from nnconv.tensor import concatenate
 
@@ -91,7 +92,9 @@ def run_cells(
     }
     y, *states = build.emit(ops.Recurrent, [x, *weights, *extras.values()], attrs)
     last = states[0]
-    if mask is not None and (zeroes or "h" in extras):  # a masked step's output is not its state
+    if mask and "h" in extras and releases.MASKED_STEPS_GIVE_THE_STATE.followed(build):
+        y = _led_by_state(build, y, extras["h"], mask, direction)
+    elif mask is not None and (zeroes or "h" in extras):  # a masked step's output is not its state
         ends = [0] if direction == "reverse" else [x.shape[1] - 1, 0][: len(cells)]
         parts = [
             build.slice(build.slice(y, 1, end, end + 1), 2, index, index + 1)
@@ -99,6 +102,15 @@ def run_cells(
         ]
         last = build.squeeze(build.concat(parts, 2), [1])
     return Scan(y, last, states)
+
+
+def _led_by_state(build: Builder, y: Value, state: Value, mask: Value, direction: str) -> Value:
+    """Put the initial state in place of the zeros before the first step that is not masked."""
+    turns = (False, True) if direction == "bidirectional" else (direction == "reverse",)
+    kept = build.cast(mask, FLOAT32)
+    counts = [algebra.cumulative_sum(build, kept, 1, reverse=turned) for turned in turns]
+    has_begun = build.unsqueeze(build.Greater(stacked(build, counts, 2), 0), [-1])
+    return build.Where(has_begun, y, build.unsqueeze(state, [1]))
 
 
 def one_direction(build: Builder, value: Value, index: int) -> Value:

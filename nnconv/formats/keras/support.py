@@ -5,12 +5,12 @@ from __future__ import annotations
 from nnconv.formats.keras.activations import ACTIVATIONS
 from nnconv.formats.keras.functions.table import FUNCTIONS
 from nnconv.formats.keras.layers.refused import refuse
-from nnconv.formats.keras.registry import LAYER_RULES
+from nnconv.formats.keras.registry import all_rules
 
 
 def supported() -> dict[str, list[str]]:
     return {
-        "From Keras: layers": [k for k, rule in LAYER_RULES.items() if rule.function is not refuse],
+        "From Keras: layers": [k for k, rule in all_rules().items() if rule.function is not refuse],
         "From Keras: activations": list(ACTIVATIONS),
         "From Keras: functions, as layers or inside a Lambda": list(FUNCTIONS),
     }

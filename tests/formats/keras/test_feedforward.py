@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.keras import layers as _rules  # noqa: F401
-from nnconv.formats.keras.registry import LAYER_RULES
+from nnconv.formats.keras.extension import LAYER_RULES
 from tests.support.keras_models import chain, check, keras2, keras3, save_model, seed_weights
 
 BOTH = pytest.mark.parametrize(("load", "suffix"), [(keras2, ".h5"), (keras3, ".keras")])

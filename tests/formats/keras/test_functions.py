@@ -317,6 +317,29 @@ def test_tensorflow_functions(group):
     check(model_of(keras2(), TENSORFLOW[group]))
 
 
+def test_image_preparation():
+    expressions = [
+        *each("tf.image.{}", "per_image_standardization(x) grayscale_to_rgb(x[...,:1])"),
+        *each("tf.image.{}", "central_crop(x,0.6) pad_to_bounding_box(x,1,2,9,10)"),
+        "tf.image.convert_image_dtype(tf.cast(abs(x) * 9, 'uint8'), 'float32')",
+        "tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 2, 1], [1, 1, 1, 1], 'SAME')",
+        "tf.image.extract_patches(x, [1, 2, 2, 1], [1, 2, 1, 1], [1, 2, 3, 1], 'VALID')",
+        *each("tf.nn.{}", "lrn(x) local_response_normalization(x,1,2.0,0.1,0.75) crelu(x)"),
+    ]
+    check(model_of(keras2(), expressions))
+
+
+def test_keras_image_preparation():
+    expressions = [
+        "ops.image.extract_patches(x, 2)",
+        "ops.image.extract_patches(x, (3, 2), 1, 2, 'same')",
+        "ops.image.resize(ops.cast(ops.abs(x) * 9, 'uint8'), (12, 16))",
+        "ops.batch_normalization(x, w[0, 0, :, 0], w[0, 1, :, 0] ** 2, -1, w[1, 0, :, 0])",
+        "ops.flipud(ops.transpose(x, (1, 0, 2, 3)))[1]",
+    ]
+    check(model_of(keras3(), expressions), suffix=".keras")
+
+
 def model_of_raw_ops(expressions):
     """A TensorFlowOpLayer for each op of the traced graph, as TensorFlow 2.0 to 2.3 saved them."""
     keras = keras2()

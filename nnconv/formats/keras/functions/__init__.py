@@ -15,6 +15,7 @@ from nnconv.formats.keras.functions import (  # noqa: F401
     arithmetic,
     creation,
     images,
+    pixels,
     reductions,
     resizes,
     shapes,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any
 
 from nnconv.formats.keras.activations import ACTIVATIONS
@@ -18,6 +19,7 @@ from nnconv.formats.keras.functions.arguments import (
 )
 from nnconv.formats.keras.functions.arithmetic import clip, unary, where
 from nnconv.formats.keras.functions.table import function
+from nnconv.formats.keras.layers.activation import rectified
 from nnconv.ir import Value
 from nnconv.ops import Builder, algebra, indexing, inverse, replaced
 
@@ -72,13 +74,8 @@ def swish(build: Builder, x: Any, beta: Any = 1.0) -> Value:
 def relu(
     build: Builder, x: Any, alpha: Any = 0.0, max_value: Any = None, threshold: Any = 0.0
 ) -> Value:
-    value = floats(build, x)
-    slope, start = number(alpha), number(threshold)
-    if slope and not start and max_value is None:
-        return build.LeakyRelu(value, alpha=slope)
-    y = where(build, build.Greater(value, start), value, 0.0) if start else build.Relu(value)
-    y = y if max_value is None else clip(build, y, 0.0, max_value)
-    return build.Add(y, build.Mul(build.Min(build.Sub(value, start), 0), slope)) if slope else y
+    high = inf if max_value is None else number(max_value)
+    return rectified(build, floats(build, x), number(alpha), high, number(threshold))
 
 
 function(f"{_ALL}.leaky_relu")(
@@ -117,6 +114,12 @@ def above_threshold(build: Builder, x: Any, threshold: Any, default_value: Any) 
 def squareplus(build: Builder, x: Any, b: Any = 4) -> Value:
     y = floats(build, x)
     return build.Mul(build.Add(y, build.Sqrt(build.Add(build.Square(y), number(b)))), 0.5)
+
+
+@function("tf.crelu")
+def crelu(build: Builder, x: Any, axis: Any = -1) -> Value:
+    value = floats(build, x)
+    return build.Relu(build.concat([value, build.Neg(value)], integer(axis)))
 
 
 @function("ops,activations.glu")
@@ -165,7 +168,7 @@ def batch_norm(
     return y if offset is None else build.Add(y, floats(build, offset))
 
 
-@function("ops.batch_normalization ops.batch_norm")
+@function("ops.batch_normalization")
 def batch_norm_along(
     build: Builder,
     x: Any,
@@ -183,6 +186,22 @@ def batch_norm_along(
         for v in (mean, variance, offset, scale)
     ]
     return batch_norm(build, value, *vectors, epsilon)  # type: ignore[call-arg]
+
+
+@function("ops.batch_norm")
+def batch_norm_operation(
+    build: Builder,
+    x: Any,
+    mean: Any,
+    variance: Any,
+    offset: Any = None,
+    scale: Any = None,
+    *,
+    axis: Any = -1,
+    epsilon: Any = 1e-3,
+) -> Value:
+    """The stored operation has its axis in its config, and not among its arguments."""
+    return batch_norm_along(build, x, mean, variance, axis, offset, scale, epsilon)
 
 
 @function("ops.rms_normalization ops.rms_norm")

@@ -215,6 +215,11 @@ def where_by_rows(build: Builder, condition: Any, x: Any = None, y: Any = None) 
     return where(build, build.unsqueeze(flags, range(flags.rank, rank)), x, y)
 
 
+@function("K.in_train_phase")
+def by_phase(build: Builder, x: Any, alt: Any, training: Any = None) -> Value:
+    return tensor(build, x if training is not None and number(training) else alt)
+
+
 @function("ops,np.nan_to_num")
 def nan_to_num(
     build: Builder, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None

@@ -1,4 +1,4 @@
-"""Convolutions, pools and other functions of images."""
+"""Convolutions, pools and other functions of windows."""
 
 from __future__ import annotations
 
@@ -12,15 +12,14 @@ from nnconv.formats.keras.functions.arguments import (
     integer,
     integers,
     is_channels_first,
-    sizes,
-    tensor,
+    number,
 )
 from nnconv.formats.keras.functions.shapes import pad
 from nnconv.formats.keras.functions.table import function
 from nnconv.formats.keras.layers.convolution import window_padding
 from nnconv.ir import Value
 from nnconv.ir.sizes import fixed
-from nnconv.ops import Builder, algebra
+from nnconv.ops import Builder
 
 
 def on_image(build: Builder, x: Any, data_format: Any, change: Callable[[Value], Value]) -> Value:
@@ -30,7 +29,7 @@ def on_image(build: Builder, x: Any, data_format: Any, change: Callable[[Value],
     return build.move_axis(change(build.move_axis(value, -1, 1)), 1, -1)
 
 
-def _steps(item: Any, rank: int, data_format: Any) -> tuple[int, ...]:
+def spatial_steps(item: Any, rank: int, data_format: Any) -> tuple[int, ...]:
     """One number for each spatial axis, from one, that many, or one for every axis."""
     steps = integers(1 if item is None else item)
     if len(steps) == rank + 2:
@@ -60,7 +59,10 @@ def conv(
     weight = floats(build, kernel)
     rank = weight.rank - 2
     weight = build.transpose(weight, (rank + 1, rank, *range(rank)))
-    steps, gaps = _steps(strides, rank, data_format), _steps(dilations, rank, data_format)
+    steps, gaps = (
+        spatial_steps(strides, rank, data_format),
+        spatial_steps(dilations, rank, data_format),
+    )
 
     def apply(x: Value) -> Value:
         pads = _padding(padding, x, ops.extents(ops.kernel_of(weight), gaps), steps)
@@ -136,8 +138,8 @@ def _pool(names: str, op: str) -> Callable[..., Value]:
     ) -> Value:
         def apply(x: Value) -> Value:
             rank = x.rank - 2
-            kernel = _steps(window, rank, data_format)
-            steps = kernel if strides is None else _steps(strides, rank, data_format)
+            kernel = spatial_steps(window, rank, data_format)
+            steps = kernel if strides is None else spatial_steps(strides, rank, data_format)
             pads = _padding(padding, x, kernel, steps)
             return getattr(build, op)(
                 x, kernel=kernel, strides=steps, dilations=(1,) * rank, pads=pads
@@ -189,27 +191,11 @@ def spatial_padding(
     return on_image(build, x, data_format, lambda x: pad(build, x, [0, 0, 0, 0, padding]))
 
 
-@function("tf.image.crop_to_bounding_box")
-def crop_to_box(
-    build: Builder,
-    x: Any,
-    offset_height: Any,
-    offset_width: Any,
-    target_height: Any,
-    target_width: Any,
+@function("tf.lrn tf.local_response_normalization")
+def local_response(
+    build: Builder, x: Any, depth_radius: Any = 5, bias: Any = 1, alpha: Any = 1, beta: Any = 0.5
 ) -> Value:
-    top, left, height, width = sizes([offset_height, offset_width, target_height, target_width])
-    return build.slice(build.slice(tensor(build, x), -3, top, top + height), -2, left, left + width)
-
-
-@function("tf.image.rgb_to_grayscale")
-def grayscale(build: Builder, x: Any) -> Value:
-    value = tensor(build, x)
-    choice(value.dtype.name, "dtype", "float32")
-    return algebra.matmul(build, value, build.constant([[0.2989], [0.5870], [0.1140]]))
-
-
-@function("ops.image.rgb_to_grayscale")
-def keras_grayscale(build: Builder, x: Any, data_format: Any = None) -> Value:
-    axis = -3 if is_channels_first(data_format) else -1
-    return build.move_axis(grayscale(build, build.move_axis(x, axis, -1)), -1, axis)
+    """TensorFlow sums the squares that the core op averages."""
+    size = 2 * integer(depth_radius) + 1
+    options = {"alpha": number(alpha) * size, "beta": number(beta), "bias": number(bias)}
+    return on_image(build, x, None, lambda x: build.LRN(x, size=size, **options))

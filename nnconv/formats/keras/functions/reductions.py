@@ -21,6 +21,7 @@ from nnconv.formats.keras.functions.arguments import (
     tensor,
 )
 from nnconv.formats.keras.functions.table import function
+from nnconv.formats.keras.layers import merging
 from nnconv.ir import BOOL, FLOAT32, INT32, INT64, Value
 from nnconv.ir.sizes import product
 from nnconv.ops import Builder, algebra
@@ -248,12 +249,8 @@ def outer(build: Builder, x: Any, y: Any) -> Value:
 @function("K.batch_dot")
 def batch_dot(build: Builder, x: Any, y: Any, axes: Any = None) -> Value:
     a, b = numbers(build, x, y)
-    given = (-1, max(b.rank - 2, 1)) if axes is None else (integers(axes) * 2)[:2]
-    a, b = build.move_axis(a, given[0], -1), build.move_axis(b, given[1], 1)
-    product = build.MatMul(
-        build.reshape(a, (a.shape[0], -1, a.shape[-1])), build.reshape(b, (*b.shape[:2], -1))
-    )
-    return build.reshape(product, (a.shape[0], *(a.shape[1:-1] + b.shape[2:] or (1,))))
+    pair = (-1, max(b.rank - 2, 1)) if axes is None else (integers(axes) * 2)[:2]
+    return merging.batch_dot(build, (a, b), pair)
 
 
 @function("tf,ops,np.einsum")

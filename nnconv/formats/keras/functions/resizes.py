@@ -9,6 +9,7 @@ import numpy as np
 
 from nnconv.formats.keras.functions.arguments import (
     choice,
+    floats,
     integer,
     integers,
     is_channels_first,
@@ -18,8 +19,8 @@ from nnconv.formats.keras.functions.arguments import (
 from nnconv.formats.keras.functions.images import on_image
 from nnconv.formats.keras.functions.table import function
 from nnconv.formats.keras.layer import Layer
-from nnconv.formats.keras.layers.images import resizing
-from nnconv.formats.keras.layers.reshaping import SAMPLINGS
+from nnconv.formats.keras.layers.images import as_pixels, resize_sampling, resizing
+from nnconv.formats.keras.layers.reshaping import SAMPLINGS, enlarging
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder, Sampling
 
@@ -42,10 +43,7 @@ def _resize(
 
 
 def _sampling(method: Any, antialias: bool) -> Sampling:
-    sampling = SAMPLINGS[choice(method, "method", *SAMPLINGS)]
-    if not antialias or sampling.mode in ("nearest", "area"):
-        return sampling
-    return sampling._replace(antialias=True, exclude_outside=True, table_steps=0)
+    return resize_sampling(choice(method, "method", *SAMPLINGS), antialias)
 
 
 @function("tf.image.resize")
@@ -77,7 +75,8 @@ def keras_resize(
     data_format: Any = None,
 ) -> Value:
     if not (crop_to_aspect_ratio or pad_to_aspect_ratio):
-        return _resize(build, x, size, _sampling(interpolation, antialias), data_format)
+        y = _resize(build, floats(build, x), size, _sampling(interpolation, antialias), data_format)
+        return as_pixels(build, y, tensor(build, x).dtype)
     height, width = integers(size)
     return resizing(
         Layer("Resizing", {}, {}, 3),
@@ -106,7 +105,8 @@ def enlarge(
 ) -> Value:
     height, width = x.shape[2:] if is_channels_first(data_format) else x.shape[1:3]
     new = [height * integer(height_factor), width * integer(width_factor)]
-    return _resize(build, x, new, _sampling(interpolation, False), data_format)
+    sampling = enlarging(build, choice(interpolation, "interpolation", *SAMPLINGS))
+    return _resize(build, x, new, sampling, data_format)
 
 
 def _legacy_resize(name: str, method: str) -> Callable[..., Value]:

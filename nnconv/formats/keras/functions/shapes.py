@@ -182,6 +182,7 @@ def flip(build: Builder, x: Any, axis: Any = None) -> Value:
 
 
 function("ops,np.fliplr")(lambda build, x: flip(build, x, 1))
+function("ops,np.flipud")(lambda build, x: flip(build, x, 0))
 function("tf.image.flip_left_right")(lambda build, x: flip(build, x, -2))
 function("tf.image.flip_up_down")(lambda build, x: flip(build, x, -3))
 

@@ -10,8 +10,10 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.activations import activate
 from nnconv.formats.keras.layer import Layer
+from nnconv.formats.keras.masks import passed_on
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
@@ -45,7 +47,7 @@ def named_activation(layer: Layer, build: Builder, x: Value, *, activation: Any)
     return build.Identity(x) if y is x else y
 
 
-@keras_layer("ReLU", keeps_mask=True)
+@keras_layer("ReLU")
 def relu(
     layer: Layer,
     build: Builder,
@@ -55,8 +57,13 @@ def relu(
     negative_slope: Any = 0.0,
     threshold: Any = 0.0,
 ) -> Value:
+    if mask := layer.input_masks.get(x):
+        layer.set_masks(passed_on(build, mask, releases.RELU_ENDS_MASKS))
     high = inf if max_value is None else _number(max_value)
-    slope, threshold = _number(negative_slope), _number(threshold)
+    return rectified(build, x, _number(negative_slope), high, _number(threshold))
+
+
+def rectified(build: Builder, x: Value, slope: float, high: float, threshold: float) -> Value:
     if threshold:
         above = build.Mul(x, build.cast(build.Greater(x, threshold), FLOAT32))
         y = above if high == inf else build.Clip(above, low=0.0, high=high)
@@ -102,24 +109,31 @@ def softmax(
     *,
     axis: int | Sequence[int] = -1,
     robust_masking: bool = False,
+    mask: Any = None,
 ) -> Value:
-    mask = layer.mask(x)
+    is_recent = layer.generation >= 3
+    if not isinstance(mask, Value):
+        mask = layer.mask(x)
+        if mask and releases.SOFTMAX_IGNORES_MASKS.followed(build):
+            mask = None
+    elif robust_masking or (is_recent and not releases.SOFTMAX_ADDS_FLOAT_MASKS.holds(build)):
+        mask = build.Greater(mask, 0.5)
     if robust_masking and mask is not None:
         x = build.Mul(x, build.cast(mask, FLOAT32))
-    return masked_softmax(layer, build, x, axes_of(axis, x), mask)
+    zeroes = is_recent and mask is not None and not releases.SOFTMAX_SPREADS.followed(build)
+    return masked_softmax(build, x, axes_of(axis, x), mask, zeroes)
 
 
 def masked_softmax(
-    layer: Layer, build: Builder, x: Value, axes: list[int], mask: Value | None
+    build: Builder, x: Value, axes: list[int], mask: Value | None, zeroes: bool
 ) -> Value:
-    """The mask broadcasts from the right. Keras 3 gives zeros where it hides everything."""
+    """The mask broadcasts from the right. With `zeroes`, a row that it hides whole gives zeros."""
     if mask is not None:
         kept = build.cast(mask, FLOAT32)
-        x = build.Mul(x, kept) if layer.generation >= 3 else x
         x = build.Add(x, build.Mul(build.Sub(1, kept), MASK_PENALTY))
     if len(axes) == 1:
         y = build.Softmax(x, axis=axes[0])
     else:
         powers = build.Exp(build.Sub(x, build.reduce("max", x, axes)))
         y = build.Div(powers, build.reduce("sum", powers, axes))
-    return y if mask is None or layer.generation < 3 else build.Mul(y, kept)
+    return build.Mul(y, kept) if zeroes and mask is not None else y

@@ -10,9 +10,11 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.activation import MASK_PENALTY, masked_softmax
 from nnconv.formats.keras.layers.core import refuse_training
+from nnconv.formats.keras.masks import erases_input_masks, passed_on
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import BOOL, FLOAT32, Size, Value
 from nnconv.ir.sizes import fixed, is_fixed, product, static
@@ -20,7 +22,6 @@ from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
 from nnconv.tensor import Tensor, concatenate
 
-_GROUPED = ("GroupedQueryAttention", "GroupQueryAttention")
 _SWAMPING_PENALTY = -1e30
 """Adding it leaves nothing of a score, so it does what Keras 3 does by replacing the score."""
 
@@ -101,11 +102,13 @@ def attention(
     masks = [_with_axis(build, layer.mask(v), -2)]
     if causal or use_causal_mask:
         masks.append(_band(build, q.shape[-2], k.shape[-2], True, None))
-    weights = masked_softmax(layer, build, scores, [scores.rank - 1], _all_of(build, masks))
+    may_hide_all = layer.generation >= 3 and masks[0] is not None
+    zeroes = may_hide_all and not releases.ATTENTION_SPREADS.followed(build)
+    weights = masked_softmax(build, scores, [scores.rank - 1], _all_of(build, masks), zeroes)
     y = build.MatMul(weights, v)
     if (query_mask := layer.mask(q)) is not None:
         y = build.Mul(y, build.cast(build.unsqueeze(query_mask, [-1]), FLOAT32))
-    layer.set_masks(query_mask)
+    layer.set_masks(passed_on(build, query_mask, releases.LISTS_END_MASKS))
     return [y, weights] if return_attention_scores else [y]
 
 
@@ -138,7 +141,8 @@ def _penalty(layer: Layer, build: Builder, allowed: Value) -> Value:
 
 @keras_layer(
     "MultiHeadAttention",
-    *_GROUPED,
+    "GroupedQueryAttention",
+    "GroupQueryAttention",
     weights=_projection_roles,
     ignores=(
         *("use_bias", "query_shape", "key_shape", "value_shape", "flash_attention"),
@@ -178,7 +182,9 @@ def multi_head_attention(
     q, v, k = *inputs, *(query, value, key)[len(inputs) :]
     if q is None or v is None:
         raise ModelError("it needs a query and a value")
-    if query_mask is None or layer.kind not in _GROUPED:
+    if any(map(layer.mask, (q, v, k or v))) and releases.ATTENTION_IGNORES_MASKS.followed(build):
+        layer.input_masks.clear()
+    if query_mask is None or erases_input_masks(layer, build):
         query_mask = layer.mask(q)
     if key_mask is None and k is not None and k is not v:
         key_mask = layer.mask(k)
@@ -197,7 +203,7 @@ def multi_head_attention(
         allowed = (
             given if allowed is None and layer.generation < 3 else _all_of(build, [given, allowed])
         )
-    layer.set_masks(query_mask)
+    layer.set_masks(layer.mask(q))
 
     data = [build.cast(x, FLOAT32) for x in (q, v if k is None else k, v)]
     heads, size = num_heads or num_query_heads, key_dim or head_dim
@@ -217,7 +223,7 @@ def multi_head_attention(
         _projection(layer, "key", data[1], groups, size, heads // groups),
         _projection(layer, "value", data[2], groups, value_size, heads // groups),
     ]
-    axes = _attention_axes(layer, attention_axes, q.rank)
+    axes = _attention_axes(layer, build, attention_axes, q.rank)
     if allowed is not None:
         for _ in range(q.rank + len(axes) - allowed.rank):
             allowed = build.unsqueeze(allowed, [-2 * len(axes) - 1])
@@ -227,6 +233,7 @@ def multi_head_attention(
     gives_zeros = layer.generation >= 3 and not (is_plain and not dropout)
     if allowed is None or (allowed.const is not None and allowed.const.numpy().any(-1).all()):
         gives_zeros = False
+    gives_zeros = gives_zeros and not releases.SOFTMAX_SPREADS.followed(build)
     penalty = [] if allowed is None else [_penalty(layer, build, allowed)]
     if is_plain and not gives_zeros and not use_gate:
         parameters = [tensor for pair in (*projections, output) for tensor in pair]
@@ -246,10 +253,13 @@ def multi_head_attention(
     return [y, weights] if return_attention_scores else [y]
 
 
-def _attention_axes(layer: Layer, option: int | Sequence[int] | None, rank: int) -> list[int]:
+def _attention_axes(
+    layer: Layer, build: Builder, option: int | Sequence[int] | None, rank: int
+) -> list[int]:
     axes = range(1, rank - 1) if option is None else [option] if isinstance(option, int) else option
-    if layer.generation < 3 and min(axes, default=0) < 0:
-        raise UnsupportedError("its attention_axes are negative, which Keras 2 misreads")
+    is_misread = layer.generation < 3 or releases.ATTENTION_MISREADS_AXES.holds(build)
+    if is_misread and min(axes, default=0) < 0:
+        raise UnsupportedError("its attention_axes are negative, which Keras before 3.12 misreads")
     return [ops.normal_axis(axis, rank) for axis in axes]
 
 

@@ -54,7 +54,7 @@ def einsum_dense(
 @keras_layer("Identity", "Layer", takes_integers=True)
 def identity(layer: Layer, build: Builder, inputs: Any) -> list[Value]:
     parts = list(flatten(inputs, Value))
-    if layer.generation >= 3:
+    if layer.generation >= 3 or layer.kind == "Layer":  # these return the very tensors
         layer.set_masks(*map(layer.mask, parts))
     return list(map(build.Identity, parts))
 

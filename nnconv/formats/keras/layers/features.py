@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.activation import axes_of, numbers
 from nnconv.formats.keras.registry import keras_layer
@@ -28,7 +30,10 @@ def _keep_mask_in_keras3(layer: Layer, x: Value) -> None:
 @keras_layer("Rescaling")
 def rescaling(layer: Layer, build: Builder, x: Value, *, scale: Any, offset: Any = 0.0) -> Value:
     _keep_mask_in_keras3(layer, x)
-    y, shift = build.Mul(x, numbers(scale)), numbers(offset)
+    factors, shift = numbers(scale), numbers(offset)
+    if x.rank == 4 and factors.shape == x.shape[1:2] != x.shape[3:] and layer.generation >= 3:
+        factors = factors[:, None, None]  # only a global channels_first setting lets Keras run this
+    y = build.Mul(x, factors)
     return build.Add(y, shift) if shift.any() or shift.ndim else y
 
 
@@ -55,9 +60,10 @@ def normalization(
         statistics = [layer.weight(role, *sizes).numpy() for role in ("mean", "variance")]
     else:
         statistics = [numbers(mean), numbers(variance)]
-    # Keras 3 aligns given statistics with the kept axes, and Keras 2 with all of them.
-    aligned = sizes if mean is None or layer.generation >= 3 else shape
-    centre, spread = (np.broadcast_to(one, aligned).reshape(shape).copy() for one in statistics)
+    centre, spread = (
+        (one if one.size == prod(sizes) else np.broadcast_to(one, sizes).copy()).reshape(shape)
+        for one in statistics
+    )
     deviation = np.maximum(np.sqrt(spread), _EPSILON)
     if invert:
         return build.Add(build.Mul(x, deviation), centre)
@@ -71,6 +77,7 @@ def _encoded(build: Builder, ids: Value, depth: int, mode: str) -> Value:
     if mode != "one_hot" and ids.rank != 2:
         raise UnsupportedError(f"its {mode} input is not a batch of lists")
     keeps_rank = mode == "one_hot" and ids.shape[-1] == 1 and ids.rank > 1
+    keeps_rank = keeps_rank and not releases.ONE_HOT_ADDS_AN_AXIS.followed(build)
     column = ids if keeps_rank else build.unsqueeze(ids, [-1])
     hot = build.cast(build.Equal(column, np.arange(depth, dtype=FLOAT32)), FLOAT32)
     if mode == "one_hot":
@@ -102,14 +109,17 @@ def discretization(
     x: Value,
     *,
     bin_boundaries: Any = None,
+    bins: Any = None,
     output_mode: str = "int",
     sparse: bool = False,
 ) -> Value:
+    if isinstance(bins, list):  # its name until Keras 2.4
+        bin_boundaries = bins
     if bin_boundaries is None:
         raise UnsupportedError("the file does not list its bin_boundaries; give them to the layer")
     edges = numbers(bin_boundaries)
     above = build.cast(build.Greater(edges, build.unsqueeze(x, [-1])), FLOAT32)
-    bins = build.Sub(edges.size, build.reduce("sum", above, [-1], keep=False))
+    places = build.Sub(edges.size, build.reduce("sum", above, [-1], keep=False))
     if output_mode == "int":
-        return build.cast(bins, INT64)
-    return _encoded(build, bins, edges.size + 1, output_mode)
+        return build.cast(places, INT64)
+    return _encoded(build, places, edges.size + 1, output_mode)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.core import refuse_training
 from nnconv.formats.keras.layers.reshaping import SAMPLINGS
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.sizes import maximum, minimum, static
+from nnconv.ir.types import DType
 from nnconv.ops import Builder, Sampling
 
 _BOXES = ("bounding_box_format",)
@@ -61,6 +63,22 @@ def _cropped_to_ratio(build: Builder, x: Value, height: int, width: int) -> Valu
     return _centre(build, x, [maximum(minimum(old, new), 1) for old, new in pairs])
 
 
+def resize_sampling(interpolation: str, antialias: bool) -> Sampling:
+    sampling = SAMPLINGS[interpolation]
+    if not antialias or interpolation in ("nearest", "area"):
+        return sampling
+    return sampling._replace(antialias=True, exclude_outside=True, table_steps=0)
+
+
+def as_pixels(build: Builder, y: Value, dtype: DType) -> Value:
+    """Keras 3 gives a resized image the type of the original."""
+    if dtype.kind not in "iu":
+        return y
+    limits = np.iinfo(dtype)
+    y = build.Trunc(y) if releases.RESIZES_TRUNCATE.followed(build) else build.Round(y)
+    return build.cast(build.Clip(y, low=float(limits.min), high=float(limits.max)), dtype)
+
+
 def _resized(build: Builder, x: Value, sizes: Sequence[Size], sampling: Sampling) -> Value:
     is_same = x.shape[2:] == tuple(sizes) and sampling.repeats(1)
     return build.Identity(x) if is_same else build.Resize(x, sizes=tuple(sizes), sampling=sampling)
@@ -87,9 +105,7 @@ def resizing(
     antialias: bool = False,
     data_format: str | None = None,
 ) -> Value:
-    sampling = SAMPLINGS[interpolation]
-    if antialias and interpolation not in ("nearest", "area"):
-        sampling = sampling._replace(antialias=True, exclude_outside=True, table_steps=0)
+    sampling = resize_sampling(interpolation, antialias)
 
     def apply(y: Value) -> Value:
         if crop_to_aspect_ratio:
@@ -102,11 +118,7 @@ def resizing(
         return _resized(build, y, (height, width), sampling)
 
     y = _on_images(layer, build, build.cast(_image(x), FLOAT32), data_format, apply)
-    if layer.generation < 3 or x.dtype.kind not in "iu":
-        return y
-    limits = np.iinfo(x.dtype)
-    y = build.Clip(build.Round(y), low=float(limits.min), high=float(limits.max))
-    return build.cast(y, x.dtype)
+    return y if layer.generation < 3 else as_pixels(build, y, x.dtype)
 
 
 @keras_layer("CenterCrop", "RandomCrop", ignores=(*_BOXES, "rng_type"))
@@ -135,6 +147,11 @@ def crop(
             rows, columns = static(y.shape[2:], "the size to crop")
             if rows >= height and columns >= width:
                 return _centre(build, y, (height, width))
+        elif releases.RANDOM_CROP_RESIZES_FIRST.followed(build):
+            rows, columns = static(y.shape[2:], "the size to crop")
+            covering = max(width * rows // columns, height), max(height * columns // rows, width)
+            y = _resized(build, y, covering, SAMPLINGS["bilinear"])
+            return _centre(build, y, (height, width))
         y = _cropped_to_ratio(build, y, height, width)
         return _resized(build, y, (height, width), SAMPLINGS["bilinear"])
 

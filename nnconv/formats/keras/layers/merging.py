@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from string import ascii_lowercase, ascii_uppercase
 
 from nnconv import ops
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
+from nnconv.formats.keras.masks import passed_on
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import BOOL, Value
 from nnconv.ops import Builder
@@ -32,12 +34,14 @@ def merge(layer: Layer, build: Builder, inputs: Value | list[Value]) -> Value:
     parts = _as_list(inputs)
     if layer.kind == "Subtract" and len(parts) != 2:
         raise ModelError(f"it has {len(parts)} inputs, not 2")
-    layer.set_masks(lambda: _merged_mask(layer, build, _as_list(inputs)))
+    if layer.input_masks:
+        merged = partial(_merged_mask, layer, build, parts)
+        layer.set_masks(passed_on(build, merged, releases.LISTS_END_MASKS))
     rank = max(part.rank for part in parts)
     # Keras broadcasts from the right too, but keeps each batch axis in front.
     parts = [build.unsqueeze(part, range(1, 1 + rank - part.rank)) for part in parts]
     skips_masked = layer.generation >= 3 and layer.kind in ("Multiply", "Maximum", "Minimum")
-    if skips_masked and any(layer.mask(part) is not None for part in parts):
+    if skips_masked and any(map(layer.mask, parts)) and not releases.LISTS_END_MASKS.holds(build):
         return _merge_unmasked_steps(layer, build, parts)
     y = reduce(getattr(build, _MERGES[layer.kind]), parts)
     return build.Mul(y, 1 / len(parts)) if layer.kind == "Average" else y
@@ -86,7 +90,9 @@ def concatenate(
     layer: Layer, build: Builder, inputs: Value | list[Value], *, axis: int = -1
 ) -> Value:
     parts = _as_list(inputs)
-    layer.set_masks(lambda: _joined_mask(layer, build, parts, axis % parts[0].rank))
+    if layer.input_masks:
+        joined = partial(_joined_mask, layer, build, parts, ops.normal_axis(axis, parts[0].rank))
+        layer.set_masks(passed_on(build, joined, releases.LISTS_END_MASKS))
     return build.concat(parts, axis)
 
 
@@ -101,18 +107,40 @@ def dot(
 ) -> Value:
     if len(inputs) != 2:
         raise ModelError(f"it has {len(inputs)} inputs, not 2")
-    operands, terms, kept = [], [], "a"
     pair = [axes, axes] if isinstance(axes, int) else axes
-    for x, given, letters in zip(inputs, pair, (ascii_lowercase, ascii_uppercase), strict=True):
-        axis = ops.normal_axis(given, x.rank)
-        if axis == 0:
-            raise ModelError("it sums over the batch")
-        if normalize:
-            x = build.L2Normalize(
-                x, axes=(axis,), epsilon=1e-14 if layer.generation >= 3 else 1e-12
-            )
-        operands.append(x)
-        terms.append(f"a{letters[1:axis]}z{letters[axis + 1 : x.rank]}")
-        kept += terms[-1][1:].replace("z", "")
-    y = ops.einsum(build, f"{','.join(terms)}->{kept}", *operands)
+    if normalize:
+        epsilon = 1e-14 if layer.generation >= 3 else 1e-12
+        inputs = [
+            build.L2Normalize(x, axes=(ops.normal_axis(axis, x.rank),), epsilon=epsilon)
+            for x, axis in zip(inputs, pair, strict=True)
+        ]
+    return batch_dot(build, inputs, pair)
+
+
+def batch_dot(build: Builder, operands: Sequence[Value], axes: Sequence[int]) -> Value:
+    """For each sample, sum the products of two tensors over one axis of each."""
+    summed = [ops.normal_axis(axis, x.rank) for x, axis in zip(operands, axes, strict=True)]
+    if 0 in summed:
+        raise ModelError("it sums over the batch")
+    a, b = operands
+    if max(a.rank, b.rank) > 3 and _multiplies_matrices(build):
+        if a.rank != b.rank or min(summed) < a.rank - 2:
+            raise UnsupportedError("early Keras has no clear product of these ranks and axes")
+        return build.MatMul(build.move_axis(a, summed[0], -1), build.move_axis(b, summed[1], -2))
+    terms = [
+        f"a{letters[1:axis]}z{letters[axis + 1 : x.rank]}"
+        for x, axis, letters in zip(operands, summed, (ascii_lowercase, ascii_uppercase))
+    ]
+    kept = "".join(term[1:] for term in terms).replace("z", "")
+    y = ops.einsum(build, f"{','.join(terms)}->a{kept}", a, b)
     return build.unsqueeze(y, [1]) if y.rank == 1 else y
+
+
+def _multiplies_matrices(build: Builder) -> bool:
+    if not releases.TENSORFLOW_IS_UNCLEAR.holds(build):
+        return releases.BATCH_DOT_IS_MATMUL.followed(build)
+    build.graph.info.note(
+        "a batch dot is taken to keep all leading axes as its batch, as before TensorFlow 2.1; "
+        "the file does not say which TensorFlow saved it"
+    )
+    return True

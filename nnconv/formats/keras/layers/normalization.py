@@ -9,6 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.activation import axes_of
 from nnconv.formats.keras.layers.core import refuse_training
@@ -46,9 +47,12 @@ def batch_norm(
     mean, variance = (
         layer.weight(f"moving_{role}", *shape).numpy() for role in ("mean", "variance")
     )
+    is_fused = x.rank == 4 and axes in ([1], [3]) and layer.config.get("fused") is not False
+    if epsilon < 0.99e-5 and is_fused and releases.FUSED_NORM_FLOORS_EPSILON.followed(build):
+        epsilon = 1.001e-5
     with np.errstate(all="ignore"):
         scale = layer.weight_or("gamma", 1, *shape).numpy() / np.sqrt(
-            variance + np.float32(float(epsilon))  # NumPy alone reads null as NaN
+            variance + np.float32(epsilon)
         )
         shift = layer.weight_or("beta", 0, *shape).numpy() - mean * scale
     if len(axes) == 1:
@@ -122,7 +126,8 @@ def group_norm(
 
 @keras_layer("UnitNormalization", keeps_mask=True)
 def unit_norm(layer: Layer, build: Builder, x: Value, *, axis: int | Sequence[int] = -1) -> Value:
-    epsilon = 1e-24 if layer.generation >= 3 else 1e-12
+    floors_the_square = layer.generation < 3 or releases.UNIT_NORM_FLOORS_THE_SQUARE.holds(build)
+    epsilon = 1e-12 if floors_the_square else 1e-24
     return build.L2Normalize(x, axes=tuple(sorted(axes_of(axis, x))), epsilon=epsilon)
 
 
@@ -139,4 +144,6 @@ def spectral_norm(wrapper: Layer, build: Builder, x: Value, **call: Any) -> list
     refuse_training(call.get("training"))
     entry = wrapper.config["layer"]
     inner = wrapper.inner(entry["class_name"], entry["config"], wrapper.weights_under("layer"))
-    return apply_layer(inner, build, [x])
+    results = apply_layer(inner, build, [x])
+    wrapper.set_masks(*inner.output_masks)
+    return results

@@ -11,7 +11,7 @@ from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import Value
 from nnconv.ops import Builder
 
-_IMAGE_OPERATIONS = ("resize", "rgb_to_grayscale")
+_IMAGE_OPERATIONS = ("resize", "rgb_to_grayscale", "extract_patches")
 
 
 def _call(layer: Layer, build: Builder, name: str, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnconv.errors import ModelError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import RANKS, PerAxis, window_padding
 from nnconv.formats.keras.registry import keras_layer
@@ -43,11 +44,14 @@ def global_pool(
     *,
     data_format: str | None = None,
     keepdims: bool = False,
+    mask: object = None,
 ) -> Value:
     kind = "max" if "Max" in layer.kind else "mean"
-    if layer.kind == "GlobalAveragePooling1D" and (mask := layer.mask(x)) is not None:
+    if layer.kind == "GlobalAveragePooling1D" and (weights := layer.mask(x)) is not None:
+        may_weigh = layer.generation < 3 or releases.POOL_WEIGHS_BY_MASKS.holds(build)
+        weights = mask if may_weigh and isinstance(mask, Value) else weights
         steps = 2 if data_format == "channels_first" else 1
-        kept = build.unsqueeze(build.cast(mask, FLOAT32), [3 - steps])
+        kept = build.unsqueeze(build.cast(weights, FLOAT32), [3 - steps])
         total, count = (
             build.reduce("sum", y, [steps], keepdims) for y in (build.Mul(x, kept), kept)
         )

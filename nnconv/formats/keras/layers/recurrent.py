@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.cells import CELL_KINDS, CELL_OPTIONS, cell_roles, cells_of, has_dropout
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import RANKS
@@ -65,7 +66,8 @@ def _arguments(
 
 def _pass_mask(layer: Layer, build: Builder, inner: Layer, inputs: Any, outputs: int) -> None:
     if inner.config.get("return_sequences"):
-        layer.set_masks(*[passed_on(build, layer.mask(next(flatten(inputs, Value))))] * outputs)
+        mask = layer.mask(next(flatten(inputs, Value)))
+        layer.set_masks(*[passed_on(build, mask, releases.SEQUENCES_END_MASKS)] * outputs)
 
 
 def recurrent(
@@ -117,7 +119,12 @@ def _both_roles(config: Mapping[str, Any]) -> list[str]:
 
 
 def _run_together(
-    build: Builder, sides: Sequence[Layer], starts: Sequence[Start], x: Value, mask: Value | None
+    build: Builder,
+    sides: Sequence[Layer],
+    starts: Sequence[Start],
+    x: Value,
+    mask: Value | None,
+    zeroes: bool,
 ) -> Scan | None:
     """Both directions as one op, if their cells are alike."""
     if any(side.kind in _CONV_KINDS for side in sides) or sides[0].config.get("go_backwards"):
@@ -126,7 +133,6 @@ def _run_together(
     forms = {(c.kind, c.units, c.reset_after, s.is_stateful) for c, s in zip(cells, starts)}
     if len(cells) > 2 or len(forms) > 1:
         return None
-    zeroes = bool(sides[0].config.get("return_sequences"))
     return run_cells(build, cells, starts, "bidirectional", x, mask, zeroes)
 
 
@@ -168,12 +174,15 @@ def bidirectional(
     if len(given) == 1:
         raise ModelError("it is given an initial state for one direction only")
     whole = bool(forward.config.get("return_sequences"))
-    if both := _run_together(build, sides, starts, x, mask):
+    zeroes = whole and not (mask and releases.BIDIRECTIONAL_REPEATS.followed(build))
+    if both := _run_together(build, sides, starts, x, mask, zeroes):
         joined = both.sequence if whole else both.last
         outputs = [one_direction(build, joined, index) for index in (0, 1)]
         states = [[one_direction(build, each, index) for each in both.states] for index in (0, 1)]
     else:
-        runs = [run_layer(side, build, x, start, mask, whole) for side, start in zip(sides, starts)]
+        runs = [
+            run_layer(side, build, x, start, mask, zeroes) for side, start in zip(sides, starts)
+        ]
         outputs = [run.sequence if whole else run.last for run in runs]
         states = [run.states for run in runs]
     for start, own in zip(starts, states):

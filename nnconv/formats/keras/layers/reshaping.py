@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnconv.errors import ModelError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import RANKS, PerAxis
 from nnconv.formats.keras.registry import keras_layer
@@ -75,6 +76,18 @@ def cropping(
     return build.Slice(x, spans=tuple((start, size - end, 1) for size, (start, end) in margins))
 
 
+def enlarging(build: Builder, interpolation: str) -> Sampling:
+    """How UpSampling2D and the backend's resize_images sample."""
+    if interpolation == "bilinear" and releases.BILINEAR_FROM_THE_CORNER.followed(build):
+        return Sampling("linear", "asymmetric")
+    if interpolation == "bilinear" and releases.TENSORFLOW_IS_UNCLEAR.holds(build):
+        build.graph.info.note(
+            "bilinear upsampling is taken to use half-pixel centres, as from TensorFlow 1.15 on; "
+            "the file does not say which TensorFlow saved it"
+        )
+    return SAMPLINGS[interpolation]
+
+
 @keras_layer(*[f"UpSampling{rank}" for rank in RANKS], choices={"interpolation": SAMPLINGS})
 def upsampling(
     layer: Layer,
@@ -87,6 +100,6 @@ def upsampling(
 ) -> Value:
     def apply(x: Value) -> Value:
         sizes = tuple(old * factor for old, factor in zip(x.shape[2:], layer.per_axis(size)))
-        return build.Resize(x, sizes=sizes, sampling=SAMPLINGS[interpolation])
+        return build.Resize(x, sizes=sizes, sampling=enlarging(build, interpolation))
 
     return layer.on_image(build, x, data_format, apply)
