@@ -50,11 +50,11 @@ _NCNN = NcnnProcess()
 atexit.register(_NCNN.close)
 
 
-def run_ncnn(param_path, feeds, output_names):
-    """Run in float32. `feeds` maps blob names to arrays in the blobs' own layout."""
+def run_ncnn(param_path, feeds, output_names, half=False):
+    """Run in float32, or bfloat16. `feeds` maps blob names to arrays in the blobs' own layout."""
     path = Path(param_path)
     feeds = {name: np.array(array, order="C") for name, array in feeds.items()}
-    return _NCNN.run(str(path), str(path.with_suffix(".bin")), feeds, list(output_names))
+    return _NCNN.run(str(path), str(path.with_suffix(".bin")), feeds, list(output_names), half)
 
 
 def run_onnx(path, feeds, output_names):

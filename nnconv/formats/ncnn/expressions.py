@@ -6,12 +6,17 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.ncnn.vocabulary import AXIS_LETTERS
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import Atom, Expr, FreeSizeError, of_atom
+from nnconv.ir.sizes import Atom, Expr, FreeSizeError, at_most, of_atom
 
-AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 _MAX_BLOBS = 10
 _MAX_LENGTH = 250
+
+
+def with_comma(text: str) -> str:
+    """Old runtimes read on past the closing quote of an expression that has none."""
+    return text if "," in text else f"+({text},0)"
 
 
 class Expressions:
@@ -22,9 +27,7 @@ class Expressions:
         self._holders = holders
 
     def spell(self, sizes: Iterable[Size]) -> str:
-        text = ",".join(map(self._size, sizes))
-        if "," not in text:  # old runtimes would read on past its closing quote
-            text = f"+({text},0)"
+        text = with_comma(",".join(map(self._size, sizes)))
         if len(text) > _MAX_LENGTH or len(self.blobs) > _MAX_BLOBS:
             raise UnsupportedError("its shape is too involved for ncnn; give --input-shape")
         return text
@@ -49,9 +52,14 @@ class Expressions:
         if not atom.args:
             raise FreeSizeError(f"ncnn cannot work out the size {atom}", of_atom(atom))
         operands = [self._size(arg) for arg in atom.args]
-        if atom.kind == "//" and isinstance(atom.args[1], Expr):
-            operands[1] = f"max({operands[1]},1)"  # old runtimes try it on empty blobs as they load
-        return _chain(atom.kind, operands)
+        if atom.kind != "//":
+            return _chain(atom.kind, operands)
+        top, bottom = operands
+        if isinstance(atom.args[1], Expr):
+            bottom = f"max({bottom},1)"  # old runtimes try it on empty blobs as they load
+        if not at_most(0, atom.args[0]):  # ncnn rounds towards 0
+            top = f"+({top},*(max(min({top},0),-1),-({bottom},1)))"
+        return f"//({top},{bottom})"
 
 
 def _chain(operator: str, operands: list[str]) -> str:

@@ -14,7 +14,10 @@ from nnconv.formats.frames import MAX_RANK
 from nnconv.formats.guards import blaming
 from nnconv.formats.ncnn import layers  # noqa: F401  (built-in lowerings come first)
 from nnconv.formats.ncnn.lowering import LOWERINGS
-from nnconv.formats.ncnn.net import FEATURE_MASK, Net, Param, Weight, weight_of
+from nnconv.formats.ncnn.net import Net, Weight, weight_of
+from nnconv.formats.ncnn.param import can_spell
+from nnconv.formats.ncnn.releases import note_release
+from nnconv.formats.ncnn.vocabulary import FEATURE_MASK, Param
 from nnconv.ir import FLOAT32, Node, Op, Shape, Value
 from nnconv.tensor import Strided
 
@@ -47,12 +50,10 @@ def ncnn_layer(op: Op) -> Callable[[Function], Function]:
                 kind, params, weights = _checked(function(*operands, **attrs))
             inputs = [net.blob(x, _blob_shape(x)) for x in operands[: op.data_operands]]
             shapes = [_blob_shape(y) for y in node.outputs]
-            blobs = list(net.multi_layer(kind, inputs, shapes, params, weights))
-            if unused := [blob for blob, y in zip(blobs, node.outputs) if not y.uses]:
-                used = next(y.index for y in node.outputs if y.uses)
-                blobs[used] = net.noop(blobs[used], *unused)
+            blobs = net.multi_layer(kind, inputs, shapes, params, weights)
+            note_release(net.graph, blobs[0].producer)
             net.graph.info.note(f"register the layer {kind!r} with ncnn before loading the model")
-            return blobs
+            return net.without_loose_ends(blobs, node)
 
         LOWERINGS[op] = lower
         return function
@@ -83,7 +84,7 @@ def _param(key: object, value: Any) -> Param:
     if type(key) is not int or not 0 <= key < FEATURE_MASK:
         raise ValueError(f"parameter ids run from 0 to {FEATURE_MASK - 1}, so {key!r} is none")
     if isinstance(value, str):
-        if value.isascii() and value.isprintable() and '"' not in value and len(value) < 256:
+        if value.isascii() and value.isprintable() and can_spell(value):
             return value
     elif isinstance(value, Real | list | tuple | np.ndarray):
         numbers = np.asarray(value)  # gives the numbers of a list one type

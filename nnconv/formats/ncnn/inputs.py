@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nnconv.errors import ModelError
 from nnconv.formats.ncnn.layouts import CONVOLUTIONS, GATES, Counts
+from nnconv.formats.ncnn.vocabulary import KERNEL, RANK_IDS, UNSET, size_ids
 from nnconv.ir import FLOAT32, INT32, Node, Size, Type, Value
 from nnconv.ir.sizes import free
 
@@ -20,8 +21,6 @@ _RANKS = {"Pooling1D": 2, "Pooling": 3, "Pooling3D": 4, "Embed": 1, "Gemm": 2}
 _RANKS |= dict.fromkeys(["InstanceNorm", "LRN", "PixelShuffle", "Reorg", "ShuffleChannel"], 3)
 _RANKS |= dict.fromkeys([*GATES, "MultiHeadAttention"], 2)
 _RANKS |= {kind: axes + 1 for kind, axes in CONVOLUTIONS.items()}
-_SIZE_IDS = {4: (2, 11, 1, 0), 3: (2, 1, 0), 2: (1, 0), 1: (0,)}
-_RANK_IDS = {11: 4, 2: 3, 1: 2, 0: 1}
 _MAX_VISITED = 256
 
 Sizes = tuple[int | None, ...]
@@ -86,7 +85,7 @@ def _needed(value: Value, rank: int, width: int | None) -> Sizes:
             continue
         try:
             if kind in CONVOLUTIONS:
-                taps = prod(p(key, p(1)) for key in (1, 11, 21)[: rank - 1])
+                taps = prod(p(key, p(1)) for key in KERNEL[: rank - 1])
                 sizes[0] = p(6) // (p(0) * taps) * (p(7, 1) if "Depth" in kind else 1)
             elif kind in ("BatchNorm", "Scale") or (kind == "PReLU" and p(0) > 1):
                 sizes[0] = p(0)
@@ -105,9 +104,9 @@ def shape_of(name: str, sizes: Sizes) -> tuple[Size, ...]:
 
 def stated_sizes(params: Mapping[int, object]) -> Sizes | None:
     """The outermost size that an Input layer gives, even as -1, tells its rank."""
-    sizes = {key: n for key, n in params.items() if isinstance(n, int) and n not in (0, -233)}
-    rank = next((rank for key, rank in _RANK_IDS.items() if key in sizes), None)
-    return tuple(max(sizes.get(key, 0), 0) or None for key in _SIZE_IDS[rank]) if rank else None
+    sizes = {key: n for key, n in params.items() if isinstance(n, int) and n not in (0, UNSET)}
+    rank = next((rank for rank, key in RANK_IDS.items() if key in sizes), None)
+    return tuple(max(sizes.get(key, 0), 0) or None for key in size_ids(rank)) if rank else None
 
 
 def input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, Declared]:
@@ -118,5 +117,5 @@ def input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, D
     if rank is None:
         return Type(dtype, None), Declared(params, None)
     needed = _needed(value, rank, params.get(0))
-    sizes = tuple(size or max(params.get(key, 0), 0) for size, key in zip(needed, _SIZE_IDS[rank]))
+    sizes = tuple(size or max(params.get(key, 0), 0) for size, key in zip(needed, size_ids(rank)))
     return Type(dtype, shape_of(name, sizes)), Declared(params, needed)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nnconv.formats.ncnn.expressions import with_comma
 from nnconv.formats.ncnn.net import Net
+from nnconv.formats.ncnn.releases import note_release
+from nnconv.formats.ncnn.vocabulary import EXPRESSION_IDS
 from nnconv.ir import FLOAT32, Node, Shape, Type, Value
 
 
@@ -17,8 +20,9 @@ def lower_kept(net: Net, node: Node) -> Sequence[Value]:
     net.origins = node.origins
     inputs = [net.blob(value, blob_shape(value)) for value in node.inputs]
     types = [Type(value.type.dtype or FLOAT32, blob_shape(value)) for value in node.outputs]
-    blobs = list(net.graph.add(node.op, inputs, node.attrs, types, node.origins).outputs)
-    if unused := [blob for blob, value in zip(blobs, node.outputs) if not value.uses]:
-        used = next(value.index for value in node.outputs if value.uses)
-        blobs[used] = net.noop(blobs[used], *unused)
-    return blobs
+    params = node.attrs["params"]
+    texts = [key for key in EXPRESSION_IDS.get(node.op.name, ()) if type(params.get(key)) is str]
+    params = params | {key: with_comma(params[key]) for key in texts if params[key]}
+    layer = net.graph.add(node.op, inputs, node.attrs | {"params": params}, types, node.origins)
+    note_release(net.graph, layer)
+    return net.without_loose_ends(layer.outputs, node)

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from nnconv.errors import ModelError
-from nnconv.formats.ncnn.net import Param
+from nnconv.formats.ncnn.vocabulary import RANK_IDS, UNSET, Param, size_ids
 
 _WITHOUT_WEIGHTS = """
 AbsVal ArgMax BinaryOp BNLL Cast CELU Clip Concat CopyTo Crop CumulativeSum DeepCopy
@@ -27,13 +27,15 @@ CONVOLUTIONS = {
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 QUANTISATION_IDS = dict.fromkeys(["Convolution", "ConvolutionDepthWise", "InnerProduct", *GATES], 8)
 QUANTISATION_IDS |= dict.fromkeys(["Embed", "Gemm", "MultiHeadAttention", "SDPA"], 18)
-_FIRST_BLOCK_TERM = 400
+FIRST_BLOCK_TERM = 400
 
 
 class Slot(NamedTuple):
     role: str
     size: int
     tagged: bool = False
+    packed: bool = False
+    """Whether it is bare bytes. Other arrays without a tag are float32."""
 
 
 class Counts:
@@ -109,12 +111,14 @@ def _blocks(term: int, rows: int, width: int) -> tuple[int, int]:
 
 def _gemm(p: Counts) -> Slots:
     m, n, k, term = p(7), p(8), p(9), p(18)
-    in_blocks = term >= _FIRST_BLOCK_TERM
+    in_blocks = term >= FIRST_BLOCK_TERM
+    if in_blocks and (p(2), p(3), p(4), p(5)) != (0, 1, 0, 1):
+        raise ModelError("ncnn quantises in blocks only a constant, transposed B")
     size, scales = _blocks(term, n, k) if in_blocks else (n * k, 1)
     if p(4) == 1:
         yield Slot("A", m * k, True)
     if p(5) == 1:
-        yield Slot("B", size, True)
+        yield Slot("B", size, not in_blocks, in_blocks)
     if p(6) == 1 and p(10) != -1:
         yield Slot("C", {0: 1, 1: m, 2: m, 3: m * n, 4: n}.get(p(10), 0), True)
     if term and p(4) == 1:
@@ -129,13 +133,14 @@ def _attention(p: Counts) -> Slots:
     embed, width, term = p(0), p(2) // p(0), p(18)
     shapes = {"q": (embed, width), "k": (embed, p(3, embed)), "v": (embed, p(4, embed))}
     shapes["out"] = (width, embed)
-    in_blocks = term >= _FIRST_BLOCK_TERM
+    in_blocks = term >= FIRST_BLOCK_TERM
     sizes = {
         name: _blocks(term, *shape) if in_blocks else (prod(shape), 1 if name == "out" else embed)
         for name, shape in shapes.items()
     }
     for name, (rows, _) in shapes.items():
-        yield from (Slot(f"{name}_weight", sizes[name][0], True), Slot(f"{name}_bias", rows))
+        yield Slot(f"{name}_weight", sizes[name][0], not in_blocks, in_blocks)
+        yield Slot(f"{name}_bias", rows)
     if term:
         yield from (Slot(f"{name}_scales", sizes[name][1]) for name in shapes)
     if in_blocks and term % 100 >= 10:
@@ -143,8 +148,8 @@ def _attention(p: Counts) -> Slots:
 
 
 def memory_shape(p: Counts) -> tuple[int, ...]:
-    keys = next((keys for keys in ((11, 2, 1, 0), (2, 1, 0), (1, 0), (0,)) if p(keys[0])), ())
-    return tuple(map(p, (2, 11, 1, 0) if len(keys) == 4 else keys))
+    rank = next((rank for rank, key in RANK_IDS.items() if p(key)), 0)
+    return tuple(map(p, size_ids(rank))) if rank else ()
 
 
 def _memory(p: Counts) -> Slots:
@@ -185,7 +190,7 @@ LAYOUTS: dict[str, Callable[[Counts], Slots]] = {
         [Slot("input_scales", p(0, 1)), Slot("output_scales", p(1, 1)), *_optional(p(2), "bias")]
     ),
     "RMSNorm": lambda p: _affine(p(0), p(2, 1), "gamma"),
-    "Scale": lambda p: _affine(p(0), p(0) != -233, "scale", *["bias"] * bool(p(1))),
+    "Scale": lambda p: _affine(p(0), p(0) != UNSET, "scale", *["bias"] * bool(p(1))),
 }
 
 

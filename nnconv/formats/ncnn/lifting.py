@@ -10,8 +10,9 @@ from nnconv.errors import ModelError, OptionError, UnsupportedError
 from nnconv.formats.ncnn import rules  # noqa: F401
 from nnconv.formats.ncnn.inputs import Declared, shape_of
 from nnconv.formats.ncnn.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
-from nnconv.formats.ncnn.net import FEATURE_MASK, Weight
+from nnconv.formats.ncnn.net import Weight
 from nnconv.formats.ncnn.registry import LAYER_RULES, STAYING, Layer, exact
+from nnconv.formats.ncnn.vocabulary import FEATURE_MASK
 from nnconv.formats.rules import MALFORMED
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
 from nnconv.ir.sizes import at_most
@@ -130,5 +131,5 @@ def _lift_or_keep(
         if not stays and all(value.dtype == FLOAT32 for value in blobs):
             return results
         types = [value.type for value in results]
-    attrs = {"params": layer.params, "weights": _weights(node)}
+    attrs = {"params": {**layer.params, **layer.floats}, "weights": _weights(node)}
     return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs

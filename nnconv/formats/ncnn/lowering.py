@@ -9,8 +9,8 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import MAX_RANK
 from nnconv.formats.lowerings import Lowerings, raise_failures
 from nnconv.formats.ncnn.ids import find_ids
-from nnconv.formats.ncnn.kept import lower_kept
 from nnconv.formats.ncnn.net import Net, Weight
+from nnconv.formats.ncnn.precision import counting_layers, mark_beyond_half
 from nnconv.ir import FLOAT32, INT32, Graph, Port, Shape, Type, Value
 from nnconv.tensor import Strided
 
@@ -45,6 +45,8 @@ def lower(core: Graph) -> Graph:
             continue
         net.origins = id_net.origins = node.origins
         if node.op.domain == "ncnn":
+            from nnconv.formats.ncnn.kept import lower_kept
+
             for value, blob in zip(node.outputs, lower_kept(net, node)):
                 net.bind(value, blob)
         elif ids and node.outputs and node.output in ids:
@@ -69,6 +71,7 @@ def lower(core: Graph) -> Graph:
         ports.append(port)
     graph.set_outputs(blobs, ports)
     graph.erase_dead()
+    mark_beyond_half(graph, counting_layers(order))
     return graph
 
 

@@ -11,19 +11,14 @@ from numpy.typing import ArrayLike
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import fit, framed
-from nnconv.formats.ncnn.expressions import AXIS_LETTERS, Expressions
+from nnconv.formats.ncnn.expressions import Expressions
+from nnconv.formats.ncnn.vocabulary import Param, size_ids
 from nnconv.formats.nets import LazyNet
-from nnconv.ir import FLOAT32, INT32, Graph, Op, Shape, Size, Type, Value
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Shape, Size, Type, Value
 from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType
 from nnconv.tensor import Deferred, Strided, Tensor
 
-Param = int | float | str | Sequence[int] | Sequence[float]
-"""Its Python type decides its spelling, and ncnn reads an int given for a float as garbage."""
-
-FEATURE_MASK = 31
-
-_SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
 _MAX_ELEMENTS = 2**31 - 1
 
 
@@ -44,8 +39,7 @@ def layer_op(kind: str) -> Op:
 
 def size_params(shape: Shape) -> dict[int, Param]:
     """A shape as Input, MemoryData and Reshape take it, with -1 for free sizes."""
-    sizes = zip(AXIS_LETTERS[len(shape)], shape)
-    return {_SIZE_IDS[letter]: size if is_fixed(size) else -1 for letter, size in sizes}
+    return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
 
 
 def weight_of(value: Value, tagged: bool = False) -> Weight:
@@ -143,13 +137,18 @@ class Net(LazyNet):
         return self.graph.add(layer_op(kind), inputs, attrs, types, self.origins).outputs
 
     def noop(self, blob: Value, *unused: Value) -> Value:
-        """The same blob again. Any that no layer reads would pass for a model output."""
+        """The same blob again."""
         attrs: dict[str, object] = {"params": {}, "weights": ()}
         op = layer_op("Noop")
         return self.graph.add(op, [blob, *unused], attrs, [blob.type], self.origins).output
 
-    def needs_release(self, release: str, feature: str) -> None:
-        self.graph.info.note(f"the model needs ncnn {release} or later, for {feature}")
+    def without_loose_ends(self, blobs: Sequence[Value], node: Node) -> list[Value]:
+        """The blobs of a node's results. One that no layer read would pass for a model output."""
+        blobs = list(blobs)
+        if unused := [blob for blob, value in zip(blobs, node.outputs) if not value.uses]:
+            used = next(value.index for value in node.outputs if value.uses)
+            blobs[used] = self.noop(blobs[used], *unused)
+        return blobs
 
     def _note_sizes(self, blob: Value) -> None:
         if not is_static(blob.type.shape or ()):

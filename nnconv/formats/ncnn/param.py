@@ -1,4 +1,4 @@
-"""Parses a .param file, whichever tool wrote it."""
+"""The syntax of a .param file: parses any tool's, and spells what old runtimes read too."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from nnconv.errors import ModelError
-from nnconv.formats.ncnn.net import Param
-from nnconv.formats.ncnn.writer import ARRAY_BASE, MAGIC
+import numpy as np
+
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.ncnn.vocabulary import ARRAY_BASE, INT_RANGE, LARGEST, MAGIC, Param
 
 _PARAM_IDS = 32
 _WORD = re.compile(r'[^\s"]*"[^"]*"|\S+', re.ASCII)
+_BARE_TEXT = re.compile(r"[A-Za-z][!-~]*")
+_FIRST_READ, _MAX_TEXT = 15, 254  # ncnn reads a value up to a comma or a space, then the rest
 
 
 class ParamLayer(NamedTuple):
@@ -56,13 +59,48 @@ def _param(word: str) -> tuple[int, Param]:
     key, text = word.split("=", 1)
     if not 0 <= (ARRAY_BASE - int(key) if int(key) < 0 else int(key)) < _PARAM_IDS:
         raise ValueError
-    if text[0] == '"' or text[0].isalpha():
+    if int(key) >= 0 and (text[0] == '"' or text[0].isalpha()):
         return int(key), text.strip('"')
     numbers = [float(n) if set(n) & set(".eE") else int(n) for n in text.split(",") if n]
-    if any(isinstance(n, int) and abs(n) > 2**32 for n in numbers):
+    if any(isinstance(n, int) and n not in INT_RANGE for n in numbers):
         raise ValueError
     if int(key) <= ARRAY_BASE:
         if numbers[0] != len(numbers) - 1:
             raise ValueError
         return ARRAY_BASE - int(key), numbers[1:]
     return int(key), numbers if "," in text else numbers[0]
+
+
+def spelt(key: int, value: Param) -> str:
+    if isinstance(value, str):
+        if not can_spell(value):
+            raise UnsupportedError(f"a .param file cannot hold the text {value[:80]!r}")
+        return f"{key}={value}" if _BARE_TEXT.fullmatch(value) else f'{key}="{value}"'
+    if isinstance(value, int | float | np.number):
+        return f"{key}={_number(value)}"
+    return f"{ARRAY_BASE - key}={','.join([str(len(value)), *map(_number, value)])}"
+
+
+def _number(value: float | np.number) -> str:
+    if isinstance(value, int | np.integer):
+        if int(value) in INT_RANGE:
+            return str(int(value))
+    elif value == value:
+        # Nine digits give back every float32, and old runtimes misread more.
+        return f"{np.float32(min(max(float(value), -LARGEST), LARGEST)):.8e}"
+    raise UnsupportedError(f"a .param file cannot hold the number {value}")
+
+
+def _is_one_quoted_word(text: str) -> bool:
+    return not _BARE_TEXT.fullmatch(text) and "," not in text and " " not in text
+
+
+def can_spell(text: str) -> bool:
+    """If ncnn's first read stops just before the closing quote, it never gets past that."""
+    is_stuck = _is_one_quoted_word(text) and len(text) + 1 == _FIRST_READ
+    return len(text) <= _MAX_TEXT and '"' not in text and not is_stuck
+
+
+def closes_early(text: str) -> bool:
+    """Whether ncnn's first read takes the closing quote, which old releases then look for."""
+    return _is_one_quoted_word(text) and len(text) + 2 <= _FIRST_READ

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.ncnn.layouts import Counts
-from nnconv.formats.ncnn.net import Param
+from nnconv.formats.ncnn.vocabulary import Param
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import normal_axis
 from nnconv.tensor import Tensor
@@ -23,6 +23,8 @@ class Layer(Counts):
         super().__init__(kind, params)
         self.arrays, self.outputs = arrays, outputs
         self.read: set[int] = set()
+        self.floats: dict[int, Param] = {}
+        """The given parameters that are floats, which old runtimes misread if spelt as ints."""
         self.stays = False
         """Whether an ncnn target is better served by the layer as it is than by its core ops."""
 
@@ -37,13 +39,19 @@ class Layer(Counts):
         return self._get(key, default, int)
 
     def number(self, key: int, default: float = 0.0) -> float:
-        return float(self._get(key, default, int | float))
+        number = float(self._get(key, default, int | float))
+        if key in self.params:
+            self.floats[key] = number
+        return number
 
     def text(self, key: int) -> str:
         return self._get(key, "", str)
 
     def numbers(self, key: int) -> list[float]:
-        return [float(number) for number in self._get(key, [], list)]
+        numbers = [float(number) for number in self._get(key, [], list)]
+        if numbers:
+            self.floats[key] = numbers
+        return numbers
 
     def integers(self, key: int) -> list[int]:
         numbers = self._get(key, [], list)

@@ -8,8 +8,9 @@ from nnconv.errors import ModelError
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.ncnn.inputs import input_type
 from nnconv.formats.ncnn.lifting import lift
-from nnconv.formats.ncnn.net import FEATURE_MASK, layer_op
+from nnconv.formats.ncnn.net import layer_op
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
+from nnconv.formats.ncnn.vocabulary import FEATURE_MASK
 from nnconv.formats.ncnn.weights import Arrays, about, read_arrays
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Value
 

@@ -40,6 +40,18 @@ def about(layer: ParamLayer) -> str:
     return f"layer {layer.name!r} ({layer.kind})"
 
 
+def is_bfloat16(weight: Weight) -> bool:
+    if weight.stored is None or not weight.tagged:
+        return False
+    return (
+        _TAGS.get(int.from_bytes(weight.stored.slice(0, range(4)).numpy(), "little")) is _BFLOAT16
+    )
+
+
+def _bare_type(slot: Slot) -> DType:
+    return np.dtype(np.int8) if slot.packed else FLOAT32
+
+
 def _padded(size: int) -> int:
     return -(-size // 4) * 4
 
@@ -65,7 +77,7 @@ class _Bin:
 
     def array(self, offset: int, slot: Slot) -> tuple[Weight, int]:
         """The array, and where the next one starts."""
-        dtype = _TAGS.get(self.tag(offset)) if slot.tagged else FLOAT32
+        dtype = _TAGS.get(self.tag(offset)) if slot.tagged else _bare_type(slot)
         start = offset + 4 * slot.tagged + _TABLE_BYTES * (dtype is None)
         data = self.view(start, _BYTE if dtype is None else dtype, slot.size)
         end = start + _padded(data.array.nbytes)
@@ -77,7 +89,7 @@ class _Bin:
             tensor = Deferred(data.shape, FLOAT32, lambda: Strided(table.numpy()[data.numpy()]))
         elif dtype is _BFLOAT16:
             tensor = Deferred(data.shape, FLOAT32, lambda: _widened(data))
-        return Weight(tensor, True, stored=self.view(offset, _BYTE, end - offset)), end
+        return Weight(tensor, slot.tagged, stored=self.view(offset, _BYTE, end - offset)), end
 
     def layers(self, wanted: Sequence[_Wanted], offset: int) -> tuple[list[Arrays], int]:
         found: list[Arrays] = []
@@ -94,7 +106,7 @@ class _Bin:
         """Where these layers' arrays could start, if they end with the file."""
         places = {self.size}
         for slot in reversed([slot for _, slots in wanted for slot in slots or ()]):
-            forms = _TAGS if slot.tagged else {0: FLOAT32}
+            forms = _TAGS if slot.tagged else {0: _bare_type(slot)}
             places = {
                 start
                 for end in places

@@ -39,7 +39,7 @@ def test_ids_stay_int32_through_copies(tmp_path):
     assert_close(found, [TABLE[np.hstack([IDS[:, 1:], IDS]).T]])
     assert [port.dtype for port in report.inputs] == ["int32", "int32"]
     lines = (tmp_path / "m.param").read_text().splitlines()[2:]
-    assert all("31=6" in line for line in lines if line.startswith(("Crop", "Concat", "Embed")))
+    assert all("31=23" in line for line in lines if line.startswith(("Crop", "Concat", "Embed")))
 
 
 def test_ids_as_numbers_are_exact_in_a_float16_file(tmp_path):

@@ -65,7 +65,8 @@ def unusual_bounds(node: Node, build: ops.Builder) -> Replacement:
 @lowers(*_LAYERS)
 def activation(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
     params = dict(enumerate(_parameters(node.op, attrs)))
-    blob = without_depth(net, net.blob(x)) if node.op is ops.Erf else net.blob(x)
+    blob = net.blob(x)
+    blob = without_depth(net, blob) if node.op in (ops.Erf, ops.Softplus) else blob
     return net.layer(_LAYERS[node.op][0], [blob], params=params)
 
 

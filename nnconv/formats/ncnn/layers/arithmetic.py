@@ -140,6 +140,8 @@ def negation(net: Net, node: Node, x: Value) -> Value:
 @respells(ops.Equal)
 def equal_by_difference(node: Node, build: ops.Builder) -> Replacement:
     a, b = (build.cast(operand, FLOAT32) for operand in node.inputs)
+    if a is b:  # asks whether it is a number
+        return build.Greater(build.Abs(a), -1)
     return build.Not(build.Greater(build.Abs(build.Sub(a, b)), 0))
 
 

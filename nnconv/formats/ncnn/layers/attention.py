@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.formats.ncnn.lowering import lowers, respells
-from nnconv.formats.ncnn.net import Net, Param, weight_of
+from nnconv.formats.ncnn.net import Net, weight_of
+from nnconv.formats.ncnn.vocabulary import Param
 from nnconv.ir import Node, Value
 from nnconv.ir.types import with_rank
 from nnconv.passes.legalize import expand

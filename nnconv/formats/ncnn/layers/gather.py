@@ -10,6 +10,7 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net, weight_of
+from nnconv.formats.ncnn.vocabulary import LARGEST
 from nnconv.ir import FLOAT32, Node, Value
 from nnconv.ir.sizes import fixed, is_fixed, product
 from nnconv.limits import MAX_MADE_ELEMENTS
@@ -24,7 +25,6 @@ _FEW_SLICES, _MAX_SLICES = 8, 4096
 _MAX_SAMPLED_ROWS = 2**21  # float32 finds each of them to within a quarter of a cell
 _NEAREST, _BORDER = 2, 2
 _MAX_COMPARED_ROWS = 2**21  # float32 holds every half below twice this
-_LARGEST = float(np.finfo(np.float32).max)
 _SUBTRACT, _SUBTRACT_FROM, _ABS = 1, 7, 0
 
 
@@ -77,9 +77,7 @@ def gather(net: Net, node: Node, x: Value, indices: Value, axis: int) -> Value:
         )
     lead = () if outer == 1 else (outer,)
     # Zero times infinity would spoil the rows that were chosen.
-    data = net.layer(
-        "Clip", [net.blob(x, (*lead, rows, inner))], params={0: -_LARGEST, 1: _LARGEST}
-    )
+    data = net.layer("Clip", [net.blob(x, (*lead, rows, inner))], params={0: -LARGEST, 1: LARGEST})
     chosen = net.reshape(_one_hot(net, indices, rows), (*[1] * len(lead), count, rows))
     return net.layer("MatMul", [chosen, data], (*lead, count, inner))
 

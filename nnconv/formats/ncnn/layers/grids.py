@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
+from nnconv.formats.ncnn.layers.movement import permute
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import fixed
+from nnconv.ir.sizes import at_most, fixed
 from nnconv.ops.grids import GridSample
 from nnconv.rewrite import Replacement
 
 _MODES = {"linear": 1, "cubic": 3}
 _PADDINGS = {"zeros": 1, "border": 2}
+_COORDINATES_FIRST = 3
 
 
 @respells(GridSample)
@@ -55,4 +57,10 @@ def grid_sample(
         )
     blobs = [net.blob(value, value.shape[1:]) for value in (x, grid)]
     params = {0: _MODES[mode], 1: _PADDINGS[padding], 2: int(align_corners)}
+    if not at_most(x.rank - 2, grid.shape[1]):
+        # Off x86, ncnn makes room for as many coordinates as the grid's outermost axis is long.
+        blobs[1], params[_COORDINATES_FIRST] = (
+            permute(net, blobs[1], (x.rank - 2, *range(x.rank - 2))),
+            1,
+        )
     return net.layer("GridSample", blobs, node.output.shape[1:], params)

@@ -36,7 +36,7 @@ def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     if rows != 1:
         blob = net.blob(x, (rows, inputs))
         return net.layer("InnerProduct", [blob], (rows, outputs), params, weights)
-    flattens_itself = len(net.held(x) or ()) not in (0, 2)
+    flattens_itself = len(net.held(x) or ()) in (1, 3)
     blob = net.blob(x, None if flattens_itself else (inputs,))
     return net.layer("InnerProduct", [blob], (outputs,), params, weights)
 

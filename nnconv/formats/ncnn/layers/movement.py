@@ -9,7 +9,8 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import MAX_RANK, fit, framed, place
 from nnconv.formats.ncnn.lowering import lowers, respells
-from nnconv.formats.ncnn.net import Net, Param
+from nnconv.formats.ncnn.net import Net
+from nnconv.formats.ncnn.vocabulary import EXPRESSION_IDS, INT_RANGE, UNSET, Param
 from nnconv.formats.respellings import stepped_slice
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import Expr, fixed, is_fixed, is_static, minimum, product, static
@@ -17,7 +18,6 @@ from nnconv.ops import Pads, Span
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
-_TO_THE_END = -233
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 
 
@@ -38,7 +38,7 @@ def _runs(shape: Shape, perm: tuple[int, ...]) -> list[list[int]]:
     return runs
 
 
-def _permute(net: Net, blob: Value, perm: tuple[int, ...]) -> Value:
+def permute(net: Net, blob: Value, perm: tuple[int, ...]) -> Value:
     if list(perm) == sorted(perm):
         return blob
     order_type = list(permutations(range(len(perm)))).index(perm)
@@ -58,14 +58,14 @@ def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
         kinds = [next((run[0] for run in runs if axis in run), None) for axis in range(x.rank)]
         frame = fit(x.shape, net.held(x), kinds=kinds)
         order = sorted(range(len(frame)), key=lambda i: perm.index(frame[i][0]) if frame[i] else -1)
-        return _permute(net, net.blob(x, framed(x.shape, frame)), tuple(order))
+        return permute(net, net.blob(x, framed(x.shape, frame)), tuple(order))
     # Too many axes for one Permute: bring one run forward at a time.
     blob, present = net.blob(x), sorted(runs)
     for done, run in enumerate(runs):
         if (at := present.index(run)) > done:
             parts = present[:done], present[done:at], [run], present[at + 1 :]
             shape = tuple(product(x.shape[axis] for r in part for axis in r) for part in parts)
-            blob = _permute(net, net.reshape(blob, shape), (0, 2, 1, 3))
+            blob = permute(net, net.reshape(blob, shape), (0, 2, 1, 3))
             present.insert(done, present.pop(at))
     return blob
 
@@ -103,12 +103,12 @@ def _relative(index: Size, size: Size) -> int | None:
 
 def _crop_end(stop: Size, size: Size) -> int | None:
     if stop == size:
-        return _TO_THE_END
+        return UNSET
     for bound in stop.atom.args if isinstance(stop, Expr) and stop.atom else ():
         if is_fixed(bound) and minimum(bound, size) == stop:
-            return bound  # Crop clamps it
+            return min(bound, INT_RANGE[-1])  # Crop clamps it
     end = _relative(stop, size)
-    return None if end == _TO_THE_END else end
+    return None if end == UNSET else end
 
 
 @lowers(ops.Slice)
@@ -122,10 +122,13 @@ def crop(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     starts = [_relative(spans[axis][0], x.shape[axis]) for axis in cut]
     ends = [_crop_end(spans[axis][1], x.shape[axis]) for axis in cut]
     params: dict[int, Any] = {9: starts, 10: ends, 11: axes}
-    if None in starts or None in ends or _TO_THE_END in starts:
+    if None in starts or None in ends or UNSET in starts:
         expressions = net.expressions(inputs[0])
         lists: list[Any] = [*zip(*[spans[axis][:2] for axis in cut]), axes]
-        inputs, params = expressions.blobs, dict(zip((19, 20, 21), map(expressions.spell, lists)))
+        inputs, params = (
+            expressions.blobs,
+            dict(zip(EXPRESSION_IDS["Crop"], map(expressions.spell, lists))),
+        )
     return net.layer("Crop", inputs, framed(node.output.shape, frame), params)
 
 

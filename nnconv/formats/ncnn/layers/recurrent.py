@@ -9,15 +9,13 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.ncnn.lowering import lowers, respells
 from nnconv.formats.ncnn.net import Net, Weight, weight_of
+from nnconv.formats.ncnn.vocabulary import DIRECTIONS, GATE_ORDERS
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import FreeSizeError, fixed
 from nnconv.ops.recurrent import state_names
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 from nnconv.tensor import Strided, concatenate
-
-_DIRECTIONS = {"forward": 0, "reverse": 1, "bidirectional": 2}
-_GATE_ORDERS = {"rnn": (0,), "gru": (1, 0, 2), "lstm": (0, 2, 1, 3)}
 
 
 def _lacking(node: Node) -> str | None:
@@ -54,7 +52,7 @@ def unusual_recurrence(node: Node, build: ops.Builder) -> Replacement:
     return [build.concat(parts, 0) for parts in zip(*runs)]
 
 
-def _reordered(matrix: Value, order: tuple[int, ...]) -> Weight:
+def _reordered(matrix: Value, order: list[int]) -> Weight:
     tensor = weight_of(matrix).tensor
     gates = [part.split(len(order), 1) for part in tensor.split(tensor.shape[0])]
     return Weight(concatenate([own[gate] for own in gates for gate in order], 1), tagged=True)
@@ -63,7 +61,7 @@ def _reordered(matrix: Value, order: tuple[int, ...]) -> Weight:
 def _bias(bias: Value, cell: str) -> Weight:
     numbers = weight_of(bias).tensor.numpy()
     halves = numbers.reshape(len(numbers), 2, ops.GATES[cell], -1)
-    rows = halves.sum(axis=1)[:, list(_GATE_ORDERS[cell])]
+    rows = halves.sum(axis=1)[:, GATE_ORDERS[cell]]
     if cell == "gru":  # the reset gate stands between the candidate's two biases
         rows = np.concatenate([rows[:, :2], halves[:, :, 2]], axis=1)
     return Weight(Strided(rows), tagged=True)
@@ -81,7 +79,7 @@ def recurrent(
     **attrs: Any,
 ) -> list[Value]:
     cell, given = attrs["cell"], dict(zip(attrs["extras"], more))
-    order = _GATE_ORDERS[cell]
+    order = GATE_ORDERS[cell]
     weights = [_reordered(weight, order), _bias(bias, cell), _reordered(recurrence, order)]
     count, _, units = weight_of(recurrence).tensor.shape
     inputs = [net.blob(x, x.shape[1:])]
@@ -90,13 +88,9 @@ def recurrent(
         inputs.append(
             net.blob(state, (count, units)) if state else net.data(np.zeros((count, units)))
         )
-    params = {0: units, 1: weights[0].tensor.size, 2: _DIRECTIONS[attrs["direction"]]}
+    params = {0: units, 1: weights[0].tensor.size, 2: DIRECTIONS[attrs["direction"]]}
     shapes = [(x.shape[1], count * units)]
     if any(state.uses for state in node.outputs[1:]):
         shapes += [(count, units)] * len(node.outputs[1:])
-    blobs = list(net.multi_layer(cell.upper(), inputs, shapes, params, weights))
-    if unused := [blob for blob, value in zip(blobs, node.outputs) if not value.uses]:
-        # A blob that no layer reads would pass for a model output.
-        used = next(value.index for value in node.outputs if value.uses)
-        blobs[used] = net.layer("Noop", [blobs[used], *unused])
-    return blobs
+    blobs = net.multi_layer(cell.upper(), inputs, shapes, params, weights)
+    return net.without_loose_ends(blobs, node)

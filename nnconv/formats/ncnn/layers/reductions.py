@@ -5,14 +5,14 @@ from __future__ import annotations
 from nnconv import ops
 from nnconv.formats.frames import fit, framed
 from nnconv.formats.ncnn.lowering import lowers, respells
-from nnconv.formats.ncnn.net import Net, Param
+from nnconv.formats.ncnn.net import Net
+from nnconv.formats.ncnn.vocabulary import POOLING_LAYERS, Param
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import product
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _REDUCTION_CODES = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}
-POOLING_LAYERS = {1: "Pooling1D", 2: "Pooling", 3: "Pooling3D"}
 
 
 @lowers(ops.Reduce)

@@ -6,7 +6,8 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.ncnn.lowering import lowers, respells
-from nnconv.formats.ncnn.net import Net, Param
+from nnconv.formats.ncnn.net import Net
+from nnconv.formats.ncnn.vocabulary import Param
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import is_fixed, is_static
 from nnconv.ops import Sampling

@@ -7,6 +7,7 @@ from math import inf
 from nnconv import ops
 from nnconv.formats.ncnn.lowering import respells
 from nnconv.ir import FLOAT32, Node, Trait, Value
+from nnconv.ir.sizes import product
 from nnconv.rewrite import Replacement
 
 _PARTIAL = {
@@ -46,21 +47,28 @@ def _may_be_nan(value: Value) -> bool:
     return True
 
 
+def _larger_number(build: ops.Builder, x: Value, bound: Value) -> Value:
+    """A maximum that gives `bound` where `x` is NaN.
+
+    BinaryOp's keeps NaN on ARM, and on x86 drops it from a side that varies. Pooling3D is a plain
+    loop, which ends on the last cell however the compiler orders the operands.
+    """
+    if x.shape != bound.shape:
+        x = build.Max(x, bound)
+        bound = build.Add(bound, build.cast(build.Greater(x, 0), FLOAT32))  # only broadcasts
+    pair = build.concat([build.reshape(y, (1, 1, 1, 1, product(x.shape))) for y in (x, bound)], 2)
+    steps = {"strides": (1, 1, 1), "dilations": (1, 1, 1), "pads": ((0, 0),) * 3}
+    return build.reshape(build.MaxPool(pair, kernel=(2, 1, 1), **steps), x.shape)
+
+
 @respells(ops.Where)
 def where_by_bounds(node: Node, build: ops.Builder) -> Replacement:
-    """Push the branch not taken down to -inf. Multiplying it by 0 would turn inf into NaN."""
+    """Push the branch not taken up to inf. Multiplying it by 0 would turn inf into NaN."""
     condition, a, b = node.inputs
     gate = build.Mul(build.Sub(build.cast(condition, FLOAT32), 0.5), inf)
 
     def bounded(branch: Value, bound: Value) -> Value:
         x = build.cast(branch, FLOAT32)
-        if not _may_be_nan(branch):
-            return build.Min(x, bound)
-        # On x86 a minimum drops NaN from one side, but which depends on the release and the shapes.
-        if x.shape != bound.shape:
-            x = build.Min(x, bound)
-            bound = build.Add(bound, build.cast(build.Greater(x, 0), FLOAT32))  # only broadcasts
-        # The side also depends on the layout, which the second takes from the first.
-        return build.Min(build.Min(bound, x), bound)
+        return _larger_number(build, x, bound) if _may_be_nan(branch) else build.Max(x, bound)
 
-    return build.cast(build.Max(bounded(a, gate), bounded(b, build.Neg(gate))), node.output.dtype)
+    return build.cast(build.Min(bounded(a, build.Neg(gate)), bounded(b, gate)), node.output.dtype)

@@ -11,29 +11,33 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.layers.linear import kernel_and_bias
-from nnconv.formats.ncnn.layers.reductions import POOLING_LAYERS
 from nnconv.formats.ncnn.lowering import lowers, respells
-from nnconv.formats.ncnn.net import Net, Param
+from nnconv.formats.ncnn.net import Net
+from nnconv.formats.ncnn.vocabulary import (
+    CONV_AFTER,
+    CONV_BEFORE,
+    CONV_DILATION,
+    CONV_STRIDE,
+    KERNEL,
+    LARGEST,
+    OUTPUT_PAD,
+    POOL_AFTER,
+    POOL_BEFORE,
+    POOL_STRIDE,
+    POOLING_LAYERS,
+    SAME_PADS,
+    Param,
+)
 from nnconv.ir import Node, Trait, Value
 from nnconv.ir.sizes import fixed, is_fixed, maximum, static
 from nnconv.ops import Padding, Pads, Steps
 from nnconv.ops.indexing import MAX_PARTS, flip
 from nnconv.rewrite import Replacement
 
-_SAME_PADS = {"same_upper": -233, "same_lower": -234}
 _POOL_PAD_MODES = {"same_upper": 2, "same_lower": 3}
 _FLOOR_MODE = 1
 _MAX_SEPARATE_IMAGES = 32
-_LOWEST = -3.4028234663852886e38
 _COMPUTED_WEIGHT = 19
-
-# Parameter ids, each for the width, the height and the depth.
-_KERNEL = (1, 11, 21)
-_CONV_DILATION, _CONV_STRIDE = (2, 12, 22), (3, 13, 23)
-_CONV_BEFORE, _CONV_AFTER = (4, 14, 24), (15, 16, 17)
-_OUTPUT_PAD = (18, 19, 20)
-_POOL_STRIDE = (2, 12, 22)
-_POOL_BEFORE, _POOL_AFTER = (3, 13, 23), (14, 15, 16)
 
 
 def _per_axis(*pairs: tuple[Sequence[int], Sequence[int]]) -> dict[int, Param]:
@@ -125,7 +129,7 @@ def dilated_pool(pool: Node, build: ops.Builder) -> Replacement:
     is_max = pool.op is ops.MaxPool
     y = pool.inputs[0]
     if not ops.is_unpadded(pool):
-        y = build.Pad(y, pads=((0, 0), (0, 0), *pads), value=_LOWEST if is_max else 0.0)
+        y = build.Pad(y, pads=((0, 0), (0, 0), *pads), value=-LARGEST if is_max else 0.0)
     for axis, (taps, gap) in enumerate(zip(kernel, dilations), 2):
         if gap > 1:
             length = y.shape[axis] - (taps - 1) * gap
@@ -178,9 +182,9 @@ def convolution(
     blobs, is_computed = [_image(net, x)], weight.const is None and x.rank < 5
     weights = [] if is_computed else kernel_and_bias(weight, bias)
     outputs, _, *kernel = shape = static(weight.shape, "the size of its kernel")
-    pairs: Pads = ((_SAME_PADS[pads],) * 2,) * len(kernel) if isinstance(pads, str) else pads
+    pairs: Pads = ((SAME_PADS[pads],) * 2,) * len(kernel) if isinstance(pads, str) else pads
     before, after = zip(*pairs)
-    params = _per_axis((_KERNEL, kernel), (_CONV_DILATION, dilations), (_CONV_STRIDE, strides))
+    params = _per_axis((KERNEL, kernel), (CONV_DILATION, dilations), (CONV_STRIDE, strides))
     params |= {0: outputs, 5: int(len(weights) > 1), 6: prod(shape)}
     if is_computed:
         blobs.append(net.blob(weight, shape))
@@ -188,9 +192,9 @@ def convolution(
     kind = "Convolution"
     if (node.attrs["layer"].op if node.op is ops.Activated else node.op) is ops.ConvTranspose:
         kind = "Deconvolution"
-        params |= _per_axis((_OUTPUT_PAD, [max(-pad, 0) for pad in after]))
+        params |= _per_axis((OUTPUT_PAD, [max(-pad, 0) for pad in after]))
         after = tuple(max(pad, 0) for pad in after)
-    params |= _per_axis((_CONV_BEFORE, before), (_CONV_AFTER, after))
+    params |= _per_axis((CONV_BEFORE, before), (CONV_AFTER, after))
     if group > 1:
         kind, params[7] = kind + "DepthWise", group
     kind += "" if len(kernel) == 2 else f"{len(kernel)}D"
@@ -211,13 +215,13 @@ def pooling(
     if ops.extents(kernel, dilations) != kernel:
         raise UnsupportedError("ncnn has no dilated pooling")
     blob = _image(net, x)
-    params = _per_axis((_KERNEL, kernel), (_POOL_STRIDE, strides))
+    params = _per_axis((KERNEL, kernel), (POOL_STRIDE, strides))
     params[0] = int(node.op is ops.AveragePool)
     if isinstance(pads, str):
         params[5] = _POOL_PAD_MODES[pads]
     else:
         before, after = zip(*pads)
-        params |= _per_axis((_POOL_BEFORE, before), (_POOL_AFTER, after)) | {5: _FLOOR_MODE}
+        params |= _per_axis((POOL_BEFORE, before), (POOL_AFTER, after)) | {5: _FLOOR_MODE}
     if count_pads:
         params[6] = 1
     return net.layer(POOLING_LAYERS[len(kernel)], [blob], node.output.shape[1:], params)

@@ -7,17 +7,17 @@ from math import log
 
 from nnconv import ops
 from nnconv.formats.ncnn.registry import Layer, blob_rank, core_axis, exact, lifts
+from nnconv.formats.ncnn.vocabulary import LARGEST
 from nnconv.ir import FLOAT32, Op, Value
 from nnconv.ir.types import differ
 from nnconv.ops import Builder
 
-_LARGEST = 3.4028234663852886e38
 # The op, and its attributes as parameters 0, 1, ... with their defaults.
 _ACTIVATIONS: dict[str, tuple[Op, dict[str, float]]] = {
     "AbsVal": (ops.Abs, {}),
     "BNLL": (ops.Softplus, {}),
     "CELU": (ops.Celu, {"alpha": 1.0}),
-    "Clip": (ops.Clip, {"low": -_LARGEST, "high": _LARGEST}),
+    "Clip": (ops.Clip, {"low": -LARGEST, "high": LARGEST}),
     "ELU": (ops.Elu, {"alpha": 0.1}),
     "Erf": (ops.Erf, {}),
     "HardSigmoid": (ops.HardSigmoid, {"alpha": 0.2, "beta": 0.5}),

@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.ncnn.expressions import AXIS_LETTERS
 from nnconv.formats.ncnn.registry import Layer, blob_rank, core_axis, exact, lifts
 from nnconv.formats.ncnn.rules.sizes import evaluated, size_of
+from nnconv.formats.ncnn.vocabulary import AXIS_LETTERS, NO_BATCH_AXIS, SIZE_IDS, UNSET
 from nnconv.ir import Size, Value
 from nnconv.ir.sizes import at_most, fixed, is_fixed, is_static, minimum
 from nnconv.ops import Builder, Sampling
 
-_UNSET = -233
-_SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
 # The ids of the offset, the size and the offset from the end.
 _CROP_IDS = {"w": (0, 3, 6), "h": (1, 4, 7), "d": (13, 14, 15), "c": (2, 5, 8)}
 _UNSETTLED = "it may sample by its factors or by its sizes, which differ"
@@ -32,8 +30,10 @@ def _reshaped(layer: Layer, build: Builder, x: Value, sizes: list[Size]) -> Valu
 
 @lifts("Reshape")
 def reshape(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
-    given: dict[str, Size] = {letter: layer(key, _UNSET) for letter, key in _SIZE_IDS.items()}
-    rank = next((rank for rank, letter in enumerate("whcd") if given[letter] == _UNSET), 4)
+    batch_axes = {layer(key, NO_BATCH_AXIS) for key in (12, 13)}
+    exact(batch_axes == {NO_BATCH_AXIS}, "it moves data across ncnn's batch axis")
+    given: dict[str, Size] = {letter: layer(key, UNSET) for letter, key in SIZE_IDS.items()}
+    rank = next((rank for rank, letter in enumerate("whcd") if given[letter] == UNSET), 4)
     if layer.text(6):
         listed = evaluated(layer.text(6), [x, *others])
         rank, layer.stays = len(listed), bool(others)
@@ -51,8 +51,8 @@ def flatten(layer: Layer, build: Builder, x: Value) -> Value:
 @lifts("Squeeze")
 def squeeze(layer: Layer, build: Builder, x: Value) -> Value:
     letters = enumerate(AXIS_LETTERS[x.rank - 1], 1)
-    flagged = [axis for axis, letter in letters if layer(_SIZE_IDS[letter])]
-    layer.read |= set(_SIZE_IDS.values())
+    flagged = [axis for axis, letter in letters if layer(SIZE_IDS[letter])]
+    layer.read |= set(SIZE_IDS.values())
     axes = [core_axis(axis, x) for axis in layer.integers(3)] or flagged
     dropped = [axis for axis in axes if fixed(x.shape[axis], "the size to squeeze") == 1]
     sizes = [size for axis, size in enumerate(x.shape) if axis and axis not in dropped]
@@ -87,7 +87,7 @@ def split(layer: Layer, build: Builder, x: Value) -> list[Value]:
         if cuts:
             ends.append(length if left == 1 else cuts[index] + length * (cuts[index] < 0))
         else:
-            share = (length - ends[-1]) // left if sizes[index] == _UNSET else sizes[index]
+            share = (length - ends[-1]) // left if sizes[index] == UNSET else sizes[index]
             ends.append(ends[-1] + share)
     exact(not at_most(length + 1, ends[-1]), "its parts are longer than its input")
     return [build.slice(x, axis, *span) for span in pairwise(ends)]
@@ -110,9 +110,9 @@ def crop(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
         for axis, start, end in zip(axes or range(x.rank - 1), starts, ends, strict=True):
             at = core_axis(fixed(axis, "its axis"), x)
             length = x.shape[at]
-            is_whole = end == _UNSET or at_most(_LARGEST_END, end)
+            is_whole = end == UNSET or at_most(_LARGEST_END, end)
             stop = length if is_whole else minimum(length, _place(end, length, 0))
-            x = build.slice(x, at, 0 if start == _UNSET else _place(start, length, -1), stop)
+            x = build.slice(x, at, 0 if start == UNSET else _place(start, length, -1), stop)
         return build.Identity(x)
     letters = AXIS_LETTERS[x.rank - 1]
     exact(not others or others[0].rank == x.rank, "its inputs differ in rank")

@@ -7,6 +7,7 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.ncnn.registry import Layer, blob_rank, core_axis, exact, lifts
 from nnconv.formats.ncnn.rules.windows import bias_of
+from nnconv.formats.ncnn.vocabulary import UNSET
 from nnconv.ir import Value
 from nnconv.ir.sizes import fixed, is_static, product
 from nnconv.ops import Builder
@@ -42,7 +43,7 @@ def scale(layer: Layer, build: Builder, x: Value, factors: Value | None = None) 
         layer.read.add(1)
         layer.stays = x.op not in (ops.Conv, ops.ConvTranspose, ops.Dense, ops.BatchNorm)
         return build.BatchNorm(x, layer.weight("scale"), bias_of(layer, layer(0)), axis=1)
-    exact(layer(0) == -233, "it has both weights and a second input")
+    exact(layer(0) == UNSET, "it has both weights and a second input")
     layer.stays = True
     blob_rank(factors, 1)
     return build.Mul(x, build.unsqueeze(factors, range(2, x.rank)))

@@ -9,14 +9,14 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.ncnn.layouts import GATES
 from nnconv.formats.ncnn.registry import Layer, blob_rank, exact, lifts
+from nnconv.formats.ncnn.vocabulary import DIRECTIONS, GATE_ORDERS
 from nnconv.ir import Value
 from nnconv.ops import Builder
 from nnconv.ops.builder import Operand
 from nnconv.ops.recurrent import state_names
 from nnconv.tensor import Tensor, concatenate
 
-_DIRECTIONS = {0: "forward", 1: "reverse", 2: "bidirectional"}
-_GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 1, 3]}
+_DIRECTIONS = {code: name for name, code in DIRECTIONS.items()}
 
 
 @lifts(*GATES, stays=True)
@@ -24,8 +24,8 @@ def recurrent(layer: Layer, build: Builder, x: Value, *states: Value) -> list[Va
     blob_rank(x, 2)
     exact("projection" not in layer.arrays, "it projects its state")
     layer.read |= {1, 3}
-    cell, order, units = layer.kind.lower(), _GATE_ORDERS[layer.kind], layer(0)
-    count, names = 1 + (layer(2) == 2), state_names(cell)
+    cell, units, count = layer.kind.lower(), layer(0), 1 + (layer(2) == 2)
+    order, names = GATE_ORDERS[cell], state_names(cell)
     exact(len(states) in (0, len(names)), "it is given only part of its state")
     exact(layer.outputs in (1, 1 + len(names)), "it gives only part of its state")
 

@@ -6,10 +6,10 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
-from nnconv.formats.ncnn.expressions import AXIS_LETTERS
 from nnconv.formats.ncnn.registry import exact
+from nnconv.formats.ncnn.vocabulary import AXIS_LETTERS
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import maximum, minimum
+from nnconv.ir.sizes import at_most, maximum, minimum
 
 
 def _divide_exactly(a: Size, b: Size) -> Size:
@@ -17,11 +17,16 @@ def _divide_exactly(a: Size, b: Size) -> Size:
     return a // b
 
 
+def _divide_towards_zero(a: Size, b: Size) -> Size:
+    exact(at_most(0, b), "its shape expression may divide by a negative number")
+    return maximum(a, 0) // b - maximum(-a, 0) // b
+
+
 _OPERATORS: dict[str, Callable[[Size, Size], Size]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "//": operator.floordiv,
+    "//": _divide_towards_zero,
     "/": _divide_exactly,
     "max": maximum,
     "min": minimum,

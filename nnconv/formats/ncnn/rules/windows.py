@@ -10,14 +10,29 @@ from nnconv import ops
 from nnconv.formats.ncnn.layouts import CONVOLUTIONS
 from nnconv.formats.ncnn.registry import Layer, blob_rank, exact, lifts
 from nnconv.formats.ncnn.rules.elementwise import fused_activation
+from nnconv.formats.ncnn.vocabulary import (
+    CONV_AFTER,
+    CONV_BEFORE,
+    CONV_DILATION,
+    CONV_STRIDE,
+    KERNEL,
+    LARGEST,
+    OUTPUT_PAD,
+    POOL_AFTER,
+    POOL_BEFORE,
+    POOL_STRIDE,
+    POOLING_LAYERS,
+    SAME_PADS,
+    UNSET,
+)
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.builder import Operand
 
-_POOLS = {"Pooling1D": 1, "Pooling": 2, "Pooling3D": 3}
-_SAME_UPPER, _SAME_LOWER = -233, -234
-_LOWEST = -3.4028234663852886e38
+_POOLS = {kind: axes for axes, kind in POOLING_LAYERS.items()}
+_SAME_UPPER, _SAME_LOWER = SAME_PADS.values()
+_ADAPTIVE_SIZE = (8, 18, 28)
 
 
 def _steps(layer: Layer, axes: int, keys: Sequence[int], default: int) -> Steps:
@@ -43,9 +58,9 @@ def _same(x: Value, extents: Steps, strides: Steps, upper: bool) -> Padding:
 def convolution(layer: Layer, build: Builder, x: Value, *computed: Value) -> Value:
     axes, is_transposed = CONVOLUTIONS[layer.kind], layer.kind.startswith("Dec")
     blob_rank(x, axes + 1)
-    kernel = _steps(layer, axes, (1, 11, 21), 0)
-    dilations, strides = _steps(layer, axes, (2, 12, 22), 1), _steps(layer, axes, (3, 13, 23), 1)
-    pads: Padding = _pads(layer, axes, (4, 14, 24), (15, 16, 17))
+    kernel = _steps(layer, axes, KERNEL, 0)
+    dilations, strides = _steps(layer, axes, CONV_DILATION, 1), _steps(layer, axes, CONV_STRIDE, 1)
+    pads: Padding = _pads(layer, axes, CONV_BEFORE, CONV_AFTER)
     group = layer(7, 1) if "Depth" in layer.kind else 1
     attrs = {"strides": strides, "dilations": dilations, "group": group}
     layer.read |= {0, 5, 6}
@@ -61,9 +76,9 @@ def convolution(layer: Layer, build: Builder, x: Value, *computed: Value) -> Val
     sides = {side for pair in pads for side in pair if isinstance(side, int)}
     if is_transposed:
         exact(min(sides) >= 0 or max(sides) <= 0, "its padding is negative")
-        extras = _steps(layer, axes, (18, 19, 20), 0)
+        extras = _steps(layer, axes, OUTPUT_PAD, 0)
         exact(min(extras) >= 0, "its output padding is negative")
-        crops = _pads(layer, axes, (4, 14, 24), (15, 16, 17))
+        crops = _pads(layer, axes, CONV_BEFORE, CONV_AFTER)
         pads = tuple((max(a, 0), max(b, 0) - extra) for (a, b), extra in zip(crops, extras))
         y = build.ConvTranspose(x, weight, bias, pads=pads, **attrs)
         return fused_activation(layer, build, y)
@@ -82,8 +97,8 @@ def convolution(layer: Layer, build: Builder, x: Value, *computed: Value) -> Val
 def _adaptive(layer: Layer, x: Value) -> Steps:
     """The kernel, where the windows are all alike."""
     sizes = static(x.shape[2:], "the size of its input")
-    wanted = _steps(layer, len(sizes), (8, 18, 28), 0)
-    wanted = tuple(size if count == -233 else count for size, count in zip(sizes, wanted))
+    wanted = _steps(layer, len(sizes), _ADAPTIVE_SIZE, 0)
+    wanted = tuple(size if count == UNSET else count for size, count in zip(sizes, wanted))
     exact(all(size % n == 0 for size, n in zip(sizes, wanted)), "its windows differ in size")
     return tuple(size // count for size, count in zip(sizes, wanted))
 
@@ -92,16 +107,16 @@ def _adaptive(layer: Layer, x: Value) -> Steps:
 def pooling(layer: Layer, build: Builder, x: Value) -> Value:
     axes, is_max = _POOLS[layer.kind], {0: True, 1: False}[layer(0)]
     blob_rank(x, axes + 1)
-    kernel, strides = _steps(layer, axes, (1, 11, 21), 0), _steps(layer, axes, (2, 12, 22), 1)
-    own = _pads(layer, axes, (3, 13, 23), (14, 15, 16))
+    kernel, strides = _steps(layer, axes, KERNEL, 0), _steps(layer, axes, POOL_STRIDE, 1)
+    own = _pads(layer, axes, POOL_BEFORE, POOL_AFTER)
     mode, counts_pads = layer(5), bool(layer(6))
     if layer(4):
-        layer.read |= {7, 8, 18, 28}
+        layer.read |= {7, *_ADAPTIVE_SIZE}
         return build.reshape(build.GlobalPool(x, kind="max" if is_max else "mean"), x.shape[:2])
     pads: Padding = own
     layer.stays = mode != 1 or bool(layer(7))
     if layer(7):
-        if set(_steps(layer, axes, (8, 18, 28), 0)) == {1}:
+        if set(_steps(layer, axes, _ADAPTIVE_SIZE, 0)) == {1}:
             return build.GlobalPool(x, kind="max" if is_max else "mean")
         kernel = strides = _adaptive(layer, x)
         pads = ((0, 0),) * axes
@@ -117,7 +132,7 @@ def pooling(layer: Layer, build: Builder, x: Value) -> Value:
         pads = own
         if any(max(pair) >= size for pair, size in zip(own, kernel)):
             exact(is_max or counts_pads, "one of its windows may hold nothing but padding")
-            x = build.Pad(x, pads=((0, 0), (0, 0), *own), value=_LOWEST if is_max else 0.0)
+            x = build.Pad(x, pads=((0, 0), (0, 0), *own), value=-LARGEST if is_max else 0.0)
             pads, layer.stays = ((0, 0),) * axes, True
     attrs = {"kernel": kernel, "strides": strides, "dilations": (1,) * axes, "pads": pads}
     if is_max:

@@ -1,0 +1,42 @@
+"""The numbers and ids of ncnn's parameters that reading and writing share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+Param = int | float | str | Sequence[int] | Sequence[float]
+"""Its Python type decides its spelling, and ncnn reads an int given for a float as garbage."""
+
+MAGIC = 7767517
+ARRAY_BASE = -23300
+FEATURE_MASK = 31
+INT_RANGE = range(-(2**31), 2**31)
+LARGEST = 3.4028234663852886e38
+"""Stands for infinity, which a .param file cannot spell."""
+UNSET, NO_BATCH_AXIS = -233, 233
+
+AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
+SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
+RANK_IDS = {4: 11, 3: 2, 2: 1, 1: 0}
+"""The size that a blob of each rank has and those of lower ranks lack."""
+EXPRESSION_IDS = {"Reshape": (6,), "Interp": (9,), "Crop": (19, 20, 21)}
+
+POOLING_LAYERS = {1: "Pooling1D", 2: "Pooling", 3: "Pooling3D"}
+SAME_PADS = {"same_upper": -233, "same_lower": -234}
+
+# Each for the width, the height and the depth.
+KERNEL = (1, 11, 21)
+CONV_DILATION, CONV_STRIDE = (2, 12, 22), (3, 13, 23)
+CONV_BEFORE, CONV_AFTER = (4, 14, 24), (15, 16, 17)
+OUTPUT_PAD = (18, 19, 20)
+POOL_STRIDE = (2, 12, 22)
+POOL_BEFORE, POOL_AFTER = (3, 13, 23), (14, 15, 16)
+
+DIRECTIONS = {"forward": 0, "reverse": 1, "bidirectional": 2}
+GATE_ORDERS = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 2, 1, 3]}
+"""From the order of the core op to ncnn's, and back."""
+
+
+def size_ids(rank: int) -> list[int]:
+    """The ids of a blob's sizes in Input, MemoryData and Reshape, outermost first."""
+    return [SIZE_IDS[letter] for letter in AXIS_LETTERS[rank]]

@@ -1,0 +1,61 @@
+"""Layers that must stay in 32 bits when ncnn computes in half precision.
+
+Few processors have ncnn's float16, but all have its bfloat16, which blobs reach by the same path.
+"""
+
+import numpy as np
+import pytest
+
+import nnconv
+from nnconv.formats.ncnn.param import parse_param
+from tests.support.onnx_models import convert, ints, model, node, session_of, weights
+from tests.support.runtimes import assert_close, run_ncnn, to_target_layout
+
+CHAIN = """(float[1,8,6,6] x) => (y) {
+    [first] a = Conv(x, w)
+    [second] b = Conv(a, w)
+    [turn] c = Transpose<perm=[0,1,3,2]>(b)
+    [sum] y = Add(c, a) }"""
+
+
+def check_in_half(source, *arrays, tolerance, **options):
+    report, session = convert(source, **options), session_of(source)
+    given = {port.source_name: array for port, array in zip(report.inputs, arrays, strict=True)}
+    feeds = {port.name: to_target_layout(given[port.source_name], port) for port in report.inputs}
+    found = run_ncnn(report.files[0], feeds, [port.name for port in report.outputs], half=True)
+    assert_close(found, map(to_target_layout, session.run(None, given), report.outputs), tolerance)
+    return report
+
+
+def masks(path):
+    return [(layer.kind, layer.params.get(31)) for layer in parse_param(path)]
+
+
+@pytest.mark.parametrize("layer", ["first", "second", "turn", "sum"])
+def test_a_kept_layer_is_fed_32_bits(layer):
+    source = model(CHAIN, w=weights(8, 8, 1, 1))
+    check_in_half(source, weights(1, 8, 6, 6), tolerance=0.03, keep_fp32=[layer])
+
+
+def test_masks_survive_a_second_conversion(tmp_path):
+    first = convert(model(CHAIN, w=weights(8, 8, 1, 1)), keep_fp32=["turn"]).files[0]
+    nnconv.convert(first, tmp_path / "first.param")
+    nnconv.convert(tmp_path / "first.param", tmp_path / "second.param")
+    assert masks(tmp_path / "second.param") == masks(tmp_path / "first.param")
+    assert masks(tmp_path / "first.param")[-3:-1] == [("DeepCopy", 16), ("Permute", 23)]
+
+
+def test_computed_indices_are_exact():
+    text = "(int64[1,4] x) => (y) { next = Add(x, one) y = Gather(table, next) }"
+    source = model(text, one=np.int64(1), table=weights(5000, 4))
+    check_in_half(source, ints(1, 2050, 3001, 4997)[None], tolerance=0)
+
+
+def test_argmax_is_exact():
+    check_in_half(node("ArgMax", [1, 4, 5000], axis=2), weights(1, 4, 5000), tolerance=0)
+
+
+@pytest.mark.parametrize(("factor", "mask"), [(-1e9, 23), (1 / 65535, 23), (1 / 255, None)])
+def test_factors_beyond_float16(tmp_path, factor, mask):
+    nnconv.convert(convert(node("Mul", [1, 4], np.float32(factor))).files[0], tmp_path / "m.param")
+    assert masks(tmp_path / "m.param")[1:] == [("BinaryOp", mask)]
