@@ -25,13 +25,14 @@ def generation_of(version: object) -> int | None:
 def parse_architecture(text: str | bytes, version: object = None) -> LayerSpec:
     """`version` is the container's word on which Keras wrote the text."""
     entry = decode(text)
+    version = entry.get("keras_version", version)
     if "class_name" not in entry and "layers" in entry:  # from get_config(), not to_json()
         kind = "Functional" if "input_layers" in entry else "Sequential"
         entry = {"class_name": kind, "config": entry}
     if "class_name" not in entry or "config" not in entry:
         raise ModelError("its architecture is JSON, but not that of a Keras model")
-    version = entry.get("keras_version", version)
     model = _parse(entry, generation_of(version) or _generation_by_content(entry), depth=0)
+    model.version = version
     if not model.layers:
         raise ModelError(
             f"its architecture ({model.kind}) lists no layers. A subclassed model is Python code; "
@@ -76,7 +77,7 @@ def _is_model(entry: dict[str, Any]) -> bool:
 def _is_operation(layer: LayerSpec) -> bool:
     """Keras 3's operations share names with layers, and an .h5 file does not give the module."""
     if layer.module:
-        return layer.module.startswith(("keras.src.ops", "keras.ops"))
+        return bool(re.match(r"keras(_core)?(\.src)?\.ops", layer.module))
     if layer.kind in ("Discretization", "Pipeline"):  # layers that do not store `trainable`
         return False
     return bool(layer.calls) and "name" in layer.config and "trainable" not in layer.config

@@ -8,7 +8,7 @@ from pathlib import Path
 from nnconv.errors import ModelError, OptionError
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.keras import archive
-from nnconv.formats.keras.architecture import parse_architecture
+from nnconv.formats.keras.architecture import generation_of, parse_architecture
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.legacy_h5 import LegacyWeights
 from nnconv.formats.keras.members import Folder, Member, Zip
@@ -28,6 +28,7 @@ def read_model(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
         return _read_archive(Zip(path), options, info)
     if head.startswith(b"{"):
         model = parse_architecture(_separate_architecture(path, options, info))
+        _record_version(model, None, info)
         shards = archive.open_shards(Member.whole(path), Folder(path.parent, info))
         archive.attach_weights(shards, model, info)
         return model
@@ -45,13 +46,20 @@ def _read_hdf5(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
         model = parse_architecture(_separate_architecture(path, options, info))
     else:
         raise ModelError("this HDF5 file holds no Keras model")
-    if weights.version:
-        info.metadata["keras_version"] = str(weights.version)
+    _record_version(model, weights.version, info)
     if is_archive:
         archive.attach_weights([file], model, info)
     else:
         weights.attach(model, info, options.keras_backend)
     return model
+
+
+def _record_version(model: LayerSpec, of_weights: object, info: ModelInfo) -> None:
+    """Layers mean what they do in the release that wrote the architecture. Weights may be older."""
+    version = str(model.version or of_weights)
+    if generation_of(version) == model.generation:
+        is_preview = version.startswith("0.")
+        info.metadata["keras_version"] = f"3.0 (Keras Core {version})" if is_preview else version
 
 
 def _separate_architecture(weights: Path, options: ReadOptions, info: ModelInfo) -> bytes:
@@ -76,10 +84,12 @@ def _separate_architecture(weights: Path, options: ReadOptions, info: ModelInfo)
 def _read_archive(files: Folder | Zip, options: ReadOptions, info: ModelInfo) -> LayerSpec:
     if (config := files.find("config.json")) is None:
         raise ModelError("it holds no config.json, so it is not a .keras model")
-    if version := _stated_version(files.find("metadata.json")):
-        info.metadata["keras_version"] = version
-    text = _separate_architecture(Path(), options, info) if options.architecture else config.read()
-    model = parse_architecture(text, version)
+    version = _stated_version(files.find("metadata.json"))
+    if options.architecture:
+        model = parse_architecture(_separate_architecture(Path(), options, info))
+    else:
+        model = parse_architecture(config.read(), version)
+    _record_version(model, version, info)
     if whole := files.find("model.weights.h5"):
         shards = [Hdf5File(whole)]
     elif index := files.find("model.weights.json"):

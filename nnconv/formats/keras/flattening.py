@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
@@ -16,15 +15,12 @@ from nnconv.formats.naming import Names
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
 
-# TensorFlow 2.2, whose Keras is 2.3.0-tf, was the first to fit a nested model's inputs.
-_TAKES_INPUTS_AS_THEY_ARE = r"2\.[0-2]\..*|2\.3\.\d"
-
 
 def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
     graph, wiring = Graph(info), Wiring(model)
     if not wiring.outputs:
         raise ModelError("the model has no outputs")
-    flattener = _Flattener(graph, model.generation)
+    flattener = _Flattener(graph)
     inputs = [flattener.add_input(wiring.by_name[ref.layer]) for ref in wiring.inputs]
     outputs = flattener.run_model(wiring, inputs, "", is_training=False)
     names = Names()
@@ -38,12 +34,10 @@ def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
 
 
 class _Flattener:
-    def __init__(self, graph: Graph, generation: int) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.names = Names()
         self.weights: dict[LayerSpec, list[Value]] = {}
-        version = graph.info.metadata.get("keras_version", "")
-        self.fits_inputs = generation > 1 and not re.fullmatch(_TAKES_INPUTS_AS_THEY_ARE, version)
 
     def _origin(self, name: str, kind: str) -> Origin:
         self.graph.info.source_layers += 1
@@ -98,7 +92,7 @@ class _Flattener:
         inputs = []
         for own, ref, mask in zip(wiring.inputs, given, masks):
             layer, x = wiring.by_name[own.layer], values[ref]
-            if mask or (self.fits_inputs and not _is_known_to_fit(x, layer)):
+            if mask or not _is_known_to_fit(x, layer):
                 fitting = Call([ref], {"mask": mask} if mask else {})
                 (x,) = self._add_call(layer, fitting, values, prefix, 1)
             inputs.append(x)
@@ -150,7 +144,7 @@ def _by_name(wiring: Wiring, given: Any) -> Any:
 
 def _is_known_to_fit(x: Value, layer: LayerSpec) -> bool:
     """Before the layers are lifted, only the inputs of the outer model have types."""
-    if "dtype" not in layer.config:  # not an input layer that Keras made
+    if layer.generation == 1 or "dtype" not in layer.config:
         return True
     shape, declared = x.type.shape, declared_shape(layer.config)
     is_same_type = shape is not None and x.dtype == declared_dtype(layer.config, layer.name)

@@ -9,10 +9,12 @@ import numpy as np
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.registry import keras_layer
+from nnconv.formats.keras.releases import TENSORFLOW_IS_UNCLEAR, Quirk
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder
 
+_TAKES_INPUTS_AS_THEY_ARE = Quirk((1,), TENSORFLOW_IS_UNCLEAR.end)
 _WHOLE_TYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
@@ -32,8 +34,9 @@ def declared_dtype(config: Any, name: str) -> np.dtype[Any]:
 
 @keras_layer("InputLayer", takes_integers=True, keeps_mask=True, reads_all=True)
 def nested_input(layer: Layer, build: Builder, x: Value, /, **kwargs: Any) -> Value:
-    if "dtype" in layer.config:
-        x = build.cast(x, declared_dtype(layer.config, build.origins[0].name))
+    if "dtype" not in layer.config or _TAKES_INPUTS_AS_THEY_ARE.holds(build):
+        return x
+    x = build.cast(x, declared_dtype(layer.config, build.origins[0].name))
     shape = declared_shape(layer.config)
     if shape and x.rank == len(shape) - 1 and shape[-1] == 1:
         return build.unsqueeze(x, [-1])

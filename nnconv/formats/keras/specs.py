@@ -21,6 +21,8 @@ class LayerSpec:
         self.name = name
         self.config = config
         self.generation = generation
+        self.version: object = None
+        """Of the outer model: which Keras wrote its architecture, if that is known."""
         self.module: str | None = None
         self.shared_id: Any = None
         """The same for each appearance of a layer that several models share."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,11 @@ _NOT_IN_OPS = ("K.repeat", "K.hard_sigmoid")
 """Backend functions that mean something else in `keras.ops`, which people also import as K."""
 
 
-@dataclass(frozen=True)
 class _Method:
     """A method without arguments that only restates a shape."""
 
-    result: Any
+    def __init__(self, result: Any) -> None:
+        self.result = result
 
 
 class Evaluator:

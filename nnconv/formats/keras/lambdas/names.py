@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from nnconv.errors import UnsupportedError
 
 
-@dataclass(frozen=True)
 class Named:
     """A module or function, by its dotted name."""
 
-    path: str
+    def __init__(self, path: str) -> None:
+        self.path = path
 
 
 MODULES = ("tf", "tensorflow", "K", "backend", "keras", "tf_keras", "ops", "np", "numpy", "math")
