@@ -37,6 +37,8 @@ class Graph:
         """How many more optional rewrites may happen; None for no limit."""
         self.last_rewrite = ""
         self._nodes: dict[Node, None] = {self.sink: None}
+        self._order: list[Node] | None = None
+        """What `sorted` last gave, until the next change. Most passes change nothing."""
 
     def __iter__(self) -> Iterator[Node]:
         return iter(list(self._nodes))
@@ -84,7 +86,7 @@ class Graph:
         operands = tuple(inputs)
         kind = Node if len(operands) <= _MAX_NARROW_OPERANDS else WideNode
         node = kind(op, operands, attrs, types, origins, detail)
-        self._nodes[node] = None
+        self._nodes[node], self._order = None, None
         for position, value in enumerate(operands):
             value.uses[node, position] = None
         return node
@@ -119,12 +121,13 @@ class Graph:
             new = tuple(inputs)
             for position, value in enumerate(node.inputs):
                 del value.uses[node, position]
-            node.inputs = new
+            node.inputs, self._order = new, None
             for position, value in enumerate(new):
                 value.uses[node, position] = None
 
     def redirect(self, moves: Iterable[tuple[tuple[Node, int], Value]]) -> None:
         """Point each (user, operand position) at another value."""
+        self._order = None
         for use, new in moves:
             del use[0]._exchange(use[1], new).uses[use]
             new.uses[use] = None
@@ -142,6 +145,7 @@ class Graph:
             if node.is_used or node.op is INPUT or node.op is OUTPUT or node not in self._nodes:
                 continue
             del self._nodes[node]
+            self._order = None
             erased.append(node)
             for position, value in enumerate(node.inputs):
                 del value.uses[node, position]
@@ -160,10 +164,15 @@ class Graph:
             if value.uses:
                 raise PassError(f"input {value.producer.name!r} is still in use")
             del self._nodes[value.producer]
-        self.inputs = list(inputs)
+        self.inputs, self._order = list(inputs), None
 
     def sorted(self) -> list[Node]:
         """Producers before users, otherwise in source order; a constant just before its user."""
+        if self._order is None:
+            self._order = self._depth_first_order()
+        return self._order.copy()
+
+    def _depth_first_order(self) -> list[Node]:
         order = [value.producer for value in self.inputs]
         done = {*order, self.sink}
         roots = [node for node in self._nodes if node.op is not CONSTANT or not node.is_used]

@@ -7,6 +7,7 @@ only "not known to be equal". Free sizes are at least 1.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import count
 from math import gcd, inf, prod
 from typing import NamedTuple, TypeAlias, TypeGuard
@@ -14,18 +15,33 @@ from typing import NamedTuple, TypeAlias, TypeGuard
 from nnconv.errors import UnsupportedError
 
 _MAX_TERMS = 256
+_MAX_NESTING = 32
+_MAX_TEXT = 2**14
+"""Past any of these a size is unknown, which keeps the work on one bounded."""
+
+_remembered = lru_cache(
+    maxsize=4096, typed=True
+)  # a model repeats the same few sizes at every layer
 
 
 class Atom:
     """A factor that is not a polynomial: a "free" or "unknown" size, "//", "min" or "max"."""
 
-    __slots__ = ("_hash", "args", "kind", "low", "name")
+    __slots__ = ("_hash", "args", "kind", "low", "name", "nesting", "text")
 
     def __init__(self, kind: str, args: tuple[Size, ...] = (), name: str = "") -> None:
         self.kind = kind
         self.args = args
         self.name = name
         self._hash = hash((kind, args, name))
+        inner = [atom for arg in args for factors, _ in _terms(arg) for atom in factors]
+        self.nesting: int = max([atom.nesting + 1 for atom in inner], default=0)
+        texts = [*map(str, args)]
+        if kind == "//":
+            top, bottom = (f"({text})" if " " in text or "*" in text else text for text in texts)
+            self.text = f"({top}//{bottom})"
+        else:
+            self.text = name or f"{kind}({', '.join(texts)})"
         lows = [lower_bound(arg) for arg in args]
         self.low: float
         if kind == "//":
@@ -44,10 +60,7 @@ class Atom:
         )
 
     def __str__(self) -> str:
-        if self.kind == "//":
-            top, bottom = (f"({a})" if " " in str(a) or "*" in str(a) else a for a in self.args)
-            return f"({top}//{bottom})"
-        return self.name or f"{self.kind}({', '.join(map(str, self.args))})"
+        return self.text
 
 
 class Term(NamedTuple):
@@ -82,14 +95,10 @@ class Expr:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
-        return _sum([*self.terms, *_terms(other)])
+        return _add(self, other if isinstance(other, Expr) else int(other))
 
     def __mul__(self, other: Size) -> Size:
-        return _sum(
-            Term(tuple(sorted(a + b, key=hash)), j * k)
-            for a, j in self.terms
-            for b, k in _terms(other)
-        )
+        return _multiply(self, other if isinstance(other, Expr) else int(other))
 
     def __neg__(self) -> Size:
         return self * -1
@@ -140,6 +149,8 @@ def unknown() -> Expr:
 
 
 def of_atom(atom: Atom) -> Expr:
+    if atom.args and (atom.nesting > _MAX_NESTING or len(atom.text) > _MAX_TEXT):
+        return unknown()
     return Expr(frozenset([Term((atom,), 1)]))
 
 
@@ -199,6 +210,7 @@ def evaluate(size: Size, values: Mapping[str, Size]) -> Size:
     return sum(product(map(value_of, factors)) * k for factors, k in _terms(size))
 
 
+@_remembered
 def lower_bound(size: Size) -> float:
     """A number that the size is never below."""
     low = 0.0
@@ -220,6 +232,7 @@ def _bound_without_a_floor(size: Size) -> float:
     return -inf
 
 
+@_remembered
 def at_most(a: Size, b: Size) -> bool:
     """Whether a <= b for every input."""
     if lower_bound(b - a) >= 0:
@@ -229,10 +242,12 @@ def at_most(a: Size, b: Size) -> bool:
     )
 
 
+@_remembered
 def minimum(*sizes: Size) -> Size:
     return _extreme("min", sizes, at_most)
 
 
+@_remembered
 def maximum(*sizes: Size) -> Size:
     return _extreme("max", sizes, lambda a, b: at_most(b, a))
 
@@ -264,6 +279,21 @@ def _sum(terms: Iterable[Term]) -> Size:
     return Expr(kept) if any(term.factors for term in kept) else total.get((), 0)
 
 
+@_remembered
+def _add(a: Expr, b: Size) -> Size:
+    return _sum([*a.terms, *_terms(b)])
+
+
+@_remembered
+def _multiply(a: Expr, b: Size) -> Size:
+    return _sum(
+        Term(tuple(sorted(left + right, key=hash)), j * k)
+        for left, j in a.terms
+        for right, k in _terms(b)
+    )
+
+
+@_remembered
 def _floor_divide(top: Size, bottom: Size) -> Size:
     if isinstance(bottom, Expr):
         exact = _divide_exactly(top, bottom)

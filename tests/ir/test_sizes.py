@@ -67,3 +67,12 @@ def test_a_free_size_is_refused_where_a_number_is_needed():
     assert sizes.fixed(3, "the width") == 3
     with pytest.raises(FreeSizeError, match="the width must be fixed, but is w"):
         sizes.fixed(W, "the width")
+
+
+@pytest.mark.parametrize("step", [lambda n: n * 3 // 2 * 5 // 7, lambda n: n // 2 * (n // 3) // W])
+def test_sizes_that_keep_growing_become_unknown(step):
+    size = H
+    for _ in range(300):
+        size = step(size)
+    assert len(str(size)) < 10**5
+    assert "unknown" in {atom.kind for atom in sizes.leaves(size)}
