@@ -10,6 +10,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
+from nnconv.formats.barracuda.net import check_shape
 from nnconv.ir import Shape, Value
 from nnconv.ir.sizes import static
 from nnconv.ops import Builder, Padding, Step
@@ -114,6 +115,7 @@ def explicit_pads(pads: Padding, space: Shape) -> ops.Pads:
 def composition(layer: Step, x: Value, *parameters: Value) -> Callable[..., Value] | None:
     """How to spell a layer that Barracuda cannot run as it is."""
     op, attrs = layer
+    check_shape(x.shape)
     if x.rank == 3:
         return _as_2d
     if x.rank != 4:
