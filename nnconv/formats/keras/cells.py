@@ -98,6 +98,8 @@ def _cell(layer: Layer, width: Size) -> Cell:
     kind = CELL_KINDS[layer.kind.removeprefix("CuDNN").removesuffix("Cell")]
     units, gates = config["units"], ops.GATES[kind]
     rows = gates * units
+    if any(tensor.dtype.kind != "f" for tensor in layer.weights.values()):
+        raise ModelError("its weights are not all floats")
     reset_after = kind == "gru" and bool(config.get("reset_after", is_cudnn))
     kernels = [layer.weight("kernel", width, rows), layer.weight("recurrent_kernel", units, rows)]
     if is_cudnn:

@@ -50,7 +50,8 @@ def _array(entry: dict[str, Any]) -> Any:
     dtype = str(entry["config"]["dtype"])
     if dtype != "bool" and "int" not in dtype and "float" not in dtype:
         return entry
-    return np.array(entry["config"]["value"], "float32" if "float" in dtype else dtype)
+    with np.errstate(over="ignore"):
+        return np.array(entry["config"]["value"], "float32" if "float" in dtype else dtype)
 
 
 _DECODERS: dict[str, Callable[[dict[str, Any]], Any]] = {

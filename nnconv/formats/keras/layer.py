@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.sizes import is_fixed
+from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
 from nnconv.tensor import Strided, Tensor
 
 Mask: TypeAlias = Value | Callable[[], Value | None] | None
 """A function is called only if some layer asks for the mask."""
+
+
+def constant_of(build: Builder, item: Any) -> Value:
+    """Numbers from the file as a constant. A tensor stays as it is."""
+    if isinstance(item, Value | Tensor):
+        return build.constant(item)
+    array = np.asarray(item)
+    if array.dtype.kind not in "fiub":
+        raise UnsupportedError(f"{item!r:.60} is not a tensor of numbers")
+    return build.constant(array, FLOAT32 if array.dtype.kind == "f" else array.dtype)
 
 
 class Layer:
@@ -83,6 +95,8 @@ class Layer:
         """A weight that the layer's options may leave out."""
         if role in self.weights:
             return self.weight(role, *shape)
+        if prod(shape) > MAX_MADE_ELEMENTS:
+            raise ModelError(f"its sizes call for a weight of the impossible shape {list(shape)}")
         return Strided(np.full(shape, fill, FLOAT32))
 
     def per_axis(self, option: int | Sequence[int]) -> tuple[int, ...]:
@@ -91,6 +105,8 @@ class Layer:
         numbers = (option,) * rank if isinstance(option, int) else tuple(option)
         if len(numbers) != rank or not all(type(number) is int for number in numbers):
             raise ModelError(f"{option} is not one whole number for each of its {rank} axes")
+        if max(numbers) > MAX_MADE_ELEMENTS:
+            raise ModelError(f"{option!s:.60} is past the limit of {MAX_MADE_ELEMENTS:,}")
         return numbers
 
     def on_image(

@@ -9,7 +9,7 @@ from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras import releases
 from nnconv.formats.keras.activations import check_activation
-from nnconv.formats.keras.layer import Layer, Mask
+from nnconv.formats.keras.layer import Layer, Mask, constant_of
 from nnconv.formats.keras.masks import erases_input_masks, keras_tensor, passed_on
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
 from nnconv.formats.keras.registry import LayerRule, UnknownInnerLayer, rule_for
@@ -159,6 +159,11 @@ def apply_rule(
         made, build = build.made, FoldingBuilder(build.graph, build.origins)
         build.made = made
     masks = layer.input_masks
+    is_nested = not (len(args) == 1 and type(args[0]) is Value) and not rule.takes_any_inputs
+    if is_nested:
+        if not any(flatten(args[:1] or kwargs, Value)):
+            raise ModelError("it is not called on any tensor of the model")
+        args = [_as_tensors(build, arg) for arg in args]
     attached = {} if kwargs.get("mask") is None else _give_masks(layer, build, args, kwargs)
 
     def as_float(x: Value) -> Value:
@@ -174,12 +179,29 @@ def apply_rule(
     }
     result = rule.function(layer, build, *args, **(options | kwargs if rule.reads_all else options))
     results = [result] if isinstance(result, Value) else list(result)
+    if is_nested and not _are_numbers([*results, *[node.outputs[0] for node in build.made]]):
+        raise ModelError("it is called on a list or dict where it takes one tensor")
     if masks and rule.keeps_mask and not layer.output_masks:
         first = next(flatten([args, kwargs], Value))
         layer.set_masks(*[masks.get(first)] * len(results))
     if attached and layer.kind != "InputLayer" and releases.GIVEN_MASKS_END.holds(build):
         layer.set_masks(*[attached.get(mask, mask) for mask in layer.output_masks])
     return results
+
+
+def _as_tensors(build: Builder, item: Any) -> Any:
+    """A layer's input is a tensor, a constant, or a list or dict of those."""
+    if item is None or isinstance(item, Value):
+        return item
+    if not any(flatten(item, Value)):
+        return constant_of(build, item)
+    if isinstance(item, dict):
+        return {key: _as_tensors(build, inner) for key, inner in item.items()}
+    return [_as_tensors(build, inner) for inner in item]
+
+
+def _are_numbers(values: Sequence[object]) -> bool:
+    return all(isinstance(value, Value) and value.dtype.kind in "fiub" for value in values)
 
 
 def _give_masks(
@@ -190,7 +212,7 @@ def _give_masks(
     inputs = flatten([args, kwargs.get("inputs")], Value)
     for x, part in zip(inputs, given if isinstance(given, list | tuple) else [given]):
         if part is not None:
-            mask: Mask = build.cast(build.constant(part), BOOL)
+            mask: Mask = build.cast(constant_of(build, part), BOOL)
             own = layer.input_masks.get(x) or passed_on(build, mask, releases.GIVEN_MASKS_END)
             displaced.setdefault(mask, own)
             layer.input_masks[x] = mask

@@ -24,6 +24,11 @@ class LayerRule(NamedTuple):
     has_file_order: bool = False
     """A plug-in lists its weights as the file does, and does not say which are trained."""
 
+    @property
+    def takes_any_inputs(self) -> bool:
+        """Functions and plug-ins may be given plain Python where other rules need tensors."""
+        return self.folds or self.has_file_order
+
 
 class UnknownInnerLayer(Exception):
     """Raised by `weights` with the class name and config of a wrapped layer that has no rule."""

@@ -1,9 +1,14 @@
 """Layers that work on tensors of any rank."""
 
+import json
+import zipfile
+
 import numpy as np
 import pytest
 
-from tests.support.keras_models import chain, check
+import nnconv
+from tests.support import handmade_h5, keras_models
+from tests.support.keras_models import chain, check, save_model
 from tests.support.random_layers import ACTIVATIONS
 
 SHAPES = [(8,), (5, 8), (5, 3, 8), (2, 5, 3, 4)]
@@ -109,3 +114,43 @@ def test_concatenate_keeps_its_order(keras2, axis):
     x = keras2.Input((5, 4, 3))
     y = keras2.layers.Conv2D(3, 1)(x)
     check(keras2.Model(x, keras2.layers.Concatenate(axis)([y, x, keras2.layers.ReLU()(y), y])))
+
+
+@pytest.mark.parametrize(
+    ("load", "suffix"), [(keras_models.keras2, ".h5"), (keras_models.keras3, ".keras")]
+)
+def test_merge_with_a_constant(load, suffix):
+    import tensorflow as tf
+
+    keras, table = load(), tf.constant([[[1.0, 2.0, 3.0]]])
+    x = keras.Input((2, 3))
+    outputs = [keras.layers.Add()([x, table]), keras.layers.Multiply()([x, table])]
+    check(keras.Model(x, outputs), suffix=suffix)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("UpSampling2D", {"size": [2**24, 1], "interpolation": "bicubic"}),
+        ("MaxPooling2D", {"pool_size": 1, "strides": 10**30}),
+        ("GroupNormalization", {"axis": 1, "groups": 1, "scale": False, "center": False}),
+    ],
+)
+def test_absurd_sizes(kind, config, tmp_path):
+    shape = (2**30 if kind == "GroupNormalization" else 4, 1, 1)
+    source = handmade_h5.write_sequential(
+        tmp_path / "m.h5", shape, [handmade_h5.layer(kind, "big", **config)]
+    )
+    with pytest.raises(nnconv.ModelError, match=r"'big'.*(limit|impossible)"):
+        nnconv.convert(source, tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("given", [None, "text", {}, 10**30, [1.0], "in a dict"])
+def test_layer_called_on_no_tensor(keras3, given, tmp_path):
+    source = save_model(chain(keras3, (3,), keras3.layers.ELU()), tmp_path / "m.keras")
+    model = json.loads(zipfile.ZipFile(source).read("config.json"))
+    call = model["config"]["layers"][1]["inbound_nodes"][0]
+    call["args"] = [{"x": call["args"][0]} if given == "in a dict" else given]
+    (tmp_path / "m.json").write_text(json.dumps(model))
+    with pytest.raises(nnconv.ModelError, match="not called on any tensor|takes one tensor"):
+        nnconv.convert(source, tmp_path / "m.onnx", architecture=tmp_path / "m.json")

@@ -8,13 +8,13 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras.layer import constant_of
 from nnconv.ir import BOOL, FLOAT32, INT32, Size, Value
 from nnconv.ir.sizes import Expr, at_most, fixed, static
 from nnconv.ir.types import DType
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.indexing import stack
-from nnconv.tensor import Tensor
 
 _WHOLE_TYPES = ("bool", *[f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)])
 _FLOAT_TYPES = ("float", "float16", "bfloat16", "float32", "float64", "half", "double")
@@ -37,14 +37,9 @@ def is_plain(item: Any) -> bool:
 
 
 def tensor(build: Builder, item: Any) -> Value:
-    if isinstance(item, Value | Tensor):
-        return build.constant(item)
-    if not is_plain(item):
-        return stack(build, tensors(build, *item), 0)
-    array = np.asarray(item)
-    if array.dtype.kind not in "fiub":
-        raise UnsupportedError(f"{item!r:.60} is not a tensor of numbers")
-    return build.constant(array, FLOAT32 if array.dtype.kind == "f" else array.dtype)
+    if isinstance(item, Value) or is_plain(item):
+        return constant_of(build, item)
+    return stack(build, tensors(build, *item), 0)
 
 
 def tensors(build: Builder, *items: Any) -> list[Value]:

@@ -20,7 +20,7 @@ from nnconv.formats.keras.functions.images import on_image
 from nnconv.formats.keras.functions.table import function
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.images import as_pixels, resize_sampling, resizing
-from nnconv.formats.keras.layers.reshaping import SAMPLINGS, enlarging
+from nnconv.formats.keras.layers.reshaping import SAMPLINGS, enlarging, resized
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder, Sampling
 
@@ -37,7 +37,7 @@ def _resize(
         build,
         value,
         data_format,
-        lambda x: build.Resize(x, sizes=tuple(sizes(size)), sampling=sampling),
+        lambda x: resized(build, x, sizes(size), sampling),
     )
     return build.cast(y, value.dtype) if sampling.mode == "nearest" else y
 

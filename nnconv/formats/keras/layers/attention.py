@@ -11,7 +11,7 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras import releases
-from nnconv.formats.keras.layer import Layer
+from nnconv.formats.keras.layer import Layer, constant_of
 from nnconv.formats.keras.layers.activation import MASK_PENALTY, masked_softmax
 from nnconv.formats.keras.layers.core import refuse_training
 from nnconv.formats.keras.masks import erases_input_masks, passed_on
@@ -199,7 +199,7 @@ def multi_head_attention(
         masks.append(_band(build, q.shape[1], v.shape[1], use_causal_mask, sliding_window))
     allowed = _all_of(build, masks)
     if attention_mask is not None:
-        given = build.constant(attention_mask)
+        given = constant_of(build, attention_mask)
         allowed = (
             given if allowed is None and layer.generation < 3 else _all_of(build, [given, allowed])
         )

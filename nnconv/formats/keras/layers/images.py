@@ -11,7 +11,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.core import refuse_training
-from nnconv.formats.keras.layers.reshaping import SAMPLINGS
+from nnconv.formats.keras.layers.reshaping import SAMPLINGS, resized
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.sizes import maximum, minimum, static
@@ -79,11 +79,6 @@ def as_pixels(build: Builder, y: Value, dtype: DType) -> Value:
     return build.cast(build.Clip(y, low=float(limits.min), high=float(limits.max)), dtype)
 
 
-def _resized(build: Builder, x: Value, sizes: Sequence[Size], sampling: Sampling) -> Value:
-    is_same = x.shape[2:] == tuple(sizes) and sampling.repeats(1)
-    return build.Identity(x) if is_same else build.Resize(x, sizes=tuple(sizes), sampling=sampling)
-
-
 @keras_layer(
     "Resizing",
     ignores=_BOXES,
@@ -115,7 +110,7 @@ def resizing(
             new = static(_matching_sizes(y, height, width), "the size to pad")
             pads = [(max(b - a, 0) // 2,) * 2 for a, b in zip(old, new)]
             y = build.Pad(y, pads=((0, 0), (0, 0), *pads), value=float(fill_value))
-        return _resized(build, y, (height, width), sampling)
+        return resized(build, y, (height, width), sampling)
 
     y = _on_images(layer, build, build.cast(_image(x), FLOAT32), data_format, apply)
     return y if layer.generation < 3 else as_pixels(build, y, x.dtype)
@@ -150,10 +145,10 @@ def crop(
         elif releases.RANDOM_CROP_RESIZES_FIRST.followed(build):
             rows, columns = static(y.shape[2:], "the size to crop")
             covering = max(width * rows // columns, height), max(height * columns // rows, width)
-            y = _resized(build, y, covering, SAMPLINGS["bilinear"])
+            y = resized(build, y, covering, SAMPLINGS["bilinear"])
             return _centre(build, y, (height, width))
         y = _cropped_to_ratio(build, y, height, width)
-        return _resized(build, y, (height, width), SAMPLINGS["bilinear"])
+        return resized(build, y, (height, width), SAMPLINGS["bilinear"])
 
     return _on_images(layer, build, x, data_format, apply)
 
@@ -201,6 +196,6 @@ def deeplab_upsampling(
             sizes = [old * factor for old, factor in zip(y.shape[2:], planar.per_axis(factors))]
         else:
             raise ModelError("it has neither a factor nor an output size")
-        return _resized(build, y, sizes, Sampling("linear", "align_corners"))
+        return resized(build, y, sizes, Sampling("linear", "align_corners"))
 
     return planar.on_image(build, x, data_format, apply)

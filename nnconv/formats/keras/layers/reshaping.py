@@ -10,8 +10,11 @@ from nnconv.formats.keras import releases
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import RANKS, PerAxis
 from nnconv.formats.keras.registry import keras_layer
-from nnconv.ir import Value
+from nnconv.ir import Size, Value
+from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder, Pads, Sampling
+
+_MAX_RESIZED_LENGTH = 2**22
 
 # As tf.image.resize samples without antialiasing.
 SAMPLINGS = {
@@ -76,6 +79,13 @@ def cropping(
     return build.Slice(x, spans=tuple((start, size - end, 1) for size, (start, end) in margins))
 
 
+def resized(build: Builder, x: Value, sizes: Sequence[Size], sampling: Sampling) -> Value:
+    if any(at_most(_MAX_RESIZED_LENGTH + 1, size) for size in sizes):
+        raise ModelError(f"it resizes an axis past the limit of {_MAX_RESIZED_LENGTH:,}")
+    is_same = x.shape[2:] == tuple(sizes) and sampling.repeats(1)
+    return build.Identity(x) if is_same else build.Resize(x, sizes=tuple(sizes), sampling=sampling)
+
+
 def enlarging(build: Builder, interpolation: str) -> Sampling:
     """How UpSampling2D and the backend's resize_images sample."""
     if interpolation == "bilinear" and releases.BILINEAR_FROM_THE_CORNER.followed(build):
@@ -100,6 +110,6 @@ def upsampling(
 ) -> Value:
     def apply(x: Value) -> Value:
         sizes = tuple(old * factor for old, factor in zip(x.shape[2:], layer.per_axis(size)))
-        return build.Resize(x, sizes=sizes, sampling=enlarging(build, interpolation))
+        return resized(build, x, sizes, enlarging(build, interpolation))
 
     return layer.on_image(build, x, data_format, apply)
