@@ -9,7 +9,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from time import perf_counter
 from typing import NamedTuple
 
@@ -123,12 +123,15 @@ def run(options: Namespace) -> bool:
     ensure_models(options.models)
     held = True
     for contest in (c for c in CONTESTS if c.source_suffix in options.sources):
-        rows = []
+        rows, gains = [], []
         for name in options.models:
             model = model_path(name, contest.source_suffix)
             ours, peer = compare([contest.ours, contest.peer], model, options.runs)
             rows.append(_row(model, ours, peer))
+            gains += [peer.seconds / ours.seconds] if ours and peer else []
             held &= ours is not None
+        if gains:
+            rows.append(["Geometric mean", "", "", "", f"{geometric_mean(gains):.2f}x", "", ""])
         other = contest.peer_name
         times, memory = ["nnconv s", f"{other} s", "Speed-up"], ["nnconv MiB", f"{other} MiB"]
         print_table(contest.title, ["Model", "File MiB", *times, *memory], rows)

@@ -10,7 +10,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "bench" / ".work"
-MODELS = ("MobileNetV2", "DenseNet121", "ResNet50", "InceptionV3", "VGG16")
+MODELS = (
+    "MobileNetV2",
+    "NASNetMobile",
+    "DenseNet121",
+    "Xception",
+    "InceptionV3",
+    "ResNet50",
+    "ResNet50V2",
+    "VGG16",
+)
 _FAMILIES = "ConvNeXtTiny DenseNet121 EfficientNetB0 EfficientNetV2B0 InceptionResNetV2 InceptionV3"
 _FAMILIES += (
     " MobileNet MobileNetV2 MobileNetV3Small NASNetMobile ResNet50 ResNet50V2 VGG16 Xception"
