@@ -34,6 +34,8 @@ def function_body(
     if not isinstance(function, pb.FunctionProto):
         defaults = [a.default_value for a in function.attributes.values() if a.default_value.name]
         function = _standard_body(function, call, inputs, opsets[""])
+    if any(call.output[len(function.output) :]) or any(inputs[len(function.input) :]):
+        raise ModelError("it has more inputs or outputs than its function")
     attributes = {a.name: a for a in (*defaults, *function.attribute_proto, *call.attribute)}
     given = [name for name, value in zip(function.input, inputs) if value is not None]
     body = pb.GraphProto(node=function.node)

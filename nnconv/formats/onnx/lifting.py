@@ -22,7 +22,7 @@ from nnconv.formats.onnx.types import possibly_empty_sizes
 from nnconv.formats.onnx.unchanged import remember
 from nnconv.formats.rules import MALFORMED
 from nnconv.installed import look_up
-from nnconv.ir import CONSTANT, UNKNOWN, Graph, Node, Port, Target, Type, Value
+from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type, Value
 from nnconv.ir.sizes import evaluate, unknown
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
@@ -67,6 +67,8 @@ def _computes_a_size_in_double(node: Node, operands: Sequence[Value]) -> bool:
     for value in operands:
         if value.op is not CONSTANT or value.producer.attrs["value"].size > MAX_KNOWN_ELEMENTS:
             return False
+    if any(user.op is OUTPUT for value in node.outputs for user in value.users):
+        return False
     is_cast = node.op.name == "Cast" and node.attrs.get("to") == pb.TensorProto.DOUBLE
     return is_cast or any(value.dtype == np.float64 for value in operands)
 

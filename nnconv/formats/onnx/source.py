@@ -7,9 +7,10 @@ from pathlib import Path
 from nnconv.errors import UnsupportedError
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.onnx import lifting, rules  # noqa: F401
-from nnconv.formats.onnx.context import check_sizes
+from nnconv.formats.onnx.context import check_sizes, computed_dtype
 from nnconv.formats.onnx.nodes import DOMAIN
 from nnconv.formats.onnx.reader import read_graph
+from nnconv.formats.onnx.types import PLAIN_CODES
 from nnconv.ir import Graph, Port, Target, Type
 from nnconv.ir.sizes import is_fixed
 
@@ -40,6 +41,8 @@ def _check_input(name: str, type: Type, target: Target) -> None:
             f"input {name!r} is not declared as a tensor of real numbers, which "
             f"{target.name} needs; --inputs can start the model at a later tensor"
         )
+    if computed_dtype(type.dtype, True) not in PLAIN_CODES:
+        raise UnsupportedError(f"input {name!r} holds {type.dtype}, which {target.name} lacks")
     check_sizes(type, f"input {name!r}")
     if type.shape and 0 in type.shape:
         raise UnsupportedError(

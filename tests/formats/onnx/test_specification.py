@@ -217,6 +217,8 @@ def test_floats_that_are_partly_packed_in_a_graph_that_comes_in_parts():
 NESTED_LOOPS = """(float[3] x) => (y) {
     y = Loop(n, , x) <body = a (int64 i, bool c, s) => (c, t) {
         t = Loop(n, , s) <body = b (int64 j, bool d, u) => (d, v) { v = Sin(u) }> }> }"""
+SURPLUS_OUTPUT = """(float[3] x) => (float[3] y) { t, y = own.F(x) }
+    <domain: "own", opset_import: ["" : 17]> F (p) => (r) { r = Sin(p) }"""
 FREE_SCALES = """(float[1,2,H,4] x) => (y) {
     s = Shape(x) c = Cast<to = 1>(s) d = Div(k, c) y = Upsample(x, d) }"""
 
@@ -251,6 +253,7 @@ def test_refused(built, words):
         (node("Split", [5], num_outputs=4, outputs=4, opset=18), "size of -1"),
         (node("Xor", [3], [3]), "not booleans"),
         (node("Conv", [1, 2, 8], weights(0, 2, 1)), "kernel is empty"),
+        (model(SURPLUS_OUTPUT), "more inputs or outputs"),
         (node("SequenceMap", [3]), "not valid ONNX"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

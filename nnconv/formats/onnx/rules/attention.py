@@ -13,6 +13,7 @@ from nnconv.formats.onnx.registry import onnx_op, spelt_out
 from nnconv.ir import BOOL, Size, Value
 from nnconv.ir.sizes import fixed
 from nnconv.ops import Builder, indexing
+from nnconv.ops.define import require
 from nnconv.ops.infinities import is_masked_out
 
 
@@ -212,6 +213,7 @@ def rotary_embedding(
 ) -> Value:
     heads = _split_heads(build, x, num_heads)
     width = fixed(heads.shape[3], "the width of its heads")
+    require(rotary_embedding_dim % 2 == 0, "it turns an odd number of elements")
     half = (rotary_embedding_dim or width) // 2
     if positions is not None:
         cos, sin = (build.Gather(table, positions, axis=0) for table in (cos, sin))

@@ -69,7 +69,7 @@ def recurrent(
 ) -> list[Value]:
     node.keep_in_onnx()
     require(direction in ("forward", "reverse", "bidirectional"), "its direction is unknown")
-    require(clip is None or clip > 0, "its clip is not positive")
+    require(clip is None or clip >= 0, "its clip is negative")
     cell, count = node.op_type.lower(), 1 + (direction == "bidirectional")
     usual = ops.USUAL_ACTIVATIONS[cell]
     alphas, betas = iter(activation_alpha), iter(activation_beta)
