@@ -61,7 +61,7 @@ def _param(word: str) -> tuple[int, Param]:
         raise ValueError
     if int(key) >= 0 and (text[0] == '"' or text[0].isalpha()):
         return int(key), text.strip('"')
-    numbers = [float(n) if set(n) & set(".eE") else int(n) for n in text.split(",") if n]
+    numbers = [_finite(float(n)) if set(n) & set(".eE") else int(n) for n in text.split(",") if n]
     if any(isinstance(n, int) and n not in INT_RANGE for n in numbers):
         raise ValueError
     if int(key) <= ARRAY_BASE:
@@ -69,6 +69,10 @@ def _param(word: str) -> tuple[int, Param]:
             raise ValueError
         return ARRAY_BASE - int(key), numbers[1:]
     return int(key), numbers if "," in text else numbers[0]
+
+
+def _finite(number: float) -> float:
+    return min(max(number, -LARGEST), LARGEST)
 
 
 def spelt(key: int, value: Param) -> str:
@@ -87,7 +91,7 @@ def _number(value: float | np.number) -> str:
             return str(int(value))
     elif value == value:
         # Nine digits give back every float32, and old runtimes misread more.
-        return f"{np.float32(min(max(float(value), -LARGEST), LARGEST)):.8e}"
+        return f"{np.float32(_finite(float(value))):.8e}"
     raise UnsupportedError(f"a .param file cannot hold the number {value}")
 
 

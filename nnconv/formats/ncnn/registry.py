@@ -10,6 +10,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.ncnn.layouts import Counts
 from nnconv.formats.ncnn.vocabulary import Param
 from nnconv.ir import FLOAT32, Value
+from nnconv.ir.types import same_size
 from nnconv.ops import normal_axis
 from nnconv.tensor import Tensor
 
@@ -66,6 +67,12 @@ class Layer(Counts):
             raise ModelError(f"the {tensor.size} numbers of its {role} do not fit its other sizes")
         tensor = tensor if tensor.dtype == FLOAT32 else tensor.as_float32()
         return tensor.reshape(*sizes) if shape else tensor
+
+    def per_channel(self, role: str, x: Value) -> Tensor:
+        """An array with a number for each channel of `x`, shaped to broadcast over it."""
+        size = self.arrays[role].size
+        same_size(x.shape[1], size, f"the channels of its input and of its {role}")
+        return self.weight(role, size, *[1] * (x.rank - 2))
 
 
 def exact(condition: object, otherwise: str) -> None:

@@ -116,7 +116,7 @@ LAYERS = [
             *["Crop 0=1 1=2 3=-233 4=3 5=-233 6=2", "Crop -23309=1,-3 -23310=1,0 -23311=1,1"],
             *["Padding 0=1 3=2 4=2", "Padding 7=1 5=2.0", "Tile 0=1 1=2", "Flip -23300=1,1"],
             *["Interp 0=1 1=1.5 2=2.5", "Interp 0=1 3=46 4=5", "Interp 0=2 1=1.5 2=2.0"],
-            *["Interp 0=3 3=5 4=20 6=1", "CumulativeSum 0=1"],
+            *["Interp 0=3 3=5 4=20 6=1", "CumulativeSum 0=1", "Tile -23302=4,2,3,1,2"],
         ]
     ],
     ((6, 2, 2), "ShuffleChannel 0=2 1=1", b""),
@@ -212,6 +212,24 @@ def test_wrong_bin(tmp_path, size, message):
         source.with_suffix(".bin").unlink()
     with pytest.raises(ModelError, match=message):
         nnconv.load(source)
+
+
+@pytest.mark.parametrize(
+    ("layer", "weights"),
+    [
+        ("Bias 0=1", bare(1)),
+        ("Normalize 3=1", bare(1)),
+        ("RMSNorm 0=1", bare(1)),
+        ("GroupNorm 0=3 3=0", b""),
+        ("Padding 0=8 4=2", b""),
+        ("Pooling 1=9 2=2", b""),
+        ("Crop -23309=2,1,1 -23310=2,-1,9 -23311=2,2,2", b""),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_layers_that_do_not_fit_their_input_are_refused(tmp_path, layer, weights):
+    with pytest.raises(NnconvError, match="'l0'"):
+        nnconv.convert(chain(tmp_path, [layer], weights, IMAGE), tmp_path / "b.onnx")
 
 
 def test_damaged_text_converts_or_fails_cleanly(tmp_path):

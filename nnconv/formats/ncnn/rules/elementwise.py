@@ -70,11 +70,10 @@ def gelu(layer: Layer, build: Builder, x: Value) -> Value:
 
 @lifts("PReLU")
 def prelu(layer: Layer, build: Builder, x: Value) -> Value:
-    slopes = layer.weight("slopes", layer(0), *[1] * (x.rank - 2))
-    if slopes.size == 1:
-        return build.LeakyRelu(x, alpha=slopes.numpy().item())
+    if layer(0) == 1:
+        return build.LeakyRelu(x, alpha=layer.weight("slopes").numpy().item())
     layer.stays = True
-    return build.PRelu(x, slopes)
+    return build.PRelu(x, layer.per_channel("slopes", x))
 
 
 @lifts("Dropout")

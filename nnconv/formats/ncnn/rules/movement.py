@@ -107,8 +107,9 @@ def crop(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
         evaluated(layer.text(key + 10), blobs) or layer.integers(key) for key in (9, 10, 11)
     )
     if starts and ends:
-        for axis, start, end in zip(axes or range(x.rank - 1), starts, ends, strict=True):
-            at = core_axis(fixed(axis, "its axis"), x)
+        cut = [core_axis(fixed(axis, "its axis"), x) for axis in axes or range(x.rank - 1)]
+        exact(len(set(cut)) == len(cut), "it cuts an axis twice")
+        for at, start, end in zip(cut, starts, ends, strict=True):
             length = x.shape[at]
             is_whole = end == UNSET or at_most(_LARGEST_END, end)
             stop = length if is_whole else minimum(length, _place(end, length, 0))
@@ -131,6 +132,8 @@ def padding(layer: Layer, build: Builder, x: Value) -> Value:
     exact(min(map(min, pairs)) >= 0, "its padding is negative")
     mode = {0: "constant", 1: "edge", 2: "reflect"}[layer(4)]
     pads = (*[(0, 0)] * (x.rank - len(pairs)), *pairs)
+    is_wide = any(at_most(size, max(pair)) for size, pair in zip(x.shape, pads))
+    exact(mode != "reflect" or not is_wide, "its reflect padding is wider than its input")
     layer.stays = mode != "constant" or any(pads[1])  # no window can take it in
     return build.Pad(x, pads=pads, mode=mode, value=layer.number(5))
 
@@ -143,7 +146,9 @@ def tile(layer: Layer, build: Builder, x: Value) -> Value:
         return build.Tile(x, repeats=ops.replaced((1,) * x.rank, core_axis(axis, x), count))
     exact(len(repeats) >= x.rank - 1, "it has fewer counts than its input has axes")
     exact(len(repeats) == x.rank - 1 or set(repeats) != {1}, "it may not raise the rank")
-    return build.Tile(build.unsqueeze(x, range(len(repeats) + 1 - x.rank)), repeats=(1, *repeats))
+    # Channels stay channels, so an image gains its depth after them.
+    added = [2] if (x.rank, len(repeats)) == (4, 4) else range(len(repeats) + 1 - x.rank)
+    return build.Tile(build.unsqueeze(x, added), repeats=(1, *repeats))
 
 
 @lifts("Flip", stays=True)

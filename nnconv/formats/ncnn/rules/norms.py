@@ -10,6 +10,7 @@ from nnconv.formats.ncnn.rules.windows import bias_of
 from nnconv.formats.ncnn.vocabulary import UNSET
 from nnconv.ir import Value
 from nnconv.ir.sizes import fixed, is_static, product
+from nnconv.ir.types import same_size
 from nnconv.ops import Builder
 
 # What is done to the elements, how they are combined, and what is done to the result.
@@ -53,7 +54,8 @@ def scale(layer: Layer, build: Builder, x: Value, factors: Value | None = None) 
 def bias(layer: Layer, build: Builder, x: Value) -> Value:
     blob_rank(x, 3, 4)
     layer.stays = x.op not in (ops.Conv, ops.ConvTranspose, ops.BatchNorm)
-    return build.Add(x, layer.weight("bias", layer(0), *[1] * (x.rank - 2)))
+    layer.read.add(0)
+    return build.Add(x, layer.per_channel("bias", x))
 
 
 def _affine(layer: Layer, build: Builder, role: str, size: int) -> Value:
@@ -67,6 +69,7 @@ def group_norm(layer: Layer, build: Builder, x: Value) -> Value:
     first = int(layer.kind == "GroupNorm")
     blob_rank(x, *((1, 2, 3, 4) if first else (3,)))
     layer.read.add(first + 2)
+    exact(layer(first) or not first, "it does not give its number of channels")
     channels = layer(first) or fixed(x.shape[1], "the number of channels")
     gamma, beta = (_affine(layer, build, role, channels) for role in ("gamma", "beta"))
     groups, epsilon = layer(0, 1) if first else channels, layer.number(first + 1, 1e-3)
@@ -81,6 +84,8 @@ def layer_norm(layer: Layer, build: Builder, x: Value) -> Value:
     count = next((n for n in range(1, most) if product(x.shape[-n:]) == layer(0)), most)
     sizes = x.shape[-count:]
     exact(count == 1 or is_static(sizes), "the axes that it covers depend on a free size")
+    if layer.arrays:
+        same_size(product(sizes), layer(0), "the sizes of its input and of its weights")
     layer.stays = count > 1 or not is_static(sizes)
     shape = sizes if count > 1 and is_static(sizes) else (layer(0),)
     gamma, beta = (
@@ -101,8 +106,10 @@ def normalize(layer: Layer, build: Builder, x: Value) -> Value:
         y = build.Div(x, build.Sqrt(build.Add(build.reduce("sum", build.Square(x), axes), epsilon)))
     else:
         y = build.L2Normalize(x, axes=tuple(axes), epsilon={1: epsilon**2, 2: epsilon}[layer(9)])
-    factors = layer.weight("scale", layer(3), *[1] * (x.rank - 2))
-    return build.Mul(y, factors.slice(0, range(1)) if layer(1) else factors)
+    layer.read.add(3)
+    if layer(1):
+        return build.Mul(y, layer.weight("scale").slice(0, range(1)))
+    return build.Mul(y, layer.per_channel("scale", x))
 
 
 @lifts("LRN", stays=True)

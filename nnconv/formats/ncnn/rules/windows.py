@@ -26,7 +26,7 @@ from nnconv.formats.ncnn.vocabulary import (
     UNSET,
 )
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import fixed, is_fixed, static
+from nnconv.ir.sizes import at_most, fixed, is_fixed, static
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.builder import Operand
 
@@ -127,6 +127,7 @@ def pooling(layer: Layer, build: Builder, x: Value) -> Value:
         exact(mode in (0, 1) and min(map(min, own)) >= 0, "its padding is not one of ncnn's")
         if mode == 0:  # a last window may hang over the end
             spans = [size + sum(pair) - k for size, pair, k in zip(x.shape[2:], own, kernel)]
+            exact(not any(at_most(n, -1) for n in spans), "its window is larger than its input")
             tails = [-n % step if is_fixed(n) else step - 1 for n, step in zip(spans, strides)]
             own = tuple((before, after + tail) for (before, after), tail in zip(own, tails))
         pads = own
