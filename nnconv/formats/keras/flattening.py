@@ -9,11 +9,15 @@ from nnconv.formats.keras.aliases import keras2ncnn_name
 from nnconv.formats.keras.encodings import Ref
 from nnconv.formats.keras.nested_inputs import declared_dtype, declared_shape
 from nnconv.formats.keras.network import Call, LayerCall, Operand, flatten, layer_op, map_leaves
+from nnconv.formats.keras.releases import Quirk
 from nnconv.formats.keras.specs import LayerSpec
 from nnconv.formats.keras.wiring import Wiring
 from nnconv.formats.naming import Names
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
+from nnconv.ops import Builder
+
+_DICTS_GO_IN_ORDER = Quirk((3, 4), (3, 7), "a nested model takes a dict by sorted key, not by name")
 
 
 def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
@@ -79,12 +83,12 @@ class _Flattener:
     ) -> list[Value]:
         name = wiring.model.name
         arguments = dict(zip(("inputs", "training", "mask"), call.args)) | call.kwargs
-        given = list(flatten(_by_name(wiring, arguments.pop("inputs", [])), Ref))
+        given = list(flatten(self._by_name(wiring, arguments.pop("inputs", [])), Ref))
         if len(given) != len(wiring.inputs):
             raise ModelError(f"model {name!r} takes {len(wiring.inputs)} inputs, not {len(given)}")
         masks: list[Ref | None] = [None] * len(given)
         if (stated := arguments.pop("mask", None)) is not None:
-            masks = list(flatten(_by_name(wiring, stated), (Ref, type(None))))
+            masks = list(flatten(self._by_name(wiring, stated), (Ref, type(None))))
         if len(masks) != len(given):
             raise UnsupportedError(f"model {name!r} is not given one mask for each input")
         if others := [key for key, value in arguments.items() if any(flatten(value, Ref))]:
@@ -97,6 +101,18 @@ class _Flattener:
                 (x,) = self._add_call(layer, fitting, values, prefix, 1)
             inputs.append(x)
         return self.run_model(wiring, inputs, prefix, bool(arguments.get("training")))
+
+    def _by_name(self, wiring: Wiring, given: Any) -> Any:
+        """Keras matches a dict to a model's inputs by name if it can, and else by sorted key."""
+        if not isinstance(given, dict):
+            return given
+        own = wiring.model.inputs
+        keys = sorted(own) if isinstance(own, dict) else [ref.layer for ref in wiring.inputs]
+        if not given.keys() >= set(keys) or keys == sorted(given):
+            return given
+        return (
+            given if _DICTS_GO_IN_ORDER.followed(Builder(self.graph)) else [*map(given.get, keys)]
+        )
 
     def _add_call(
         self, layer: LayerSpec, call: Call, values: dict[Ref, Value], prefix: str, outputs: int
@@ -131,15 +147,6 @@ class _Flattener:
         for index, value in enumerate(node.outputs):
             value.label = Label(f"{origin.name}:{index}" if index else origin.name)
         return list(node.outputs)
-
-
-def _by_name(wiring: Wiring, given: Any) -> Any:
-    """Keras matches a dict to a model's inputs by name if it can, and else takes it in order."""
-    if not isinstance(given, dict):
-        return given
-    own = wiring.model.inputs
-    keys = sorted(own) if isinstance(own, dict) else [ref.layer for ref in wiring.inputs]
-    return [given[key] for key in keys] if given.keys() >= set(keys) else given
 
 
 def _is_known_to_fit(x: Value, layer: LayerSpec) -> bool:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from itertools import count, takewhile
 from typing import TYPE_CHECKING
 
-from nnconv.errors import ModelError, UnsupportedError
+from nnconv.errors import ModelError
 from nnconv.formats.keras import old_weights
-from nnconv.formats.keras.architecture import LayerSpec, generation_of
+from nnconv.formats.keras.architecture import generation_of
 from nnconv.formats.keras.hdf5 import Hdf5File
-from nnconv.formats.keras.weight_roles import has_file_order, is_trained, roles_of
+from nnconv.formats.keras.specs import LayerSpec
+from nnconv.formats.keras.weight_order import Slot, last_name, match_names, stored_order
+from nnconv.formats.keras.weight_roles import roles_of, wrong_count
 from nnconv.ir import ModelInfo
 
 if TYPE_CHECKING:
     from nnconv.tensor import Tensor
-
-Slot = tuple[LayerSpec, str]
 
 _RANDOM_STATES = ("StateVar", "seed_generator_state")
 
@@ -80,7 +80,9 @@ class LegacyWeights:
         if self.root and {layer.name for layer in layers} <= set(self.layer_names):
             return by_name
         if any(roles_of(leaf) is None for leaf in model.leaves()):
-            # An unknown layer hides which group is whose, and is refused by name later.
+            # An unknown layer hides the order, so only a file of the very same layers will do.
+            if {layer.name for layer in model.layers[1:]} <= set(self.layer_names):
+                return by_name
             return [pair for pair in by_name if roles_of(pair[0]) is None]
         groups = [self._path(name) for name in self.layer_names]
         groups = [group for group in groups if self._weight_names(group)]
@@ -100,7 +102,7 @@ class LegacyWeights:
 
     def _weight_names(self, group: str) -> list[str]:
         names = self._names(group, "weight_names")
-        return [name for name in names if not _last_name(name).startswith(_RANDOM_STATES)]
+        return [name for name in names if not last_name(name).startswith(_RANDOM_STATES)]
 
     def _attach_group(self, layer: LayerSpec, group: str) -> None:
         names = self._weight_names(group)
@@ -110,7 +112,7 @@ class LegacyWeights:
             if not layer.layers:  # in a model, it hides which weight is whose
                 layer.weights = {str(index): weight for index, weight in enumerate(weights)}
             return
-        slots = _stored_order(layer)
+        slots = stored_order(layer)
         if len(slots) < len(names) and generation_of(self.version) in (1, None):
             weights = _with_gates_joined(slots, weights)
         repeats: list[tuple[LayerSpec, LayerSpec]] = []
@@ -119,20 +121,11 @@ class LegacyWeights:
             repeats = [(leaf, firsts.setdefault(leaf.name, leaf)) for leaf in layer.leaves()]
             slots = [slot for slot in slots if firsts[slot[0].name] is slot[0]]
         if len(slots) != len(weights):
-            raise ModelError(
-                f"layer {layer.name!r} ({layer.kind}) needs {len(slots)} weights, "
-                f"but the file has {len(names)} for it"
-            )
-        if layer.layers:
-            slots = _order_in_model(slots, names, layer)
-        for (leaf, role), weight in zip(slots, weights):
+            raise wrong_count(layer, len(slots), len(names))
+        for (leaf, role), weight in zip(match_names(layer, slots, names), weights):
             leaf.weights[role] = weight
         for leaf, first in repeats:
             leaf.weights = dict(first.weights)
-
-
-def _last_name(name: str) -> str:
-    return name.rpartition("/")[2].partition(":")[0]
 
 
 def _with_gates_joined(slots: list[Slot], weights: list[Tensor]) -> list[Tensor]:
@@ -147,63 +140,3 @@ def _with_gates_joined(slots: list[Slot], weights: list[Tensor]) -> list[Tensor]
         joined += old_weights.join_gates(slots[len(joined)][0], taken) if gates > 1 else taken
         start += len(taken)
     return joined
-
-
-def _creation_order(layer: LayerSpec) -> list[Slot]:
-    return [(leaf, role) for leaf in layer.leaves() for role in roles_of(leaf) or ()]
-
-
-def _stored_order(layer: LayerSpec) -> list[Slot]:
-    """The weights being trained, layer by layer, and then all the others."""
-    if layer.generation > 2 and not layer.config.get("trainable", True):
-        return _creation_order(layer)
-    trained, others = _split_slots(layer)
-    return trained + others
-
-
-def _split_slots(layer: LayerSpec) -> tuple[list[Slot], list[Slot]]:
-    trained: list[Slot] = []
-    others: list[Slot] = []
-    for role in [] if layer.layers else roles_of(layer) or []:
-        (trained if is_trained(layer, role) else others).append((layer, role))
-    for inner in layer.layers:
-        slots = _split_slots(inner)
-        trained += slots[0]
-        others += slots[1]
-    return (trained, others) if layer.config.get("trainable", True) else ([], trained + others)
-
-
-def _order_in_model(slots: list[Slot], names: list[str], model: LayerSpec) -> list[Slot]:
-    """A custom layer's untrained weights lie apart from its others, and only their names tell."""
-    owners = dict.fromkeys(leaf for leaf, _ in slots)
-    placed: dict[int, Slot] = {}
-    for leaf in filter(has_file_order, owners if len(owners) > 1 else ()):
-        roles = roles_of(leaf) or []
-        places = [i for i, name in enumerate(names) if f"/{leaf.name}/" in f"/{name}"]
-        if len(places) != len(roles) or len(names) != len(slots) or placed.keys() & places:
-            raise UnsupportedError(
-                f"layer {leaf.name!r} ({leaf.kind}): the file does not say which weights of "
-                f"{model.name!r} are this layer's; save the model as .keras"
-            )
-        own = [(leaf, role) for role in roles]
-        placed.update(zip(places, _order_by_names(own, [names[i] for i in places], leaf)))
-    if len(names) != len(slots):
-        return slots
-    taken = set(placed.values())
-    other_names = [name for i, name in enumerate(names) if i not in placed]
-    others = iter(_order_by_names([s for s in slots if s not in taken], other_names, model))
-    return [placed.get(i) or next(others) for i in range(len(slots))]
-
-
-def _order_by_names(slots: list[Slot], names: list[str], model: LayerSpec) -> list[Slot]:
-    """Releases differ in a nested model's order, and old ones do not store what was frozen."""
-    by_name = {(leaf.name, role): (leaf, role) for leaf, role in slots}
-    keys = [(name.rpartition("/")[0].rpartition("/")[2], _last_name(name)) for name in names]
-    if len(by_name) == len(slots) and by_name.keys() == set(keys):
-        return [by_name[key] for key in keys]
-
-    def agreement(order: list[Slot]) -> int:
-        return sum(_last_name(role) == key[1] for (_, role), key in zip(order, keys))
-
-    stored = set(slots)
-    return max(slots, [slot for slot in _creation_order(model) if slot in stored], key=agreement)

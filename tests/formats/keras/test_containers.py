@@ -218,3 +218,43 @@ def test_repacked_datasets_after_a_user_block(keras2, storage, tmp_path):
         new.attrs.update(old.attrs)
         old.visititems(copy)
     agree(model, tmp_path / "new.h5")
+
+
+def test_numbers_that_keras_2_13_skips(keras2, tmp_path):
+    model = chain(keras2, (4,), *(keras2.layers.Dense(4) for _ in range(3)))
+    seed_weights(model)
+    with h5py.File(source := write(model, tmp_path, "model.weights.h5"), "a") as file:
+        file.move("layers/dense_2", "layers/dense_4")
+        file.move("layers/dense_1", "layers/dense_2")
+        file.move("layers", "_layer_checkpoint_dependencies")
+    agree(model, source)
+
+
+def test_parts_frozen_by_themselves(keras, tmp_path):
+    layers = keras.layers
+    norm, both = layers.BatchNormalization(), layers.Bidirectional(layers.SimpleRNN(2))
+    cells = [layers.SimpleRNNCell(4), layers.SimpleRNNCell(4)]
+    inner = chain(keras, (3, 4), layers.TimeDistributed(norm), layers.BatchNormalization())
+    model = chain(keras, (3, 4), inner, layers.RNN(cells, return_sequences=True), both)
+    seed_weights(model)
+    norm.trainable = both.forward_layer.trainable = cells[0].trainable = False
+    agree(model, write(model, tmp_path, "model.h5"))
+
+
+def test_layers_that_only_a_loss_uses(keras2, tmp_path):
+    model = chain(keras2, (4,), keras2.layers.Dense(3))
+    model.add_loss(keras2.backend.sum(keras2.layers.Dense(2)(model.output)))
+    seed_weights(model)
+    agree(model, write(model, tmp_path, "weights.h5"))
+
+
+def test_quantised_and_unmerged_weights_are_named(keras3, tmp_path):
+    model = chain(keras3, (4,), keras3.layers.Dense(3))
+    model.layers[1].enable_lora(2)
+    seed_weights(model)
+    agree(model, write(model, tmp_path, "model.keras"))
+    with pytest.raises(nnconv.UnsupportedError, match="LoRA"):
+        nnconv.load(write(model, tmp_path, "model.h5"))
+    model.quantize("int8")
+    with pytest.raises(nnconv.UnsupportedError, match="is quantised"):
+        nnconv.load(write(model, tmp_path, "model.keras"))
