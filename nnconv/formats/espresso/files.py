@@ -42,7 +42,9 @@ def read_json(path: Path) -> dict[str, Any]:
         data = unpacked(data) if data.startswith(MAGIC) else data
         if data.count(b'"bottom"') > MAX_NODES:  # parsing so many would take seconds
             raise ModelError(f"it has more layers than the limit of {MAX_NODES:,}")
-        parsed = json.loads(data)
+        parsed = json.loads(data.decode("utf-8-sig"))
+        if b"\\u" in data:  # an escape can spell half a character, which no target can hold
+            json.dumps(parsed, ensure_ascii=False).encode()
     except RecursionError:
         raise ModelError(f"{path.name} is nested too deeply") from None
     except ValueError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from math import isnan
+from math import isinf
 from typing import Any, NamedTuple, TypeVar
 
 from nnconv import rewrite
@@ -17,6 +17,7 @@ from nnconv.tensor import Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NO_ARITHMETIC = ("hint_fallback_from_", "nd_mode", "version", "use_version")
+_PAST_FLOAT32 = 2.0**128 - 2.0**103  # the first number that rounds to infinity
 _REAL_KEYS = ("alpha", "beta", "eps", "value", "scale", "bias_", "momentum", "fractional_")
 
 
@@ -80,8 +81,9 @@ def lift(graph: Graph, target: Target) -> Graph:
 
 
 def _check_number(key: str, value: Any) -> None:
-    is_real = isinstance(value, float) and not isnan(value) and any(map(key.count, _REAL_KEYS))
-    if not (is_real or (isinstance(value, int) and (abs(value) < 2**63))):
+    is_real = isinstance(value, float) and any(map(key.count, _REAL_KEYS))
+    fits_float32 = is_real and (abs(value) < _PAST_FLOAT32 or isinf(value))
+    if not (fits_float32 or (isinstance(value, int) and (abs(value) < 2**63))):
         raise ModelError(f"its key {key!r} cannot be {value!r:.60}")
 
 

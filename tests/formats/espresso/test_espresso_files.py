@@ -106,6 +106,13 @@ def test_other_core_ml_files(file, source, message, tmp_path):
         nnconv.load(tmp_path / source)
 
 
+def test_half_a_character(tmp_path):
+    net = small()
+    net.layers[0]["name"] = "\ud800"
+    with pytest.raises(nnconv.ModelError, match="damaged"):
+        nnconv.load(net.write(tmp_path))
+
+
 def test_weights_outside_the_folder(tmp_path):
     net = small()
     net.write(tmp_path)
@@ -125,6 +132,7 @@ def test_weights_outside_the_folder(tmp_path):
         (1, {"type": "rnn_arch"}, "rnn_arch"),
         (1, {"mode": 4}, "mode 4"),
         (1, {"mode": 3}, "alpha"),
+        (1, {"alpha": 1e300}, "alpha"),
         (5, {"mode": 1}, "mode 1"),
     ],
 )

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.barracuda.lowering import lowers, respells
-from nnconv.formats.barracuda.net import LARGEST, Net, check_filled, frame_of
+from nnconv.formats.barracuda.net import LARGEST, Net, check_filled, check_shape, frame_of
 from nnconv.formats.frames import framed, place
 from nnconv.formats.respellings import stepped_slice
 from nnconv.ir import Node, Shape, Size, Value
@@ -88,6 +88,7 @@ def copied_margins(node: Node, build: ops.Builder) -> Replacement:
     )
     if mode in ("constant", "edge") or (mode != "wrap" and not is_long):
         return None
+    check_shape(y.shape)
     for axis, pair in enumerate(pads):
         if any(pair):
             size = fixed(y.shape[axis], f"the size of an axis with {mode} padding")
