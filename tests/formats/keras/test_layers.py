@@ -152,5 +152,5 @@ def test_layer_called_on_no_tensor(keras3, given, tmp_path):
     call = model["config"]["layers"][1]["inbound_nodes"][0]
     call["args"] = [{"x": call["args"][0]} if given == "in a dict" else given]
     (tmp_path / "m.json").write_text(json.dumps(model))
-    with pytest.raises(nnconv.ModelError, match="not called on any tensor|takes one tensor"):
+    with pytest.raises(nnconv.ModelError, match=r"not called on any tensor|takes one tensor"):
         nnconv.convert(source, tmp_path / "m.onnx", architecture=tmp_path / "m.json")
