@@ -28,7 +28,7 @@ def is_archive(file: Hdf5File) -> bool:
 
 def open_shards(index: Member, files: Folder | Zip) -> list[Hdf5File]:
     try:
-        places = json.loads(index.read())["weight_map"].values()
+        places = json.loads(index.read_json())["weight_map"].values()
         names = {name for place in places for name in ([place] if type(place) is str else place)}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ModelError(f"its list of weight files is malformed ({error!r})") from None

@@ -11,7 +11,7 @@ from nnconv.formats.keras import archive
 from nnconv.formats.keras.architecture import generation_of, parse_architecture
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.legacy_h5 import LegacyWeights
-from nnconv.formats.keras.members import Folder, Member, Zip
+from nnconv.formats.keras.members import Folder, Member, Zip, checked_json
 from nnconv.formats.keras.specs import LayerSpec
 from nnconv.ir import ModelInfo
 
@@ -41,7 +41,7 @@ def _read_hdf5(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
     text = file.attribute("", "model_config")
     is_archive = not weights.layer_names and archive.is_archive(file)
     if isinstance(text, str) and not options.architecture:
-        model = parse_architecture(text, weights.version)
+        model = parse_architecture(checked_json(text.encode(errors="replace")), weights.version)
     elif weights.layer_names or is_archive:
         model = parse_architecture(_separate_architecture(path, options, info))
     else:
@@ -67,14 +67,14 @@ def _separate_architecture(weights: Path, options: ReadOptions, info: ModelInfo)
         if not options.architecture.is_file():
             raise OptionError(f"the architecture {str(options.architecture)!r} is not a file")
         info.companions = [*info.companions, options.architecture]
-        return options.architecture.read_bytes()
+        return Member.whole(options.architecture).read_json()
     names = [f"{weights.stem.removesuffix('.weights')}.json", f"{weights.stem}.json"]
     if weights.stem == "model.weights" and weights.with_name("metadata.json").is_file():
         names.append("config.json")  # of an unzipped model
     for name in names:
         if name != weights.name and (beside := weights.with_name(name)).is_file():
             info.companions = [*info.companions, beside]
-            return beside.read_bytes()
+            return Member.whole(beside).read_json()
     raise ModelError(
         f"this file holds weights but no architecture; put the text of model.to_json() beside it "
         f"as {names[0]}, name it with --architecture, or save the model with model.save()"
@@ -88,7 +88,7 @@ def _read_archive(files: Folder | Zip, options: ReadOptions, info: ModelInfo) ->
     if options.architecture:
         model = parse_architecture(_separate_architecture(Path(), options, info))
     else:
-        model = parse_architecture(config.read(), version)
+        model = parse_architecture(config.read_json(), version)
     _record_version(model, version, info)
     if whole := files.find("model.weights.h5"):
         shards = [Hdf5File(whole)]
@@ -102,6 +102,6 @@ def _read_archive(files: Folder | Zip, options: ReadOptions, info: ModelInfo) ->
 
 def _stated_version(metadata: Member | None) -> str | None:
     try:
-        return str(json.loads(metadata.read())["keras_version"]) if metadata else None
+        return str(json.loads(metadata.read_json())["keras_version"]) if metadata else None
     except (ValueError, LookupError, TypeError, RecursionError):
         return None  # the architecture tells the generation too

@@ -24,7 +24,6 @@ class Hdf5File:
 
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._mapped = MappedFile(member.path)
         self._structure: Any
         try:
             self._structure = Structure(member)
@@ -32,6 +31,7 @@ class Hdf5File:
             self._use_library()
         except DAMAGE as error:
             raise damaged("it as HDF5", error) from None
+        self._mapped = MappedFile(member.path)
 
     def has(self, path: str) -> bool:
         return self._ask(path, lambda place: True) or False

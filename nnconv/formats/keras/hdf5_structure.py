@@ -105,6 +105,7 @@ class Structure:
             for size in sizes:
                 parts.append(message[at : at + size])
                 at += _padded(size) if version == 1 else size
+            self._charge(at)
             if parts[0][:-1] != name:
                 continue
             if version > 1 and flags:

@@ -10,15 +10,33 @@ from typing import Any, NamedTuple
 
 from nnconv.errors import ModelError
 from nnconv.ir import ModelInfo
-from nnconv.limits import FREE_INFLATION, MAX_INFLATION
+from nnconv.limits import (
+    FREE_DESCRIPTION_BYTES,
+    FREE_INFLATION,
+    MAX_DESCRIPTION_BYTES,
+    MAX_INFLATION,
+)
+
+MAX_JSON_PARTS = 2**21
+"""Objects and lists in a model's JSON. A layer has up to about 25."""
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def check_inflation(inflated: int, stored: int) -> None:
-    if inflated > max(FREE_INFLATION, stored * MAX_INFLATION):
+def check_inflation(inflated: int, stored: int, is_json: bool = False) -> None:
+    free = min(FREE_DESCRIPTION_BYTES, FREE_INFLATION) if is_json else FREE_INFLATION
+    if inflated > max(free, stored * MAX_INFLATION):
         raise ModelError(f"{stored} bytes of it claim to decompress to {inflated}")
+
+
+def checked_json(text: bytes) -> bytes:
+    """Before it is parsed, since each object and list then takes many times its two bytes."""
+    if text.count(b"{") + text.count(b"[") > MAX_JSON_PARTS:
+        raise ModelError(
+            f"its JSON has more than the limit of {MAX_JSON_PARTS:,} objects and lists"
+        )
+    return text
 
 
 class Member(NamedTuple):
@@ -36,6 +54,13 @@ class Member(NamedTuple):
 
     def open(self) -> _Window:
         return _Window(self)
+
+    def read_json(self) -> bytes:
+        if self.size > MAX_DESCRIPTION_BYTES:
+            raise ModelError(
+                f"its JSON is larger than the limit of {MAX_DESCRIPTION_BYTES:,} bytes"
+            )
+        return checked_json(self.read())
 
     def read(self) -> bytes:
         with self.path.open("rb") as file:
@@ -126,7 +151,8 @@ class Zip:
         if entry.compress_type != zipfile.ZIP_DEFLATED:
             raise ModelError(f"its {entry.filename} is not deflated or stored; unzip it first")
         self._inflated += entry.file_size
-        check_inflation(self._inflated, self._path.stat().st_size)
+        check_inflation(self._inflated, size := self._path.stat().st_size)
+        check_inflation(entry.file_size, size, is_json=entry.filename.endswith(".json"))
         descriptor, name = tempfile.mkstemp(prefix="nnconv-")
         keeper = _Keeper()
         weakref.finalize(keeper, os.unlink, name)

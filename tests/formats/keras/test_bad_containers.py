@@ -174,3 +174,29 @@ def test_null_is_not_read_as_a_number(tmp_path):
     weights = dict.fromkeys(["gamma", "beta", "moving_mean", "moving_variance"], np.ones(4))
     norm = layer("BatchNormalization", "norm", weights, epsilon=None)
     refused(write_sequential(tmp_path / "model.h5", (4,), [norm]), "'norm'.*malformed")
+
+
+def test_json_of_too_many_parts(unzipped):
+    (unzipped / "config.json").write_text("[" + "{}," * members.MAX_JSON_PARTS + "0]")
+    refused(unzipped, "objects and lists")
+
+
+def test_unknown_layer_that_hides_weights(tmp_path):
+    """Cutting the layer away leaves no other refusal."""
+    layers = [layer("Dense", "dense", WEIGHTS, units=3), layer("Novel", "novel")]
+    source = write_sequential(tmp_path / "model.h5", (4,), layers[:1], architecture=False)
+    start = layer("InputLayer", "x", batch_input_shape=[None, 4])
+    entries = [entry for entry, _ in [start, *layers]]
+    (tmp_path / "model.json").write_text(json.dumps({"name": "model", "layers": entries}))
+    refused(source, "'dense'.*those of an unknown layer", outputs=["dense"])
+
+
+def test_other_ways_to_hand_over_an_unzipped_model(unzipped, tmp_path):
+    with zipfile.ZipFile(source := tmp_path / "windows.zip", "w") as archive:
+        for path in unzipped.iterdir():
+            archive.write(path, f"model\\{path.name}")
+    (unzipped / "metadata.json").write_text("{}")
+    for given in source, unzipped / "model.weights.h5":
+        assert nnconv.convert(given, tmp_path / "converted.param").outputs[0].shape == [3]
+    (unzipped / "model.weights.h5").rename(unzipped / "tf_model.h5")
+    refused(unzipped, "folder.*tf_model.h5")
