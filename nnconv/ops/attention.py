@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from nnconv.ir import Trait, Type, Value
-from nnconv.ir.types import broadcast, same_size
+from nnconv.ir.types import broadcast, differ, same_size
 from nnconv.ops.define import op, require
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ def Attention(q: Value, k: Value, v: Value, *mask: Value, scale: float) -> Type:
     keys = same_size(k.shape[-2], v.shape[-2], "the lengths of its keys and values")
     outer = broadcast([x.shape[:-2] for x in (q, k, v)])
     scores = broadcast([(*outer, q.shape[-2], keys), *[x.shape for x in mask]])
+    fits = not any(map(differ, scores[-2:], (q.shape[-2], keys)))
+    require(fits, "its mask has more queries or keys than it has")
     return Type(q.dtype, (*scores[:-2], q.shape[-2], v.shape[-1]))
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Scales = tuple[float | None, ...]
 
+_MAX_SIZE = 2**24  # runtimes count places in float32
+
 
 def whole_factor(size: Size, new_size: Size) -> int | None:
     """k, if the new size is always k times the old."""
@@ -52,4 +54,6 @@ def Resize(x: Value, *, sizes: Shape, sampling: Sampling, scales: Scales | None 
     """`scales` place the samples where they differ from the ratio of the sizes."""
     require(len(sizes) == x.rank - 2, "it needs one size for each spatial axis")
     require(all(not is_fixed(size) or size > 0 for size in sizes), "its output is empty")
+    if any(is_fixed(size) and size > _MAX_SIZE for size in sizes):
+        raise UnsupportedError(f"it resizes an axis to more than {_MAX_SIZE:,} cells")
     return Type(x.dtype, (*x.shape[:2], *sizes))

@@ -130,6 +130,7 @@ CONVERTED = {
         NUMBERS,
         opset=9,
     ),
+    "pool of bytes": node("MaxPool", ("u1", [1, 2, 6, 6]), kernel_shape=[2, 2], pads=[1, 0, 0, 0]),
     "private attribute": node("Relu", [1, 4], __origin=1),
 }
 
@@ -229,6 +230,7 @@ FREE_SCALES = """(float[1,2,H,4] x) => (y) {
         (node("Relu", [0, 3]), "no empty tensors"),
         (node("Relu", [1, 2**32]), "only ONNX can hold"),
         (node("Tile", [1, 2], ints(1, 2**31)), "only ONNX can hold"),
+        (node("Resize", [2, 1], None, np.array([1, 1e9], "f4")), "resizes an axis to more"),
         (node("Add", [2], np.ones(2, "c8")), "complex"),
         (node("Pow", ("i8", [3]), np.float32(0.5)), "may be a fraction"),
         (node("ReduceSum", [2, 3], keepdims=2), "must be 0 or 1"),
@@ -251,6 +253,8 @@ def test_refused(built, words):
         (node("Unsqueeze", [3], ints(0, -3)), "repeat"),
         (node("Tile", [3], ints(-1)), "size of -1"),
         (node("Split", [5], num_outputs=4, outputs=4, opset=18), "size of -1"),
+        (node("AveragePool", ("u1", [1, 1, 6]), kernel_shape=[3]), "works on integers"),
+        (node("Attention", *[[1, 2, 1, 4]] * 3, [3, 1], opset=23), "more queries or keys"),
         (node("Xor", [3], [3]), "not booleans"),
         (node("Conv", [1, 2, 8], weights(0, 2, 1)), "kernel is empty"),
         (model(SURPLUS_OUTPUT), "more inputs or outputs"),

@@ -50,7 +50,7 @@ def affine_grid(
 ) -> Value:
     node.keep_in_onnx()
     space = known_ints(size, "size")[2:]
-    require(len(space) in (2, 3), "its size is not that of an image or a volume")
+    require(len(space) in (2, 3) and min(space) > 0, "its size is not that of an image")
     _bound(prod(space) * (len(space) + 1))
     lines = [
         np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in space

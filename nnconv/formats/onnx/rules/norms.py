@@ -23,6 +23,7 @@ def local_response(
     bias: float = 1.0,
 ) -> Value:
     node.keep_in_onnx()
+    require(x.dtype.kind == "f", "it works on integers")
     return build.LRN(x, size=size, alpha=alpha, beta=beta, bias=bias)
 
 

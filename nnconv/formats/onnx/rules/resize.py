@@ -24,6 +24,7 @@ _COORDINATES = (
 )
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _POLICIES = {"not_larger": min, "not_smaller": max}
+_STEEPEST_CUBIC = 2**10
 _FINEST_FREE_SCALE = 2**8
 """The largest denominator of a scale whose products with free sizes are exact in float32."""
 
@@ -179,6 +180,7 @@ def resize(
     coordinates = coordinate_transformation_mode
     if coordinates not in _COORDINATES or nearest_mode not in _ROUNDINGS:
         raise UnsupportedError(f"its sampling ({coordinates}, {nearest_mode}) is unknown")
+    require(abs(cubic_coeff_a) < _STEEPEST_CUBIC, "its cubic coefficient is out of range")
     present = [None if value is None or 0 in value.shape else value for value in given]
     region, scales, sizes = (*present, None, None, None)[:3]
     if keep_aspect_ratio_policy != "stretch" and min(axes, default=0) < 0:

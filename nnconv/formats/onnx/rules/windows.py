@@ -9,9 +9,14 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
-from nnconv.ir import Value
+from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import fixed, is_fixed
 from nnconv.ops import Builder, Padding, Pads, Steps
+from nnconv.ops.define import require
+
+
+def _require_floats(x: Value) -> None:
+    require(x.dtype.kind not in "biu", "it works on integers")
 
 
 def _or_ones(steps: Steps, x: Value) -> Steps:
@@ -55,6 +60,7 @@ def conv(
     strides: Steps = (),
 ) -> Value:
     strides, dilations = _or_ones(strides, x), _or_ones(dilations, x)
+    _require_floats(x)
     extents = ops.extents(ops.kernel_of(weight), dilations)
     padding = _padding(x, extents, strides, auto_pad, pads)
     if auto_pad.startswith("SAME") and _is_cropped(x, extents, strides, auto_pad):
@@ -84,6 +90,7 @@ def conv_transpose(
     strides: Steps = (),
 ) -> Value:
     strides, dilations = _or_ones(strides, x), _or_ones(dilations, x)
+    _require_floats(x)
     inputs, outputs, *kernel = weight.shape
     crops = list(_pairs(() if auto_pad == "VALID" else pads, x))
     extents = ops.extents(ops.kernel_of(weight), dilations)
@@ -148,6 +155,8 @@ def pool(
     pads: Steps = (),
     strides: Steps = (),
 ) -> Value:
+    if node.op_type != "MaxPool":
+        _require_floats(x)
     strides, dilations = _or_ones(strides, x), _or_ones(dilations, x)
     extents = ops.extents(kernel_shape, dilations)
     declared = padding = _padding(x, extents, strides, auto_pad, pads)
@@ -162,7 +171,8 @@ def pool(
         node.keep_in_onnx()
     window = {"kernel": kernel_shape, "strides": strides, "dilations": dilations}
     if node.op_type == "MaxPool":
-        return build.MaxPool(x, pads=padding, **window)
+        numbers = build.cast(x, FLOAT32) if node.float32_only else x
+        return build.cast(build.MaxPool(numbers, pads=padding, **window), x.dtype)
     if node.op_type == "LpPool":
         mean = build.AveragePool(
             build.Pow(build.Abs(x), p), pads=padding, count_pads=True, **window
