@@ -31,7 +31,7 @@ MAX_UNROLLED_STEPS = 2048
 """Length of a sequence over which a recurrent layer is unrolled."""
 
 MAX_DESCRIPTION_BYTES = 2**28
-"""Bytes of an Espresso net or shape file, once unpacked."""
+"""Bytes of an Espresso or Keras JSON file, once unpacked."""
 
 FREE_DESCRIPTION_BYTES = 2**24
 """`FREE_INFLATION` for JSON, which takes many times its size once it is parsed."""
