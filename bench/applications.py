@@ -27,11 +27,30 @@ def _export_onnx(model: Any, shape: list[int], path: Path) -> None:
     """By tf2onnx, so that no contender reads its own output. pnnx needs a fixed batch."""
     import tensorflow as tf
     import tf2onnx
+    from onnx.numpy_helper import from_array
+
+    # Its copies of VGG16's Dense kernels would take over 20 GiB, so they go round it as inputs.
+    large = {
+        layer: layer.kernel
+        for layer in model.layers
+        if hasattr(layer, "units") and layer.count_params() > 10**7
+    }
+
+    def call(image: Any, *kernels: Any) -> Any:
+        for layer, kernel in zip(large, kernels):
+            vars(layer)["kernel"] = kernel
+        return model(image)
 
     signature = [tf.TensorSpec([1, *shape], name="image")]
-    tf2onnx.convert.from_function(
-        tf.function(model), signature, opset=17, inputs_as_nchw=["image"], output_path=str(path)
+    signature += [tf.TensorSpec(kernel.shape, name=layer.name) for layer, kernel in large.items()]
+    proto, _ = tf2onnx.convert.from_function(
+        tf.function(call), signature, opset=17, inputs_as_nchw=["image"]
     )
+    for (layer, kernel), given in zip(large.items(), proto.graph.input[1:]):
+        vars(layer)["kernel"] = kernel
+        proto.graph.initializer.append(from_array(kernel.numpy(), given.name))
+    del proto.graph.input[1:]
+    path.write_bytes(proto.SerializeToString())
 
 
 def build(name: str) -> None:

@@ -40,10 +40,11 @@ def _absorb(
     assert weight.const is not None and bias.const is not None
     if scale is None:
         return build.like(layer, x, weight, bias.const.numpy() + shift)
-    if not np.isfinite(scale).all():
+    new_bias = bias.const.numpy() * scale + shift
+    if not np.isfinite(new_bias).all():  # as it is if the scale is not finite
         return None
     scaled = weight.const.scaled(scale.reshape(-1, *[1] * (weight.rank - 1)))
-    return build.like(layer, x, scaled, bias.const.numpy() * scale + shift)
+    return build.like(layer, x, scaled, new_bias)
 
 
 @rule(ops.BatchNorm)

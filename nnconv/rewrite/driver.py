@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from nnconv.errors import ModelError, PassError, UnsupportedError
 from nnconv.ir import CONSTANT, Graph, Node, Op, Trait, Value
 from nnconv.ops import Builder
@@ -53,6 +55,7 @@ def spend_rewrite(graph: Graph, description: str) -> bool:
     return True
 
 
+@np.errstate(all="ignore")  # weights may hold infinities, and runtimes do not warn of them
 def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
     """Rewrite to a fixpoint. For each node, the first rule that gives a replacement wins.
 
