@@ -9,7 +9,7 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.ncnn.net import layer_op
 from nnconv.formats.ncnn.vocabulary import FEATURE_MASK
-from nnconv.ir import INT32, Graph, Node
+from nnconv.ir import INT32, Graph, Node, Trait
 
 # The bits of a feature mask, each of which turns something off.
 _HALF_ARITHMETIC, _HALF_STORAGE, _VULKAN = 1, 2 | 4, 16
@@ -27,7 +27,18 @@ def counting_layers(core: Iterable[Node]) -> set[str]:
         for value in node.outputs:
             if value.type.dtype in _WIDE_INTEGERS and node.op is not ops.Constant:
                 counting += [node, *value.users]
-    return {node.name for node in counting if node.origins}
+    copies: set[Node] = set()
+    pending = [node for node in counting if node.op is ops.Cast]
+    while pending:  # floats that are only copied before such a cast are whole numbers too
+        sources = [value.producer for value in pending.pop().inputs]
+        found = [n for n in sources if Trait.MOVES_DATA in n.op.traits and n not in copies]
+        copies.update(found)
+        pending += found
+    return {_source_layer(node) for node in (*counting, *copies) if node.op is not ops.Output}
+
+
+def _source_layer(node: Node) -> str:
+    return node.origins[0].name if node.origins else ""
 
 
 def mark_beyond_half(graph: Graph, counting: Collection[str]) -> None:
@@ -35,7 +46,7 @@ def mark_beyond_half(graph: Graph, counting: Collection[str]) -> None:
     for node in graph:
         if node.op.domain and node.inputs:
             reads_ids = node.inputs[0].type.dtype == INT32
-            if reads_ids or node.name in counting or _scales_far(node):
+            if reads_ids or _source_layer(node) in counting or _scales_far(node):
                 _exempt(graph, node)
 
 

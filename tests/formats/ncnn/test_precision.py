@@ -51,6 +51,13 @@ def test_computed_indices_are_exact():
     check_in_half(source, ints(1, 2050, 3001, 4997)[None], tolerance=0)
 
 
+def test_indices_cut_from_floats_are_exact():
+    text = """(float[1,4] x) => (y, rest) {
+        head, rest = Split<axis=1>(x) ids = Cast<to=7>(head) y = Gather(table, ids) }"""
+    ids = np.float32([[2050, 4997, 0.5, 3]])
+    check_in_half(model(text, table=weights(5000, 4)), ids, tolerance=0)
+
+
 def test_argmax_is_exact():
     check_in_half(node("ArgMax", [1, 4, 5000], axis=2), weights(1, 4, 5000), tolerance=0)
 
