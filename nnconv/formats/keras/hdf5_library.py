@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5t
+from h5py import h5, h5a, h5d, h5g, h5l, h5t
 
 from nnconv.errors import ModelError
 from nnconv.formats.keras.hdf5_structure import DAMAGE, Span, damaged
@@ -34,7 +34,8 @@ class LibraryStructure:
     def links(self, place: Any) -> dict[bytes, Any]:
         if place not in self._groups:
             group, names = h5g.open(*place), list[bytes]()
-            group.links.iterate(names.append)
+            # Sorting the names of a damaged group crashes the library.
+            group.links.iterate(names.append, order=h5.ITER_NATIVE)
             self._groups[place] = {
                 name: (group, name) if group.links.get_info(name).type == h5l.TYPE_HARD else None
                 for name in names

@@ -65,3 +65,14 @@ def test_loops_are_refused(tmp_path):
         source.write_bytes(whole[:at] + new + whole[at + len(new) :])
         with pytest.raises(nnconv.ModelError, match="damaged"):
             nnconv.load(source)
+
+
+@pytest.mark.parametrize("block", [b"BTLF", b"FHDB"])
+def test_damaged_group_of_the_newer_layout(tmp_path, block):
+    with h5py.File(path := tmp_path / "file.h5", "w", libver="latest") as file:
+        file.update({f"weight {number}": number for number in range(20)})
+    data = bytearray(path.read_bytes())
+    data[data.index(block) + 30] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(nnconv.ModelError, match="damaged"):
+        Hdf5File(Member.whole(path)).children("")

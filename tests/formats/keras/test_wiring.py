@@ -3,6 +3,7 @@
 import json
 
 import h5py
+import numpy as np
 import pytest
 
 import nnconv
@@ -25,6 +26,7 @@ def test_ids_pass_through_nested_models_of_other_types(keras2):
     whole, x = keras2.Input((4,), dtype="int32"), keras2.Input((4,), dtype="int32")
     inner = keras2.Model(whole, keras2.layers.Embedding(5, 3)(whole))
     check(keras2.Model(x, chain(keras2, (4,), inner)(x)))
+    check(chain(keras2, (4,), inner), inputs=[np.float32([[0, 1.9, 4.2, 3]])])
 
 
 def test_arguments_of_a_nested_model(keras2):

@@ -1,0 +1,30 @@
+"""The structure of HDF5 files: bytes changed in place, near those that are not zero."""
+
+import re
+from functools import cache
+
+from tests.fuzz.mutations import integer, repeats
+
+_BULK = re.compile(rb"[^\0]{32,}")
+
+
+def write_input(rng, seeds, folder):
+    seed = rng.choice(seeds)
+    data, places = bytearray(seed.read_bytes()), _structure(seed)
+    for _ in repeats(rng):
+        at = rng.choice(places) + rng.choice([0, 0, 0, 1, 2, 4])
+        size = rng.choice([1, 1, 2, 4, 8])
+        other = rng.choice(places) // 8 * 8
+        number = integer(rng, data[min(at, len(data) - 1)], 8 * size)
+        news = [rng.randbytes(1), number.to_bytes(size, "little", signed=True)]
+        new = rng.choice([*news, *news, other.to_bytes(4, "little"), data[other : other + 8]])
+        data[at : at + len(new)] = new
+    (source := folder / f"model{seed.suffix}").write_bytes(data)
+    return source
+
+
+@cache
+def _structure(path):
+    """Long runs without a zero are weights or JSON."""
+    data = _BULK.sub(lambda run: bytes(len(run[0])), path.read_bytes())
+    return [at for at, byte in enumerate(data) if byte]
