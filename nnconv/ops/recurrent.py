@@ -17,6 +17,7 @@ from nnconv.limits import MAX_UNROLLED_STEPS
 from nnconv.ops.activations import Sigmoid
 from nnconv.ops.define import op, require
 from nnconv.ops.elementwise import Tanh
+from nnconv.ops.indexing import stack
 from nnconv.ops.linear import Step
 
 if TYPE_CHECKING:
@@ -60,10 +61,6 @@ def time_steps(build: Builder, x: Value) -> list[Value]:
             f"it has to be unrolled over {length:,} steps; the limit is {MAX_UNROLLED_STEPS:,}"
         )
     return [build.squeeze(part, [1]) for part in build.split(x, 1, [1] * length)]
-
-
-def stacked(build: Builder, parts: Sequence[Value], axis: int) -> Value:
-    return build.concat([build.unsqueeze(part, [axis]) for part in parts], axis)
 
 
 def scan(
@@ -223,8 +220,8 @@ def _unrolled(
             reverse,
             attrs["repeats_output"],
         )
-        results.append([stacked(build, outputs, 1), *states])
-    return [stacked(build, parts, parts[0].rank - 1) for parts in zip(*results)]
+        results.append([stack(build, outputs, 1), *states])
+    return [stack(build, parts, parts[0].rank - 1) for parts in zip(*results)]
 
 
 def state_names(cell: str) -> tuple[str, ...]:

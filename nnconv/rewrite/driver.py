@@ -9,6 +9,7 @@ import numpy as np
 
 from nnconv.errors import ModelError, PassError, UnsupportedError
 from nnconv.ir import CONSTANT, Graph, Node, Op, Trait, Value
+from nnconv.limits import MAX_NODES
 from nnconv.ops import Builder
 
 Replacement: TypeAlias = Value | Sequence[Value] | None
@@ -81,6 +82,8 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
             try:
                 replacement = candidate.apply(node, build)
             except (UnsupportedError, ModelError) as error:
+                if len(graph) >= MAX_NODES:  # each later node would fill the graph again
+                    raise
                 if isinstance(error, ModelError) and not is_built_in(candidate.apply):
                     raise PassError(f"{_where(candidate, node)} failed: {error}") from error
                 node.refusal = error

@@ -14,7 +14,8 @@ from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers.convolution import window_padding
 from nnconv.ir import FLOAT32, Port, Shape, Type, Value
 from nnconv.ops import Builder, algebra
-from nnconv.ops.recurrent import activated, lstm_states, scan, stacked, state_names, time_steps
+from nnconv.ops.indexing import stack
+from nnconv.ops.recurrent import activated, lstm_states, scan, state_names, time_steps
 from nnconv.tensor import concatenate
 
 
@@ -75,7 +76,7 @@ def run_cells(
     """One cell for each direction. The results have an axis of directions before the last."""
     first, names = cells[0], state_names(cells[0].kind)
     initial = [start.take(names, (x.shape[0], first.units)) for start in starts]
-    extras = {name: stacked(build, parts, 1) for name, parts in zip(names, zip(*initial))}
+    extras = {name: stack(build, parts, 1) for name, parts in zip(names, zip(*initial))}
     if mask is not None:
         extras["mask"] = mask
     weights = [
@@ -109,7 +110,7 @@ def _led_by_state(build: Builder, y: Value, state: Value, mask: Value, direction
     turns = (False, True) if direction == "bidirectional" else (direction == "reverse",)
     kept = build.cast(mask, FLOAT32)
     counts = [algebra.cumulative_sum(build, kept, 1, reverse=turned) for turned in turns]
-    has_begun = build.unsqueeze(build.Greater(stacked(build, counts, 2), 0), [-1])
+    has_begun = build.unsqueeze(build.Greater(stack(build, counts, 2), 0), [-1])
     return build.Where(has_begun, y, build.unsqueeze(state, [1]))
 
 
@@ -192,6 +193,4 @@ def _run_conv_lstm(
     reverse = bool(config.get("go_backwards"))
     outputs, states = scan(build, step, inputs, states, masks, reverse, not zeroes)
     outputs = list(map(outward, outputs))
-    return Scan(
-        stacked(build, outputs, 1), outputs[0 if reverse else -1], list(map(outward, states))
-    )
+    return Scan(stack(build, outputs, 1), outputs[0 if reverse else -1], list(map(outward, states)))

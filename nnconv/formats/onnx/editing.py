@@ -29,7 +29,7 @@ from nnconv.formats.onnx.nodes import (
     set_attribute,
     subgraphs,
 )
-from nnconv.formats.onnx.proto import pb
+from nnconv.formats.onnx.proto import compiled, pb
 from nnconv.formats.onnx.registry import odd_flag
 from nnconv.formats.onnx.tensors import TensorReader
 from nnconv.formats.onnx.types import code_of, declared_type, held_type, type_proto
@@ -80,11 +80,9 @@ def cast(graph: Graph, origin: Origin, x: Value, dtype: DType) -> Value:
 
 
 def _schema(graph: Graph, proto: pb.NodeProto) -> Any:
-    import onnx
-
     try:
-        return onnx.defs.get_schema(proto.op_type, opset_of(graph))
-    except onnx.defs.SchemaError:
+        return compiled().defs.get_schema(proto.op_type, opset_of(graph), "")
+    except compiled().defs.SchemaError:
         raise EditError(
             f"opset {opset_of(graph)} has no op {proto.op_type!r}; a custom op needs a domain"
         ) from None
@@ -92,19 +90,18 @@ def _schema(graph: Graph, proto: pb.NodeProto) -> Any:
 
 def schema_fault(graph: Graph, node: Node) -> str | None:
     """Why a node's attributes or number of operands do not fit its op."""
-    import onnx
-
-    proto, context = deepcopy(node.detail.proto), onnx.checker.C.CheckerContext()
+    checker = compiled().checker
+    proto, context = deepcopy(node.detail.proto), checker.CheckerContext()
     if domain_of(proto):
         return None
     if flag := odd_flag(node.attrs):
         return f"{flag} is 0 or 1"
     for body in subgraphs(proto):  # it reads names from outside
         body.CopyFrom(pb.GraphProto(name="body"))
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset_of(graph)}
+    context.ir_version, context.opset_imports = pb.IR_VERSION, {"": opset_of(graph)}
     try:
-        onnx.checker.check_node(proto, context)
-    except onnx.checker.ValidationError as error:
+        checker.check_node(proto.SerializeToString(), context, checker.LexicalScopeContext())
+    except checker.ValidationError as error:
         return str(error).partition("\n")[0]
     return None
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.nodes import ModelDetail, domain_of, subgraphs
-from nnconv.formats.onnx.proto import pb
-from nnconv.ir import Value
+from nnconv.formats.onnx.proto import compiled, pb
+from nnconv.formats.onnx.types import type_proto
+from nnconv.ir import Type, Value
 
 
 def find_function(model: ModelDetail, node: pb.NodeProto, opset: int, has_rule: bool) -> Any:
@@ -17,11 +18,9 @@ def find_function(model: ModelDetail, node: pb.NodeProto, opset: int, has_rule: 
         return local
     if has_rule or domain_of(node):
         return None
-    import onnx
-
     try:
-        schema: Any = onnx.defs.get_schema(node.op_type, opset)
-    except onnx.defs.SchemaError:
+        schema = compiled().defs.get_schema(node.op_type, opset, "")
+    except compiled().defs.SchemaError:
         return None
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
@@ -32,7 +31,8 @@ def function_body(
     """The body as a graph of the inputs given, with the call's attributes in it, and its opsets."""
     defaults: list[pb.AttributeProto] = []
     if not isinstance(function, pb.FunctionProto):
-        defaults = [a.default_value for a in function.attributes.values() if a.default_value.name]
+        stored = [attribute._default_value for attribute in function.attributes.values()]
+        defaults = [a for a in map(pb.AttributeProto.FromString, stored) if a.name]
         function = _standard_body(function, call, inputs, opsets[""])
     if any(call.output[len(function.output) :]) or any(inputs[len(function.input) :]):
         raise ModelError("it has more inputs or outputs than its function")
@@ -50,21 +50,11 @@ def function_body(
 def _standard_body(
     schema: Any, call: pb.NodeProto, inputs: Sequence[Value | None], opset: int
 ) -> pb.FunctionProto:
-    import onnx
-
     if schema.has_function:
         versions = schema.function_opset_versions
         version = max((version for version in versions if version <= opset), default=min(versions))
         return pb.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    types = [
-        pb.TypeProto()
-        if value is None
-        else onnx.helper.make_tensor_type_proto(
-            onnx.helper.np_dtype_to_tensor_dtype(value.dtype),
-            [size if isinstance(size, int) else str(size) for size in value.shape],
-        )
-        for value in inputs
-    ]
+    types = [pb.TypeProto() if x is None else type_proto(Type(x.dtype, x.shape)) for x in inputs]
     try:
         body = schema.get_context_dependent_function(
             call.SerializeToString(), [type.SerializeToString() for type in types]

@@ -26,6 +26,7 @@ from nnconv.formats.onnx.structure import functions_of, in_order, sort_subgraphs
 from nnconv.formats.onnx.tensors import TensorReader
 from nnconv.formats.onnx.types import declared_type, has_batch, inner_size_names, input_type
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Value
+from nnconv.limits import MAX_NODES
 from nnconv.tensor import Strided, Tensor
 
 _FIRST_IR_WITH_OPSETS = 3
@@ -40,6 +41,8 @@ def read_graph(path: Path, without_data: bool = False) -> Graph:
     model, skeleton, file = open_model(path)
     if not model.HasField("graph") or not model.graph.output:
         raise ModelError("this ONNX file has no graph with outputs; it may be truncated")
+    if len(model.graph.node) + len(model.graph.initializer) > MAX_NODES:
+        raise ModelError(f"it has more nodes than the limit of {MAX_NODES:,}")
     info = ModelInfo(str(path), "onnx")
     if escape_bad_text(model):
         info.note("some names are not UTF-8, so their odd bytes are now written as \\xNN")

@@ -5,11 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from nnconv import ops
+from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.emitter import Emitter
 from nnconv.formats.onnx.lowering import RESPELLINGS, respells, spells
 from nnconv.formats.onnx.types import may_be_empty
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import at_most, is_fixed, is_static, static
+from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Pads, Span
 from nnconv.passes.legalize import expand
 from nnconv.passes.prune import merge_reshapes
@@ -107,6 +109,8 @@ def pad_by_copies(node: Node, build: ops.Builder) -> Replacement:
         if not (before or after):
             continue
         if is_fixed(size):
+            if at_most(MAX_MADE_ELEMENTS + 1, before + size + after):
+                raise UnsupportedError(f"its {mode} padding needs too many indices")
             y = build.Gather(y, np.pad(np.arange(size), (before, after), mode), axis=axis)
             continue
         edge = int(mode == "reflect")
