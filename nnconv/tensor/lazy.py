@@ -125,8 +125,6 @@ class Strided(Tensor):
             return self.array.reshape(self.shape)
         out = np.empty(self.array.shape, self.dtype)
         self.copy_to(out)
-        if self.file is not None:
-            self.file.release()
         return out.reshape(self.shape)
 
     def as_float32(self) -> Tensor:
@@ -150,10 +148,14 @@ class Strided(Tensor):
 
     def copy_to(self, out: NDArray[Any]) -> bool:
         """Fill an array shaped like `array`; return whether a value overflowed float16."""
+        overflowed = False
         if self.dtype == FLOAT32:
-            return _kernels.gather(self.array, out, self.scale)
-        out[...] = self.array
-        return False
+            overflowed = _kernels.gather(self.array, out, self.scale)
+        else:
+            out[...] = self.array
+        if self.file is not None:
+            self.file.done_with(self.array)
+        return overflowed
 
     def pieces(self) -> Iterator[Strided]:
         yield self

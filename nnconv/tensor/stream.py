@@ -25,7 +25,7 @@ _BAND_BYTES = 2**20  # stays in cache between the kernel and the write
 _TILE_BYTES = 2**25  # shared by all threads; larger tiles mean fewer, longer writes
 _TILE_ROWS = 512
 _FILL_BYTES = 2**19
-_MAPPED_BYTES = 2**23  # source pages that one thread touches before it releases them
+_MAPPED_BYTES = 2**24  # source pages that all threads touch before they release them
 _FAULT_BYTES = 2**16  # the system maps this much around a touched address
 
 Box = tuple[slice, ...]
@@ -69,7 +69,7 @@ def write_chunks(path: Path, chunks: Sequence[Chunk]) -> set[Tensor]:
     threads = min(usable_cores(), _MAX_THREADS, 1 + size // (4 * _BAND_BYTES))
     with path.open("wb", buffering=0) as file:
         reserve(file.fileno(), size)
-        writer = _Writer(file.fileno(), _TILE_BYTES // max(threads, 2), size)
+        writer = _Writer(file.fileno(), max(threads, 2), size)
         _run(writer.jobs(chunks), threads, writer.tile_bytes)
     return writer.overflowed
 
@@ -116,22 +116,20 @@ def _boxes(shape: Sequence[int], limit: int) -> Iterator[tuple[int, Box]]:
                 yield index * inner + first, (slice(index, index + 1), *box)
 
 
-def _copy_and_release(part: Strided, out: NDArray[Any]) -> bool:
+def _copy(part: Strided, out: NDArray[Any]) -> bool:
     if part.file is not None and (copy := part.file.read_scattered(part.array)) is not None:
         return Strided(copy, None, part.dtype, None, part.scale).copy_to(out)
-    overflowed = part.copy_to(out)
-    if part.file is not None:
-        part.file.release(part.array)
-    return overflowed
+    return part.copy_to(out)
 
 
 class _Writer:
-    def __init__(self, file: int, tile_bytes: int, size: int) -> None:
+    def __init__(self, file: int, shares: int, size: int) -> None:
         self.file = file
         self.size = size
         self.written = 0
         self.watcher = _watcher.get()
-        self.tile_bytes = tile_bytes
+        self.tile_bytes = _TILE_BYTES // shares
+        self.mapped_bytes = _MAPPED_BYTES // shares
         self.lock = threading.Lock()
         self.overflowed: set[Tensor] = set()
         self.filled: set[int] = set()
@@ -159,7 +157,6 @@ class _Writer:
 
     def _write_band(self, band: list[Chunk], offset: int, buffer: NDArray[np.uint8]) -> None:
         end = 0
-        files = set()
         for chunk in band:
             if isinstance(chunk, bytes):
                 buffer.data[end : end + len(chunk)] = chunk
@@ -170,10 +167,6 @@ class _Writer:
                 if piece.copy_to(out):
                     self.overflowed.add(chunk.tensor)
                 end += out.nbytes
-                files.add(piece.file)
-        for file in files:
-            if file is not None:
-                file.release()
         with self.lock:
             _kernels.write_rows(self.file, offset, 0, buffer[None, :end])
             self._count(end)
@@ -216,10 +209,10 @@ class _Writer:
         else:
             out = np.ndarray(source.shape, chunk.dtype, buffer)
             run_pitch = min(map(abs, source.strides[cut:]), default=1)
-            runs = _MAPPED_BYTES // min(max(run_pitch, 1), _FAULT_BYTES)
+            runs = self.mapped_bytes // min(max(run_pitch, 1), _FAULT_BYTES)
             for _, columns in _boxes(source.shape[cut:], runs):
                 inner: Any = (..., *columns)
-                if _copy_and_release(tile.part(inner), out[inner]):
+                if _copy(tile.part(inner), out[inner]):
                     self.overflowed.add(chunk.tensor)
 
         rows = prod(source.shape[:cut])
@@ -233,7 +226,7 @@ class _Writer:
             _kernels.write_rows(self.file, rows_offset + column_offset, pitch, data)
             self._count(data.size)
         if out is source and tile.file is not None:
-            tile.file.release(source)
+            tile.file.done_with(source)
 
     def _count(self, size: int) -> None:
         self.written += size

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _MAX_MAPPED_SPAN = 2**23
 _MIN_READ_BYTES = 2**9
+_BLOCK_BYTES = 2**21  # touching one address can map this much around it
+_MAX_RESIDENT_BLOCKS = 3
 # Windows cannot replace or remove a mapped file, and `release` does nothing there.
 _MAX_COPIED_BYTES = 2**30 if sys.platform == "win32" else 0
 
@@ -38,6 +40,7 @@ class MappedFile:
             self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
             weakref.finalize(self, os.close, self._descriptor)
             self.data = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self._blocks: set[int] = set()
         self._address = np.frombuffer(self.data, np.uint8).__array_interface__["data"][0]
 
     def array(self, offset: int, dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
@@ -47,20 +50,22 @@ class MappedFile:
             raise ModelError("its data lies past the end of the file, which may be truncated")
         return np.ndarray(shape, dtype, self.data, offset)
 
-    def release(self, view: NDArray[Any] | None = None) -> None:
-        """Hand back the pages under a view, or all of them. They are read again if needed."""
-        if isinstance(self.data, bytes) or sys.platform == "win32":
-            return
-        start, end = (0, len(self.data)) if view is None else self._span(view)
-        start -= start % mmap.PAGESIZE
-        if start < end:
-            self.data.madvise(mmap.MADV_DONTNEED, start, end - start)
+    def release(self) -> None:
+        """Hand back all pages. They are read again if needed."""
+        self._blocks = set()
+        if not isinstance(self.data, bytes) and sys.platform != "win32":
+            self.data.madvise(mmap.MADV_DONTNEED)
+
+    def done_with(self, view: NDArray[Any]) -> None:
+        """Say that a view was read, so that only a few blocks are resident at any time."""
+        start, end = self._span(view)
+        first, last = ((self._address + offset) // _BLOCK_BYTES for offset in (start, end))
+        self._blocks.update(range(first, last + 1))
+        if len(self._blocks) > _MAX_RESIDENT_BLOCKS:
+            self.release()
 
     def read_scattered(self, view: NDArray[Any]) -> NDArray[Any] | None:
-        """A copy of a view whose runs lie far apart, or None if the map serves it better.
-
-        Touching one address can map megabytes around it, so reading such runs keeps memory flat.
-        """
+        """A copy of a view whose runs lie far apart, or None if the map serves it better."""
         start, end = self._span(view)
         if end - start <= _MAX_MAPPED_SPAN or view.itemsize not in view.strides:
             return None
@@ -82,9 +87,12 @@ class MappedFile:
         return view.__array_interface__["data"][0] - self._address
 
     def _span(self, view: NDArray[Any]) -> tuple[int, int]:
+        start = self._offset(view)
+        if view.flags.c_contiguous:
+            return start, start + view.nbytes
         reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides)]
         back, forward = sum(min(n, 0) for n in reach), sum(max(n, 0) for n in reach)
-        return self._offset(view) + back, self._offset(view) + forward + view.itemsize
+        return start + back, start + forward + view.itemsize
 
 
 def reserve(descriptor: int, size: int) -> None:
