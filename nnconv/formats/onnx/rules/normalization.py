@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
@@ -24,7 +26,7 @@ def batch_norm(
         raise UnsupportedError("it is in training mode; export the model in evaluation mode")
     gamma, beta, mean, variance = (build.cast(parameter, x.dtype) for parameter in parameters)
     if gamma.const and beta.const and mean.const and variance.const:  # far quicker than by ops
-        factors = gamma.const.numpy() * (variance.const.numpy() + epsilon) ** -0.5
+        factors = gamma.const.numpy() / np.sqrt(variance.const.numpy() + epsilon)
         scale = build.constant(factors, x.dtype)
         shift = build.constant(beta.const.numpy() - mean.const.numpy() * factors, x.dtype)
     else:
