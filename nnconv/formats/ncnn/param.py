@@ -10,6 +10,7 @@ import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.ncnn.vocabulary import ARRAY_BASE, INT_RANGE, LARGEST, MAGIC, Param
+from nnconv.limits import MAX_NODES
 
 _PARAM_IDS = 32
 _WORD = re.compile(r'[^\s"]*"[^"]*"|\S+', re.ASCII)
@@ -30,6 +31,8 @@ def parse_param(path: Path) -> list[ParamLayer]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if len(lines) < 2 or lines[0][1].strip() != str(MAGIC):
         raise ModelError(f"this is not an ncnn .param file, which starts with {MAGIC}")
+    if len(lines) > MAX_NODES:
+        raise ModelError(f"it has more layers than the limit of {MAX_NODES:,}")
     layers = []
     for number, line in lines[2:]:
         try:

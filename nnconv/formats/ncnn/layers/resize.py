@@ -10,6 +10,7 @@ from nnconv.formats.ncnn.net import Net
 from nnconv.formats.ncnn.vocabulary import Param
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import is_fixed, is_static
+from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Sampling
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
@@ -27,6 +28,8 @@ def _nearest_matches(sampling: Sampling, old: Size, new: Size, scale: float | No
         step = np.float32(1) / np.float32(factor)
     else:
         return (sampling.coordinates, sampling.rounding, scale) == ("asymmetric", "floor", None)
+    if new > MAX_MADE_ELEMENTS:
+        return False
     taken = np.minimum((np.arange(new, dtype=np.float32) * step).astype(np.int64), old - 1)
     return np.array_equal(taken, sampling.nearest(old, new, scale))
 

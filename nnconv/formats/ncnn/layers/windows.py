@@ -68,7 +68,9 @@ def one_image_at_a_time(node: Node, build: ops.Builder) -> Replacement:
     is_many = x.rank == 3 or not is_fixed(batch) or batch > _MAX_SEPARATE_IMAGES
     if node.op in (ops.Conv, ops.ConvTranspose) and x.rank < 5 and is_many:
         return _with_batch_as_space(node, build)
-    images = build.split(x, 0, [1] * fixed(batch, "the number of images"))
+    if (count := fixed(batch, "the number of images")) > MAX_PARTS:
+        raise UnsupportedError(f"ncnn needs a layer for each of its {count:,} images")
+    images = build.split(x, 0, [1] * count)
     return build.concat([build.like(node, image, *parameters) for image in images], 0)
 
 
