@@ -75,17 +75,21 @@ static NN_TARGET int nn_transpose_runs(nn_cast cast, const char **runs, const ch
                                        ptrdiff_t count, char *out, ptrdiff_t pitch,
                                        ptrdiff_t length) {
     int overflow = 0, out_itemsize = cast.to_half ? 2 : 4;
-    for (ptrdiff_t i = 0; i < length; i += 8)
+    /* A whole cache line of each run at a time, since the next runs may evict it. */
+    for (ptrdiff_t line = 0; line < length; line += 16)
         for (ptrdiff_t j = 0; j < count; j += 8) {
-            nn_vector v[8];
             /* There are too many streams on either side for the processor to follow by itself. */
             for (int k = 0; k < 8; k++) {
-                v[k] = nn_load(cast, runs[j + k], scales[j + k], i);
-                if (i & 8) nn_prefetch(runs[j + k] + (i + 24) * cast.itemsize);
-                if (j & 8) nn_prefetch(out + (i + k + 8) * pitch + j * out_itemsize);
+                nn_prefetch(runs[j + k] + (line + 32) * cast.itemsize);
+                nn_prefetch(out + (line + 16 + (j & 8) + k) * pitch + j * out_itemsize);
             }
-            nn_transpose_8x8(v);
-            for (int k = 0; k < 8; k++) overflow |= nn_store(cast, out + (i + k) * pitch, j, v[k]);
+            for (ptrdiff_t i = line; i < line + 16 && i < length; i += 8) {
+                nn_vector v[8];
+                for (int k = 0; k < 8; k++) v[k] = nn_load(cast, runs[j + k], scales[j + k], i);
+                nn_transpose_8x8(v);
+                for (int k = 0; k < 8; k++)
+                    overflow |= nn_store(cast, out + (i + k) * pitch, j, v[k]);
+            }
         }
     return overflow;
 }

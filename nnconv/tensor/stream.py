@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 _MAX_THREADS = 4
 _BAND_BYTES = 2**20  # stays in cache between the kernel and the write
 _TILE_BYTES = 2**25  # shared by all threads; larger tiles mean fewer, longer writes
-_TILE_ROWS = 512
-_FILL_BYTES = 2**19
+_TILE_ROWS = 1024
+_ROW_GAP = 64  # rows that lie a power of two apart would evict each other from the cache
+_FILL_BYTES = 2**18
 _MAPPED_BYTES = 2**24  # source pages that all threads touch before they release them
 _FAULT_BYTES = 2**16  # the system maps this much around a touched address
 
@@ -70,7 +71,7 @@ def write_chunks(path: Path, chunks: Sequence[Chunk]) -> set[Tensor]:
     with path.open("wb", buffering=0) as file:
         reserve(file.fileno(), size)
         writer = _Writer(file.fileno(), max(threads, 2), size)
-        _run(writer.jobs(chunks), threads, writer.tile_bytes)
+        _run(writer.jobs(chunks), threads, writer.tile_bytes + _TILE_ROWS * _ROW_GAP)
     return writer.overflowed
 
 
@@ -204,10 +205,14 @@ class _Writer:
     ) -> None:
         tile = piece.part((..., *box))
         source = tile.array
-        if tile.is_as_stored and source.dtype == chunk.dtype and source.flags.c_contiguous:
-            out = source
+        rows = 1 if source.shape[cut:] == piece.array.shape[cut:] else prod(source.shape[:cut])
+        is_ready = tile.is_as_stored and source.dtype == chunk.dtype and source.flags.c_contiguous
+        if is_ready:
+            data = source.reshape(rows, -1).view(np.uint8)
         else:
-            out = np.ndarray(source.shape, chunk.dtype, buffer)
+            row_bytes = source.size // rows * chunk.dtype.itemsize
+            data = np.ndarray((rows, row_bytes + _ROW_GAP), np.uint8, buffer)[:, :row_bytes]
+            out = data.view(chunk.dtype).reshape(source.shape)
             run_pitch = min(map(abs, source.strides[cut:]), default=1)
             runs = self.mapped_bytes // min(max(run_pitch, 1), _FAULT_BYTES)
             for _, columns in _boxes(source.shape[cut:], runs):
@@ -215,17 +220,13 @@ class _Writer:
                 if _copy(tile.part(inner), out[inner]):
                     self.overflowed.add(chunk.tensor)
 
-        rows = prod(source.shape[:cut])
-        if source.shape[cut:] == piece.array.shape[cut:]:
-            rows = 1
         pitch = prod(piece.array.shape[cut:]) * chunk.dtype.itemsize
         with self.lock:
             if rows > 1 and rows_offset not in self.filled:
                 self._fill(rows_offset, rows * pitch)
-            data = out.reshape(rows, -1).view(np.uint8)
             _kernels.write_rows(self.file, rows_offset + column_offset, pitch, data)
             self._count(data.size)
-        if out is source and tile.file is not None:
+        if is_ready and tile.file is not None:
             tile.file.done_with(source)
 
     def _count(self, size: int) -> None:

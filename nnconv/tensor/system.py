@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _MAX_MAPPED_SPAN = 2**23
+_MAX_MAPPED_PER_USED = 8
 _MIN_READ_BYTES = 2**9
 _BLOCK_BYTES = 2**21  # touching one address can map this much around it
 _MAX_RESIDENT_BLOCKS = 3
@@ -67,7 +68,8 @@ class MappedFile:
     def read_scattered(self, view: NDArray[Any]) -> NDArray[Any] | None:
         """A copy of a view whose runs lie far apart, or None if the map serves it better."""
         start, end = self._span(view)
-        if end - start <= _MAX_MAPPED_SPAN or view.itemsize not in view.strides:
+        is_dense = end - start <= min(_MAX_MAPPED_SPAN, _MAX_MAPPED_PER_USED * view.nbytes)
+        if is_dense or view.itemsize not in view.strides:
             return None
         axis = view.strides.index(view.itemsize)
         runs = np.moveaxis(view, axis, -1)
