@@ -30,6 +30,15 @@ FREE_INFLATION = 2**28
 MAX_UNROLLED_STEPS = 2048
 """Length of a sequence over which a recurrent layer is unrolled."""
 
+MAX_PARTS = 2**14
+"""Parts that one layer is split into."""
+
+MAX_RESIZED_LENGTH = 2**22
+"""Length that a Keras layer resizes an axis to."""
+
+MAX_JSON_PARTS = 2**21
+"""Objects and lists in the JSON of a Keras model. A layer has up to about 25."""
+
 MAX_DESCRIPTION_BYTES = 2**28
 """Bytes of an Espresso or Keras JSON file, once unpacked."""
 

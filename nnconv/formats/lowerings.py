@@ -15,8 +15,8 @@ Function = TypeVar("Function", bound=Lowering)
 
 
 class Lowerings(dict[Op, Lowering]):
-    def __init__(self, runtime: str) -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: str, has_empty_tensors: bool = False) -> None:
+        self.runtime, self.has_empty_tensors = runtime, has_empty_tensors
         self.rules: list[Rule] = []
 
     def lowers(self, *lowered: Op) -> Callable[[Function], Function]:
@@ -42,6 +42,8 @@ class Lowerings(dict[Op, Lowering]):
     def apply(self, net: Any, node: Node) -> Sequence[Value] | None:
         """None for a node that was never lifted: it, or a layer before it, says why."""
         if node.op in self:
+            if not self.has_empty_tensors and all(map(_is_empty, node.outputs)):
+                raise UnsupportedError(f"{self.runtime} has no empty tensors")
             results = self[node.op](net, node, *node.inputs, **node.attrs)
             return [results] if isinstance(results, Value) else results
         if node.op.domain:
@@ -64,6 +66,10 @@ class Lowerings(dict[Op, Lowering]):
         for value, result in zip(node.outputs, results):
             net.bind(value, result)
         return True
+
+
+def _is_empty(value: Value) -> bool:
+    return 0 in (value.type.shape or ())
 
 
 def raise_failures(core: Graph, failed: Sequence[Node]) -> None:

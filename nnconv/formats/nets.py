@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from math import prod
 
 from nnconv.ir import Graph, Node, Origin, Shape, Value
+
+
+def fixed_elements(shape: Shape) -> int:
+    """The number of elements if each free size is 1."""
+    return prod([size for size in shape if type(size) is int])
 
 
 class LazyNet(ABC):

@@ -11,9 +11,9 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import BOOL, Type, Value
-from nnconv.ir.sizes import fixed, static
+from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.ir.types import same_size
-from nnconv.limits import MAX_UNROLLED_STEPS
+from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops.activations import Sigmoid
 from nnconv.ops.define import op, require
 from nnconv.ops.elementwise import Tanh
@@ -189,6 +189,17 @@ class _Direction:
         return projected, gru_step
 
 
+def _refuse_if_too_many(build: Builder, nodes_per_step: int, attrs: dict[str, Any]) -> None:
+    """Refuse all layers of this kind after the first, and not once they have filled the graph."""
+    alike = [node for node in build.graph if node.op is Recurrent and node.attrs == attrs]
+    lengths = [node.inputs[0].shape[1] for node in alike]
+    if nodes_per_step * sum(length for length in lengths if is_fixed(length)) > MAX_NODES:
+        error = UnsupportedError(f"unrolled, such layers need more than {MAX_NODES:,} nodes")
+        for node in alike:
+            node.refusal = error
+        raise error
+
+
 def _unrolled(
     build: Builder,
     x: Value,
@@ -201,7 +212,7 @@ def _unrolled(
     given = dict(zip(attrs["extras"], more))
     length = fixed(x.shape[1], "the length of a sequence that has to be unrolled")
     masks = time_steps(build, given["mask"]) if "mask" in given else None
-    results = []
+    results, before = [], len(build.graph)
     for index in range(len(attrs["activations"])):
         direction = _Direction(build, index, length, attrs)
         projected, step = direction.prepare(x, weight, recurrence, bias, given.get("peepholes"))
@@ -221,6 +232,8 @@ def _unrolled(
             attrs["repeats_output"],
         )
         results.append([stack(build, outputs, 1), *states])
+    if (made := len(build.graph) - before) > before:  # only as the graph doubles, to stay linear
+        _refuse_if_too_many(build, made // length, attrs)
     return [stack(build, parts, parts[0].rank - 1) for parts in zip(*results)]
 
 

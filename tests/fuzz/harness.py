@@ -24,6 +24,7 @@ TARGETS = {
     "param": ("param_files", ["param"]),
     "lambda": ("lambda_files", []),
     "keras": ("keras_files", ["keras"]),
+    "hdf5": ("hdf5_files", ["keras"]),
     "edits": ("edit_scripts", ["onnx", "keras", "param", "espresso", "barracuda"]),
 }
 """A module with `write_input(rng, seeds, folder)`, which gives the source, and its seeds' kinds."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.codes import layer_op
 from nnconv.formats.barracuda.file import Fields
 from nnconv.formats.frames import Frame, fit, framed
-from nnconv.formats.nets import LazyNet
+from nnconv.formats.nets import LazyNet, fixed_elements
 from nnconv.ir import FLOAT32, Shape, Type, Value
 from nnconv.ir.sizes import is_fixed, static
 from nnconv.limits import MAX_MADE_ELEMENTS
@@ -39,7 +39,7 @@ def frame_of(
 def check_shape(shape: Shape) -> None:
     if 0 in shape:
         raise UnsupportedError("Barracuda has no empty tensors")
-    if prod(int(size) for size in shape if is_fixed(size)) not in _INT32:
+    if fixed_elements(shape) not in _INT32:
         raise UnsupportedError(f"Barracuda cannot count the elements of {list(shape)} in 32 bits")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
@@ -22,8 +23,10 @@ def generation_of(version: object) -> int | None:
     return {"0": 3, "1": 1, "2": 2, "3": 3}.get(major)
 
 
-def parse_architecture(text: str | bytes, version: object = None) -> LayerSpec:
-    """`version` is the container's word on which Keras wrote the text."""
+def parse_architecture(
+    text: str | bytes, version: object = None, layer_names: Collection[str] = ()
+) -> LayerSpec:
+    """The container may say which Keras wrote the text, and list the outer model's true layers."""
     entry = decode(text)
     version = entry.get("keras_version", version)
     if "class_name" not in entry and "layers" in entry:  # from get_config(), not to_json()
@@ -31,7 +34,8 @@ def parse_architecture(text: str | bytes, version: object = None) -> LayerSpec:
         entry = {"class_name": kind, "config": entry}
     if "class_name" not in entry or "config" not in entry:
         raise ModelError("its architecture is JSON, but not that of a Keras model")
-    model = _parse(entry, generation_of(version) or _generation_by_content(entry), depth=0)
+    generation = generation_of(version) or _generation_by_content(entry)
+    model = _parse(entry, generation, 0, frozenset(layer_names))
     model.version = version
     if not model.layers:
         raise ModelError(
@@ -74,16 +78,21 @@ def _is_model(entry: dict[str, Any]) -> bool:
     return entry["class_name"] in _MODEL_KINDS or ("input_layers" in config and "layers" in config)
 
 
-def _is_operation(layer: LayerSpec) -> bool:
+def _is_operation(layer: LayerSpec, layer_names: Collection[str]) -> bool:
     """Keras 3's operations share names with layers, and an .h5 file does not give the module."""
     if layer.module:
         return bool(re.match(r"keras(_core)?(\.src)?\.ops", layer.module))
     if layer.kind in ("Discretization", "Pipeline"):  # layers that do not store `trainable`
         return False
-    return bool(layer.calls) and "name" in layer.config and "trainable" not in layer.config
+    # Some releases omit the name of an operation that has options, as custom layers may.
+    is_unlisted = bool(layer_names) and layer.name not in layer_names
+    is_like_one = "name" in layer.config or is_unlisted
+    return bool(layer.calls) and is_like_one and "trainable" not in layer.config
 
 
-def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
+def _parse(
+    entry: dict[str, Any], generation: int, depth: int, layer_names: Collection[str] = ()
+) -> LayerSpec:
     if depth > MAX_NESTING:
         raise ModelError(f"its models are nested more than {MAX_NESTING} deep")
     kind, config = str(entry["class_name"]), entry["config"]
@@ -97,14 +106,15 @@ def _parse(entry: dict[str, Any], generation: int, depth: int) -> LayerSpec:
     if kind == "Sequential":
         _parse_sequential(layer, entry.get("build_config") or {}, depth)
     elif _is_model(entry):
-        layer.layers = [_parse(inner, generation, depth + 1) for inner in config["layers"]]
+        listed = () if depth else layer_names
+        layer.layers = [_parse(inner, generation, depth + 1, listed) for inner in config["layers"]]
         layer.inputs = _with_refs(with_lists(config["input_layers"]))
         layer.outputs = _with_refs(with_lists(config["output_layers"]))
         if generation == 3:
             layer.outputs = _counted_from_zero(layer.outputs, layer.layers)
     elif kind == "TimeDistributed" and _is_model(config["layer"]):
         _distribute(layer, _parse(config["layer"], generation, depth + 1))
-    elif generation == 3 and _is_operation(layer):
+    elif generation == 3 and _is_operation(layer, layer_names):
         layer.kind, layer.config = "Operation", {**config, "class": kind}
     elif kind == "Merge":
         layer.kind, layer.config = keras1.modernise_merge(config)

@@ -51,6 +51,8 @@ def _cell_specs(
         cell = config["cell"]
         yield from _cell_specs(cell["class_name"], cell["config"], folder, depth + 1)
     elif kind == "StackedRNNCells":
+        if not config["cells"]:
+            raise ModelError("its stack of cells is empty")
         seen: Counter[str] = Counter()
         for cell in config["cells"]:
             name = _FOLDERS.get(cell["class_name"], "stacked_rnn_cells")

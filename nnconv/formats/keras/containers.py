@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 from nnconv.errors import ModelError, OptionError
@@ -25,7 +26,8 @@ def read_model(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
         return _read_archive(Folder(path, info), options, info)
     head = Member(path, 0, 2).read()
     if head == b"PK":
-        return _read_archive(Zip(path), options, info)
+        with closing(Zip(path)) as members:
+            return _read_archive(members, options, info)
     if head.startswith(b"{"):
         model = parse_architecture(_separate_architecture(path, options, info))
         _record_version(model, None, info)
@@ -41,7 +43,8 @@ def _read_hdf5(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
     text = file.attribute("", "model_config")
     is_archive = not weights.layer_names and archive.is_archive(file)
     if isinstance(text, str) and not options.architecture:
-        model = parse_architecture(checked_json(text.encode(errors="replace")), weights.version)
+        stored = checked_json(text.encode(errors="replace"))
+        model = parse_architecture(stored, weights.version, weights.layer_names)
     elif weights.layer_names or is_archive:
         model = parse_architecture(_separate_architecture(path, options, info))
     else:

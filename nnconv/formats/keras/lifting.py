@@ -110,6 +110,11 @@ class _Lifter:
             raise ModelError(
                 f"it has {len(results)} outputs, but the model uses {len(node.outputs)}"
             )
+        if detail.is_chained and len(results) > len(node.outputs):
+            raise UnsupportedError(
+                f"it gives {len(results)} tensors inside a Sequential; "
+                "rebuild the model with the functional API"
+            )
         for value, mask in zip(node.outputs, layer.output_masks):
             if callable(mask):
                 depth = 1 + max([self._mask_depths.get(x, 0) for x in sources], default=0)

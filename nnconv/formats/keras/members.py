@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +16,8 @@ from nnconv.limits import (
     FREE_INFLATION,
     MAX_DESCRIPTION_BYTES,
     MAX_INFLATION,
+    MAX_JSON_PARTS,
 )
-
-MAX_JSON_PARTS = 2**21
-"""Objects and lists in a model's JSON. A layer has up to about 25."""
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _LFS_POINTER = b"version https://git-lfs"
@@ -116,6 +115,7 @@ class Zip:
 
         self._path = path
         self._inflated = 0
+        self._copies: list[str] = []
         try:
             with zipfile.ZipFile(path) as archive:
                 entries = archive.infolist()
@@ -125,6 +125,11 @@ class Zip:
         self.entries = {entry.filename.replace("\\", "/"): entry for entry in entries}
         configs = [name for name in self.entries if name.rpartition("/")[2] == "config.json"]
         self._folder = min(configs, key=len, default="").removesuffix("config.json")
+
+    def close(self) -> None:
+        """Remove the inflated copies now, since the command runs no finalisers. Maps stay valid."""
+        for name in self._copies:
+            _remove(name)
 
     def find(self, name: str) -> Member | None:
         if (entry := self.entries.get(self._folder + name)) is None:
@@ -154,14 +159,20 @@ class Zip:
         check_inflation(self._inflated, size := self._path.stat().st_size)
         check_inflation(entry.file_size, size, is_json=entry.filename.endswith(".json"))
         descriptor, name = tempfile.mkstemp(prefix="nnconv-")
+        self._copies.append(name)
         keeper = _Keeper()
-        weakref.finalize(keeper, os.unlink, name)
+        weakref.finalize(keeper, _remove, name)
         try:
             with os.fdopen(descriptor, "wb") as copy, zipfile.ZipFile(self._path) as archive:
                 shutil.copyfileobj(archive.open(entry), copy)
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
             raise ModelError(f"its {entry.filename} is damaged ({error})") from None
         return Member.whole(Path(name))._replace(keeper=keeper)
+
+
+def _remove(name: str) -> None:
+    with suppress(FileNotFoundError, PermissionError):  # Windows keeps a file that is still open
+        Path(name).unlink()
 
 
 class _Keeper:

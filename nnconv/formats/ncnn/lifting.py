@@ -24,8 +24,7 @@ _LAST_TERM_WITH_FLOAT_RESULTS = 100
 
 def lift(graph: Graph, target: Target) -> Graph:
     for value, port in zip(graph.inputs, graph.input_ports):
-        shape = value.type.shape
-        if shape is not None and (not 2 <= len(shape) <= 5 or shape[0] != 1):
+        if not _is_blob(value):
             raise OptionError(
                 f"the shape of {port.source_name!r} must be 1, then the sizes of its blob"
             )
@@ -34,6 +33,11 @@ def lift(graph: Graph, target: Target) -> Graph:
     graph = graph.copy()
     graph.info.detail = _free_input_sizes(graph)
     return rewrite.lift(graph, target, _lift_or_keep)
+
+
+def _is_blob(value: Value) -> bool:
+    shape = value.type.shape
+    return shape is None or (2 <= len(shape) <= 5 and shape[0] == 1)
 
 
 def _free_input_sizes(graph: Graph) -> dict[int, dict[int, int]]:
@@ -131,5 +135,7 @@ def _lift_or_keep(
         if not stays and all(value.dtype == FLOAT32 for value in blobs):
             return results
         types = [value.type for value in results]
+    if misfit := next((value for value in blobs if not _is_blob(value)), None):
+        raise ModelError(f"its input is {misfit.type}, not a batch of one blob with 1 to 4 axes")
     attrs = {"params": {**layer.params, **layer.floats}, "weights": _weights(node)}
     return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs

@@ -9,7 +9,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import MAX_RANK
 from nnconv.formats.lowerings import Lowerings, raise_failures
 from nnconv.formats.ncnn.ids import find_ids
-from nnconv.formats.ncnn.net import Net, Weight
+from nnconv.formats.ncnn.net import Net, Weight, check_shape
 from nnconv.formats.ncnn.precision import counting_layers, mark_beyond_half
 from nnconv.ir import FLOAT32, INT32, Graph, Port, Shape, Type, Value
 from nnconv.tensor import Strided
@@ -44,7 +44,7 @@ def lower(core: Graph) -> Graph:
         if node.op is ops.Constant:
             continue
         net.origins = id_net.origins = node.origins
-        if node.op.domain == "ncnn":
+        if node.op.domain == "ncnn" and not node.refusal:
             from nnconv.formats.ncnn.kept import lower_kept
 
             for value, blob in zip(node.outputs, lower_kept(net, node)):
@@ -91,5 +91,10 @@ def _as_blob(port: Port, value: Value, side: str) -> tuple[Port, Shape | None]:
             f"{side} {port.source_name!r} has {len(kept)} axes, and ncnn's tensors have at most "
             f"{MAX_RANK}; if one is a batch, set it to 1 with --input-shape"
         )
+    if side == "input":
+        try:
+            check_shape(shape)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"input {port.source_name!r}: {error}") from None
     axes = tuple([source_axes[axis] for axis in kept]) or (None,)
     return port._replace(axes=axes), tuple([shape[axis] for axis in kept]) or (1,)

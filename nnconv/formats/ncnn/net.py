@@ -13,7 +13,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import fit, framed
 from nnconv.formats.ncnn.expressions import Expressions
 from nnconv.formats.ncnn.vocabulary import Param, size_ids
-from nnconv.formats.nets import LazyNet
+from nnconv.formats.nets import LazyNet, fixed_elements
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Shape, Size, Type, Value
 from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType
@@ -40,6 +40,13 @@ def layer_op(kind: str) -> Op:
 def size_params(shape: Shape) -> dict[int, Param]:
     """A shape as Input, MemoryData and Reshape take it, with -1 for free sizes."""
     return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
+
+
+def check_shape(shape: Shape) -> None:
+    if 0 in shape:
+        raise UnsupportedError("ncnn has no empty tensors")
+    if fixed_elements(shape) > _MAX_ELEMENTS:
+        raise UnsupportedError(f"ncnn cannot count the elements of {list(shape)} in 32 bits")
 
 
 def weight_of(value: Value, tagged: bool = False) -> Weight:
@@ -130,8 +137,8 @@ class Net(LazyNet):
         weights: Sequence[Weight] = (),
     ) -> tuple[Value, ...]:
         """Add a layer with several outputs."""
-        if any(0 in shape for shape in shapes):
-            raise UnsupportedError("ncnn has no empty tensors")
+        for shape in shapes:
+            check_shape(shape)
         attrs = {"params": dict(params or {}), "weights": tuple(weights)}
         types = [Type(self._dtype, shape) for shape in shapes]
         return self.graph.add(layer_op(kind), inputs, attrs, types, self.origins).outputs

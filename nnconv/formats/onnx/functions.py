@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import log2
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
@@ -10,6 +11,8 @@ from nnconv.formats.onnx.nodes import ModelDetail, domain_of, subgraphs
 from nnconv.formats.onnx.proto import compiled, pb
 from nnconv.formats.onnx.types import type_proto
 from nnconv.ir import Type, Value
+
+_FLOAT32_BITS = 24
 
 
 def find_function(model: ModelDetail, node: pb.NodeProto, opset: int, has_rule: bool) -> Any:
@@ -45,6 +48,18 @@ def function_body(
         body.output.add(name=name)
     _bind(body, attributes, omitted=set(function.input) - set(given))
     return body, {**opsets, **{domain_of(entry): entry.version for entry in function.opset_import}}
+
+
+def check_packed_bits(
+    op_type: str, attrs: Mapping[str, Any], operands: Sequence[Value], results: Sequence[Value]
+) -> None:
+    """The bodies of these ops need every bit of a word, or of a group of digits."""
+    if op_type not in ("Pack", "Unpack") or results[0].const is not None:
+        return
+    group_bits = attrs.get("group_size", 1) * log2(max(attrs.get("radix", 2), 2))
+    word_bits = 8 * max(operands[0].dtype.itemsize, results[0].dtype.itemsize)
+    if max(group_bits, word_bits) > _FLOAT32_BITS:
+        raise UnsupportedError("the target computes in float32, which cannot hold its packed bits")
 
 
 def _standard_body(

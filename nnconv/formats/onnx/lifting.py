@@ -11,7 +11,7 @@ import numpy as np
 from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, check_sizes, computed_dtype
-from nnconv.formats.onnx.functions import find_function, function_body
+from nnconv.formats.onnx.functions import check_packed_bits, find_function, function_body
 from nnconv.formats.onnx.inference import output_types
 from nnconv.formats.onnx.keeping import Results, can_be_spelt, is_never_lifted, stays_as_it_is
 from nnconv.formats.onnx.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
@@ -149,7 +149,10 @@ class _Lifter:
         scope = dict(zip(detail.captured, given))
         if function is not None:
             body, body_opsets = function_body(function, proto, inputs, opsets)
-            return self._run(body, [x for x in inputs if x is not None], {}, build, body_opsets)
+            results = self._run(body, [x for x in inputs if x is not None], {}, build, body_opsets)
+            if self.float32_only and not domain_of(proto):
+                check_packed_bits(proto.op_type, node.attrs, operands, results)
+            return results
 
         assert rule is not None
         while inputs and inputs[-1] is None:

@@ -31,7 +31,7 @@ class _Spellings(Lowerings):
         return results and [out.value(value) for value in results]
 
 
-SPELLINGS = _Spellings("ONNX")
+SPELLINGS = _Spellings("ONNX", has_empty_tensors=True)
 RESPELLINGS, respells = SPELLINGS.rules, SPELLINGS.respells
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import nnconv
 from nnconv.formats.keras import members
+from nnconv.limits import MAX_JSON_PARTS
 from tests.support.handmade_h5 import layer, write_sequential
 
 KERNEL = "model_weights/dense/dense/kernel:0"
@@ -177,7 +178,7 @@ def test_null_is_not_read_as_a_number(tmp_path):
 
 
 def test_json_of_too_many_parts(unzipped):
-    (unzipped / "config.json").write_text("[" + "{}," * members.MAX_JSON_PARTS + "0]")
+    (unzipped / "config.json").write_text("[" + "{}," * MAX_JSON_PARTS + "0]")
     refused(unzipped, "objects and lists")
 
 

@@ -258,3 +258,15 @@ def test_quantised_and_unmerged_weights_are_named(keras3, tmp_path):
     model.quantize("int8")
     with pytest.raises(nnconv.UnsupportedError, match="is quantised"):
         nnconv.load(write(model, tmp_path, "model.keras"))
+
+
+def test_inflated_copies_are_gone_while_an_error_is_still_held(keras3, tmp_path, monkeypatch):
+    with zipfile.ZipFile(write(block(keras3), tmp_path, "model.keras")) as archive:
+        archive.extractall(tmp_path / "folder")
+    (tmp_path / "folder" / "model.weights.h5").write_text("damaged")
+    source = shutil.make_archive(tmp_path / "deflated", "zip", tmp_path / "folder")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    with pytest.raises(nnconv.ModelError) as held:
+        nnconv.load(source)
+    assert held.value.__traceback__ and not list(scratch.iterdir())

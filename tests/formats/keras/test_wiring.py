@@ -9,6 +9,7 @@ import pytest
 import nnconv
 from tests.support.handmade_h5 import layer, write_classifier, write_sequential
 from tests.support.keras_models import chain, check
+from tests.support.runtimes import assert_close, run_converted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -83,3 +84,28 @@ def test_release_is_that_of_the_architecture(tmp_path):
         config = {"name": "model", "layers": [start, layer("ReLU", "relu")[0]]}
         (tmp_path / "model.json").write_text(json.dumps(config | stated))
         assert nnconv.load(source).info.metadata.get("keras_version") == release
+
+
+def test_list_from_a_lambda_in_a_sequential_is_refused(keras3):
+    pair = keras3.layers.Lambda(lambda x: [x, x * 2], output_shape=[(4,), (4,)])
+    model = keras3.Sequential([keras3.Input((4,)), pair, keras3.layers.Add()])
+    with pytest.raises(nnconv.UnsupportedError, match="gives 2 tensors inside a Sequential"):
+        check(model, suffix=".keras")
+
+
+def test_operations_stored_without_their_names(keras3, tmp_path):
+    model = chain(keras3, (3, 4), lambda x: keras3.ops.mean(x, axis=1))
+    model.save(source := tmp_path / "model.h5")
+    with h5py.File(source, "a") as file:
+        stored = json.loads(file.attrs["model_config"])
+        del stored["config"]["layers"][1]["config"]["name"]
+        file.attrs["model_config"] = json.dumps(stored)
+    x = np.arange(12, dtype=np.float32).reshape(1, 3, 4)
+    assert_close(run_converted(nnconv.convert(source, tmp_path / "a.onnx"), [x]), [x.mean(1)])
+
+
+def test_empty_stack_of_cells(tmp_path):
+    cell = {"class_name": "StackedRNNCells", "config": {"cells": []}}
+    source = write_sequential(tmp_path / "a.h5", (3, 4), [layer("RNN", "rnn", cell=cell)])
+    with pytest.raises(nnconv.ModelError, match="stack of cells is empty"):
+        nnconv.convert(source, tmp_path / "a.param")

@@ -11,7 +11,8 @@ from nnconv.formats.ncnn.param import parse_param
 from tests.support.onnx_models import convert, ints, model, node, session_of, weights
 from tests.support.runtimes import assert_close, run_ncnn, to_target_layout
 
-CHAIN = """(float[1,8,6,6] x) => (y) {
+# With 8 channels, ncnn 20250503 on x86 packs the two operands of any such sum differently.
+CHAIN = """(float[1,4,6,6] x) => (y) {
     [first] a = Conv(x, w)
     [second] b = Conv(a, w)
     [turn] c = Transpose<perm=[0,1,3,2]>(b)
@@ -33,12 +34,12 @@ def masks(path):
 
 @pytest.mark.parametrize("layer", ["first", "second", "turn", "sum"])
 def test_a_kept_layer_is_fed_32_bits(layer):
-    source = model(CHAIN, w=weights(8, 8, 1, 1))
-    check_in_half(source, weights(1, 8, 6, 6), tolerance=0.03, keep_fp32=[layer])
+    source = model(CHAIN, w=weights(4, 4, 1, 1))
+    check_in_half(source, weights(1, 4, 6, 6), tolerance=0.03, keep_fp32=[layer])
 
 
 def test_masks_survive_a_second_conversion(tmp_path):
-    first = convert(model(CHAIN, w=weights(8, 8, 1, 1)), keep_fp32=["turn"]).files[0]
+    first = convert(model(CHAIN, w=weights(4, 4, 1, 1)), keep_fp32=["turn"]).files[0]
     nnconv.convert(first, tmp_path / "first.param")
     nnconv.convert(tmp_path / "first.param", tmp_path / "second.param")
     assert masks(tmp_path / "second.param") == masks(tmp_path / "first.param")

@@ -13,8 +13,8 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.net import check_shape
 from nnconv.ir import Shape, Value
 from nnconv.ir.sizes import static
+from nnconv.limits import MAX_PARTS
 from nnconv.ops import Builder, Padding, Step
-from nnconv.ops.indexing import MAX_PARTS
 
 
 def _check_parts(count: int, what: str) -> None:

@@ -23,7 +23,7 @@ from nnconv.tensor import Deferred, Strided, Tensor
 
 
 def _recorded(*operands: Value, layer: Step, activation: Step | None, shape: Shape) -> Type:
-    return Type(FLOAT32, shape)
+    return Type(operands[0].dtype, shape)
 
 
 ChannelsLast = Op("ChannelsLast", infer=_recorded, data_operands=1)

@@ -12,9 +12,8 @@ from nnconv.formats.keras.layers.convolution import RANKS, PerAxis
 from nnconv.formats.keras.registry import keras_layer
 from nnconv.ir import Size, Value
 from nnconv.ir.sizes import at_most
+from nnconv.limits import MAX_RESIZED_LENGTH
 from nnconv.ops import Builder, Pads, Sampling
-
-_MAX_RESIZED_LENGTH = 2**22
 
 # As tf.image.resize samples without antialiasing.
 SAMPLINGS = {
@@ -80,8 +79,8 @@ def cropping(
 
 
 def resized(build: Builder, x: Value, sizes: Sequence[Size], sampling: Sampling) -> Value:
-    if any(at_most(_MAX_RESIZED_LENGTH + 1, size) for size in sizes):
-        raise ModelError(f"it resizes an axis past the limit of {_MAX_RESIZED_LENGTH:,}")
+    if any(at_most(MAX_RESIZED_LENGTH + 1, size) for size in sizes):
+        raise ModelError(f"it resizes an axis past the limit of {MAX_RESIZED_LENGTH:,}")
     is_same = x.shape[2:] == tuple(sizes) and sampling.repeats(1)
     return build.Identity(x) if is_same else build.Resize(x, sizes=tuple(sizes), sampling=sampling)
 

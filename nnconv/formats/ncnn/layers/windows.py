@@ -30,8 +30,9 @@ from nnconv.formats.ncnn.vocabulary import (
 )
 from nnconv.ir import Node, Trait, Value
 from nnconv.ir.sizes import fixed, is_fixed, maximum, static
+from nnconv.limits import MAX_PARTS
 from nnconv.ops import Padding, Pads, Steps
-from nnconv.ops.indexing import MAX_PARTS, flip
+from nnconv.ops.indexing import flip
 from nnconv.rewrite import Replacement
 
 _POOL_PAD_MODES = {"same_upper": 2, "same_lower": 3}

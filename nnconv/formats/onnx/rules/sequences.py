@@ -8,9 +8,10 @@ from nnconv.formats.onnx.context import OnnxNode, known_ints, known_sizes
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import BOOL, INT64, Type, Value
 from nnconv.ir.sizes import fixed
+from nnconv.limits import MAX_PARTS
 from nnconv.ops import Builder
 from nnconv.ops.define import op, require
-from nnconv.ops.indexing import MAX_PARTS, stack, unstack
+from nnconv.ops.indexing import stack, unstack
 
 
 @op()

@@ -10,7 +10,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import fixed, is_fixed
+from nnconv.ir.sizes import at_most, fixed, is_fixed
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.define import require
 
@@ -105,6 +105,8 @@ def conv_transpose(
                 full - (output_shape[i - len(kernel)] if output_shape else size * stride),
                 "its input size",
             )
+            if output_shape and not at_most(size, full - total):
+                node.dispute_shape()  # inference stops at a result smaller than the input
             total = total if output_shape else max(total, 0)
             before = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
             after = total - before
