@@ -19,9 +19,8 @@ _MAX_NESTING = 32
 _MAX_TEXT = 2**14
 """Past any of these a size is unknown, which keeps the work on one bounded."""
 
-_remembered = lru_cache(
-    maxsize=4096, typed=True
-)  # a model repeats the same few sizes at every layer
+_remembered = lru_cache(maxsize=4096, typed=True)
+"""A model repeats the same few sizes at every layer."""
 
 
 class Atom:
@@ -143,14 +142,16 @@ def free(name: str) -> Expr:
     return of_atom(Atom("free", name=name))
 
 
-def unknown() -> Expr:
-    """A size that depends on data, and is equal to nothing but itself."""
-    return of_atom(Atom("unknown", name=f"?{next(_unknown_numbers)}"))
+def unknown(low: float = 0) -> Expr:
+    """A size that depends on data, is at least `low`, and is equal to nothing but itself."""
+    atom = Atom("unknown", name=f"?{next(_unknown_numbers)}")
+    atom.low = low
+    return of_atom(atom)
 
 
 def of_atom(atom: Atom) -> Expr:
     if atom.args and (atom.nesting > _MAX_NESTING or len(atom.text) > _MAX_TEXT):
-        return unknown()
+        return unknown(atom.low)
     return Expr(frozenset([Term((atom,), 1)]))
 
 
@@ -274,8 +275,9 @@ def _sum(terms: Iterable[Term]) -> Size:
     for factors, k in terms:
         total[factors] = total.get(factors, 0) + k
     kept = frozenset(Term(factors, k) for factors, k in total.items() if k)
-    if len(kept) > _MAX_TERMS:
-        return unknown()
+    if len(kept) > _MAX_TERMS:  # it may be a difference, which is how sizes are compared
+        is_positive = all(k > 0 and all(atom.low >= 0 for atom in own) for own, k in kept)
+        return unknown(0 if is_positive else -inf)
     return Expr(kept) if any(term.factors for term in kept) else total.get((), 0)
 
 

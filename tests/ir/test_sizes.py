@@ -76,3 +76,15 @@ def test_sizes_that_keep_growing_become_unknown(step):
         size = step(size)
     assert len(str(size)) < 10**5
     assert "unknown" in {atom.kind for atom in sizes.leaves(size)}
+
+
+def test_a_difference_with_too_many_terms_decides_nothing():
+    large, small = (sum(free(f"{name}{i}") for i in range(130)) for name in "ab")
+    assert not sizes.at_most(large, small)
+
+
+def test_a_size_that_is_nested_too_deeply_may_still_be_negative():
+    size = -H
+    for i in range(40):
+        size = minimum(size * 2, free(f"n{i}"))
+        assert lower_bound(size) < 0
