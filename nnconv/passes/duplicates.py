@@ -34,7 +34,8 @@ def merge_duplicates(graph: Graph) -> None:
             indexed.add(first)
             equal_in_operands(first).append(first)
         earlier = equal_in_operands(node)
-        twin = next((other for other in earlier if node.attrs == other.attrs), None)
+        # Sizes that only a merged node read have died with it.
+        twin = next((old for old in earlier if node.attrs == old.attrs and old in graph), None)
         if twin is None:
             earlier[:] = [node, *earlier[: _MAX_COMPARED - 1]]
         elif spend_rewrite(graph, f"merging {node.name!r} into {twin.name!r}"):

@@ -10,9 +10,10 @@ import numpy as np
 
 from nnconv.ir import CONSTANT, Node, Op, Value
 from nnconv.ir.sizes import is_static
-from nnconv.ops import Builder, Sizes, Where
+from nnconv.ops import Builder, Sizes
 from nnconv.ops.builder import Operand
 from nnconv.passes.fold_sizes import fold_sizes
+from nnconv.passes.prune import decided_choice
 from nnconv.passes.registry import register_rules
 from nnconv.rewrite import Replacement, rule
 from nnconv.tensor import Strided, Tensor
@@ -48,16 +49,6 @@ def fold_constants(node: Node, build: Builder) -> Replacement:
     return build.constant(compute() if op.view else computed(shape, dtype, compute, tensors))
 
 
-@rule(Where)
-def settled_choice(node: Node, build: Builder) -> Value | None:
-    """A condition that is the same everywhere leaves nothing to choose."""
-    condition = node.inputs[0].const
-    if condition is None or (flags := condition.numpy()).any() != flags.all():
-        return None
-    chosen = node.inputs[1 if flags.all() else 2]
-    return chosen if chosen.type == node.output.type else None
-
-
 class FoldingBuilder(Builder):
     """Folds as it builds, for sources that compute their shapes and axes in the graph."""
 
@@ -78,5 +69,5 @@ register_rules(
     "Compute whatever depends on constants and sizes alone.",
     fold_constants,
     fold_sizes,
-    settled_choice,
+    decided_choice,
 )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 
-from nnconv.errors import NnconvError, OptionError, PassError
+from nnconv.errors import ModelError, NnconvError, OptionError, PassError
 from nnconv.ir import Graph, Node
 from nnconv.passes.ordering import unsplit
 from nnconv.passes.registry import Pass
@@ -55,6 +55,8 @@ def _run(chosen: Pass, graph: Graph) -> None:
 
             verify(graph)
     except (Exception, SystemExit) as error:
+        if chosen.built_in and isinstance(error, ModelError | MemoryError):
+            raise  # such as a damaged weight, which the pass is only the first to read
         cause = str(error) if isinstance(error, NnconvError) else f"it raised {error!r}"
         if not chosen.built_in and not isinstance(error, PassError):
             cause += _place(chosen, error)

@@ -86,6 +86,7 @@ def gather_of_range(gather: Node, build: Builder) -> Value | None:
 
 @rule(ops.Where)
 def decided_choice(where: Node, build: Builder) -> Value | None:
+    """A condition that is the same everywhere leaves nothing to choose."""
     condition, a, b = where.inputs
     while condition.op is ops.Expand:
         condition = condition.producer.inputs[0]

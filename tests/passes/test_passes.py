@@ -3,8 +3,13 @@
 import numpy as np
 import pytest
 
-from nnconv import ops
+from nnconv import ModelError, ops, optimize
+from nnconv.ir import FLOAT32, INT64
+from nnconv.ir.sizes import free
+from nnconv.ir.verifier import verify
+from nnconv.passes.duplicates import merge_duplicates
 from nnconv.passes.regions import reorder_regions
+from nnconv.tensor.lazy import Deferred
 from tests.passes.graphs import Sketch, after, assert_close, feeds_for, interpret, kinds
 
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -104,3 +109,27 @@ def test_a_region_that_feeds_itself_through_two_transposes():
     expected = interpret(graph, feeds)
     assert reorder_regions(graph)
     assert_close(interpret(graph, feeds), expected)
+
+
+def test_cse_merges_nothing_into_a_node_that_died():
+    b = Sketch()
+    x = b.input(free("n"))
+    first = b.Add(x, b.cast(b.shape_of(x), x.dtype))
+    sizes = b.shape_of(x, INT64)
+    second = b.Add(x, b.cast(sizes, x.dtype))
+    graph = b.finish(first, second, b.like(sizes.producer))
+    merge_duplicates(graph)
+    verify(graph)
+    assert graph.outputs[0] is graph.outputs[1]
+
+
+def test_a_damaged_weight_is_the_fault_of_the_file_and_not_of_the_pass_that_reads_it():
+    def load():
+        raise ModelError("it is damaged")
+
+    b = Sketch()
+    x = b.input(1, 4)
+    graph = b.finish(*[b.Add(x, Deferred((4,), FLOAT32, load)) for _ in range(2)])
+    graph.info.path = "model.h5"
+    with pytest.raises(ModelError, match=r"^model\.h5: it is damaged$"):
+        optimize(graph, "cse")
