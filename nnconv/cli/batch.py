@@ -7,11 +7,12 @@ import gc
 import os
 import sys
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nnconv.cli.convert import convert_model
 from nnconv.cli.convert_options import add_conversion_options
-from nnconv.cli.options import load_plugins
+from nnconv.cli.options import load_plugins, load_source
 from nnconv.cli.process import print_failure
 from nnconv.errors import OutputError
 from nnconv.formats import TARGET_SUFFIXES
@@ -21,7 +22,9 @@ _TARGETS = TARGET_SUFFIXES | {suffix[1:]: suffix for suffix in TARGET_SUFFIXES.v
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="nnconv batch", description="Convert many models. A failure does not stop the rest."
+        prog="nnconv batch",
+        description="Convert many models. A failure does not stop the rest.",
+        allow_abbrev=False,  # or `--report FILE` would take the file for a model
     )
     add = parser.add_argument
     add(
@@ -44,6 +47,33 @@ def _identity(path: str | Path) -> Hashable:
     return status.st_dev, status.st_ino
 
 
+def _stem(source: str) -> str:
+    return Path(os.path.abspath(source)).stem  # noqa: PTH100 - a link keeps its own name
+
+
+def _source_files(args: argparse.Namespace) -> dict[Hashable, str]:
+    """What each file is that no output may replace."""
+    files = {_identity(source): f"the source {source!r}" for source in args.models}
+    # Only reading a source shows its other files, which a .bin with no .param may be one of.
+    present = {path.name for path in args.output_dir.glob("*")}
+    stems = map(_stem, args.models)
+    if any(f"{stem}.bin" in present and f"{stem}.param" not in present for stem in stems):
+        for source in args.models:
+            with suppress(Exception):  # reported in its turn
+                companions = load_source(args, source).info.companions
+                owner = f"a file of the source {source!r}"
+                files = dict.fromkeys(map(_identity, companions), owner) | files
+            _free_graphs()
+    return files
+
+
+def _free_graphs() -> None:
+    """They are cyclic and hold their files open. What survives need not be scanned again."""
+    if not gc.isenabled():
+        gc.collect()
+        gc.freeze()
+
+
 def main(arguments: Sequence[str]) -> int:
     args = _parse(arguments)
     load_plugins(args.plugin)
@@ -57,11 +87,9 @@ def main(arguments: Sequence[str]) -> int:
     except OSError as error:
         raise OutputError(f"cannot make {str(args.output_dir)!r}: {error.strerror}") from error
 
-    sources = {_identity(source): source for source in args.models}
-    taken = {file: f"the source {source!r}" for file, source in sources.items()}
-    failed = []
-    for source in sources.values():
-        stem = Path(os.path.abspath(source)).stem  # noqa: PTH100 - a link keeps its own name
+    sources = {(_identity(source), _stem(source)): source for source in args.models}
+    taken, failed = _source_files(args), []
+    for (_, stem), source in sources.items():
         target = args.output_dir / f"{stem}{suffix}"
         args.report = str(args.output_dir / f"{stem}.report.json") if args.reports else None
         try:
@@ -76,10 +104,7 @@ def main(arguments: Sequence[str]) -> int:
             print_failure(error, source)
             failed.append(source)
         sys.stdout.flush()
-        if not gc.isenabled():
-            # Graphs are cyclic and hold their files open. What survives need not be scanned again.
-            gc.collect()
-            gc.freeze()
+        _free_graphs()
 
     if failed:
         listed = ", ".join(map(repr, failed))

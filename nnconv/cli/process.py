@@ -73,8 +73,10 @@ def run_process(main: Callable[[Sequence[str]], int]) -> NoReturn:
                 signal.signal(number, _interrupt)
         gc.disable()
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        for stream in (sys.stdout, sys.stderr):
-            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        for name in ("stdout", "stderr"):
+            stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: PTH123, SIM115 - if closed
+            stream.reconfigure(errors="backslashreplace")
+            setattr(sys, name, stream)
         status = _status(main)
         if any(argument.startswith("--plugin") for argument in sys.argv):
             sys.exit(status)  # a plug-in may have files open or exit handlers

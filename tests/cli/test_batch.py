@@ -3,10 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 from nnconv.cli import main
 from tests.support.handmade_h5 import write_classifier
+from tests.support.onnx_models import node, weights
 
 pytestmark = pytest.mark.usefixtures("source")
 
@@ -74,3 +76,23 @@ def test_more_models_than_open_files():
         check=True,
     )
     assert len(names("out")) == 80
+
+
+def test_a_link_to_another_source_is_written_under_its_own_name():
+    Path("latest.h5").symlink_to("model.h5")
+    assert main(["batch", "--to", "onnx", "-o", "out", "latest.h5", "model.h5"]) == 0
+    assert names("out") == ["latest.onnx", "model.onnx"]
+
+
+def test_no_output_replaces_the_data_of_another_source(capsys):
+    other = node("MatMul", (1, 20), weights(20, 20))
+    onnx.save(other, "other.onnx", save_as_external_data=True, location="model.bin")
+    before = Path("model.bin").read_bytes()
+    assert main(["batch", "-o", ".", "model.h5", "other.onnx"]) == 1
+    assert "would replace a file of the source 'other.onnx'" in capsys.readouterr().err
+    assert Path("model.bin").read_bytes() == before
+
+
+def test_the_option_for_one_report_is_bad_usage():
+    with pytest.raises(SystemExit, match="2"):
+        main(["batch", "-o", "out", "model.h5", "--report", "out.json"])

@@ -125,3 +125,10 @@ def test_no_room_for_what_it_prints(convert):
     with Path("/dev/full").open("w") as full:
         result = convert(stdout=full)
     assert (result.returncode, result.stderr) == (1, "nnconv: [Errno 28] No space left on device\n")
+
+
+@pytest.mark.parametrize("stream", [1, 2])
+def test_a_closed_stream_does_not_stop_it(source, stream):
+    command = f'"$0" -m nnconv model.h5 out.param {stream}>&-'
+    result = subprocess.run(["sh", "-c", command, sys.executable], capture_output=True)
+    assert (result.returncode, result.stderr, files().keys()) == (0, b"", OLD.keys())
