@@ -8,6 +8,8 @@ import onnxruntime
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.onnx_models import node, saved
+
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 
 
@@ -130,6 +132,20 @@ def test_large_integers_keep_their_digits(view, onnx_file, tmp_path):
     expect_edits(page, 1)
     [edit] = json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"]
     assert edit["values"] == [2**63 - 1]
+
+
+def test_an_edit_never_writes_a_rounded_attribute(view, tmp_path):
+    large = 2**53 + 1
+    page = view(saved(node("Slice", (4, 4), starts=[0, 0], ends=[2, large], opset=9)))
+    select(page, "Slice")
+    enter(page, "ends", page.get_by_label("ends", exact=True).input_value().replace("[2,", "[3,"))
+    expect_edits(page, 1)
+    # An older browser does not show a reviver the text of a number.
+    page.evaluate("const parse = JSON.parse; void (JSON.parse = (text) => parse(text))")
+    enter(page, "ends", f"1, {large}")
+    expect(page.locator("#message")).to_contain_text("rounds integers")
+    [edit] = json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"]
+    assert edit["value"] == [3, large]
 
 
 def test_search_and_preview(view, tiny):

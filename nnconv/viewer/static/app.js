@@ -1,7 +1,7 @@
 // Holds the edits and their history, and keeps the page in step with them.
 
 import { Canvas } from './canvas.js';
-import { button, byId, download, exactJson, html } from './dom.js';
+import { button, byId, download, exactJson, html, refuseRounded } from './dom.js';
 import { Panel } from './panel.js';
 
 const SCRIPT_VERSION = 1;
@@ -69,7 +69,7 @@ class App {
 
   async load(edits, isPreview = false) {
     const passes = isPreview ? this.passes() || 'default' : '';
-    this.model = await (await request('graph', { ...this.options(edits), passes })).json();
+    this.model = exactJson(await (await request('graph', { ...this.options(edits), passes })).text());
     this.isPreview = isPreview;
   }
 
@@ -77,6 +77,7 @@ class App {
     return this.attempt(async () => {
       const edits = [...this.history.edits, ...this.staged, edit];
       try {
+        JSON.stringify(edit, refuseRounded);
         await this.load(edits);
       } catch (error) {
         this.panel.revert();

@@ -23,6 +23,13 @@ export const shapeText = (tensor) => (tensor.shape ? tensor.shape.join('×') || 
 export const exactJson = (text) => JSON.parse(text, (_, value, context) =>
   (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER && context ? JSON.rawJSON(context.source) : value));
 
+/** A replacer for JSON.stringify. Such a number is left only where `exactJson` gets no source text. */
+export function refuseRounded(_, value) {
+  const size = typeof value === 'number' ? Math.abs(value) : 0;
+  if (size > Number.MAX_SAFE_INTEGER && size <= 2 ** 64) throw new Error('This browser rounds integers this large. Use a newer one, or nnconv edit.');
+  return value;
+}
+
 export function download(blob, name) {
   const link = html('a', { href: URL.createObjectURL(blob), download: name });
   link.click();
