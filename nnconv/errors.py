@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -74,6 +75,18 @@ class UnsupportedError(NnconvError):
 
 class QuantisedModelError(UnsupportedError):
     """The refusal of a whole model, which makes those of its other layers beside the point."""
+
+
+@contextmanager
+def about(path: str) -> Iterator[None]:
+    """Make errors name a model's file, unless they already name one."""
+    try:
+        yield
+    except OutputError:
+        raise
+    except NnconvError as error:
+        error.path = error.path or path
+        raise
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -11,10 +11,10 @@ from pathlib import Path
 from time import perf_counter
 
 from nnconv import formats
-from nnconv.api.ports import fix_input_shapes, name_ports
+from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.report import Report, report_of
 from nnconv.edit.cut import cut
-from nnconv.errors import ModelError, NnconvError, OptionError, OutputError, did_you_mean
+from nnconv.errors import ModelError, OptionError, about, did_you_mean
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import ReadOptions, WriteOptions
 from nnconv.formats.staging import StagedFiles
@@ -29,14 +29,13 @@ from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
 
 FilePath = str | PathLike[str]
-InputShapes = Mapping[str, Sequence[int | None]]
 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Scanning a growing graph for garbage again and again would add a third to the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # else another thread may be about to end its own pause
+        gc.disable()
     try:
         yield
     finally:
@@ -73,10 +72,8 @@ def convert(
         from nnconv import drawing
 
         drawing.check_plot(Path(plot))
-    graph = (
-        source
-        if isinstance(source, Graph)
-        else load(
+    if not isinstance(source, Graph):
+        graph = load(
             source,
             inputs=inputs,
             outputs=outputs,
@@ -85,7 +82,10 @@ def convert(
             keras_backend=keras_backend,
             preprocessing=preprocessing,
         )
-    )
+    elif inputs or outputs or input_shapes or architecture or keras_backend or not preprocessing:
+        raise OptionError("this graph is read already: give the options for reading to `load`")
+    else:
+        graph = source
     if observer:
         observer("read", graph)
     extras = {} if plot is None else {Path(plot): partial(drawing.draw, graph)}
@@ -124,13 +124,13 @@ def load(
         preprocessing,
         without_data,
     )
-    with _about(str(path)):
+    with about(str(path)):
         try:
             graph = formats.source_format(detect_format(path)).read(path, options)
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
         cut(graph, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
-        graph.info.input_shapes = input_shapes or {}
+        graph.info.input_shapes = with_batch_axes(graph, input_shapes or {})
         fix_input_shapes(graph, graph.info.input_shapes)
     graph.info.timings.append(("read", perf_counter() - start))
     return graph
@@ -149,14 +149,14 @@ def optimize(
     """A new graph of core ops for a target, after the given passes. `graph` stays as it was."""
     goal = formats.target_format(target).TARGET
     chosen = parse_passes(passes, goal.default_passes)
-    with _about(graph.info.path):
+    with about(graph.info.path):
         if graph.target is not None and graph.target.name != target:
             raise OptionError(f"the graph was optimised for {graph.target.name}, not {target}")
         if not graph.is_lifted:
             is_same_format = graph.info.source_format == target
             is_reoptimised = is_same_format and target == "ncnn"  # its blobs keep their shapes
             io_layout = io_layout or ("source" if is_reoptimised else goal.default_io_layout)
-            if is_same_format and not is_reoptimised and io_layout == "source" and not chosen:
+            if is_same_format and target == "onnx" and io_layout == "source" and not chosen:
                 # Lifting is what finds malformed nodes, which must not be copied.
                 raise_refusals(formats.source_format(target).lift(graph, goal))
                 return unlifted(graph, goal)
@@ -189,7 +189,7 @@ def save(
 def target_ports(source: Graph, target: str, io_layout: str) -> tuple[list[Port], list[Port]]:
     """The inputs and outputs that a conversion would have."""
     graph = optimize(source, "none", target, io_layout=io_layout)
-    with _about(graph.info.path):
+    with about(graph.info.path):
         graph = _lowered(graph, None)
     return graph.input_ports, graph.output_ports
 
@@ -200,17 +200,6 @@ def pipeline_steps(target: str, passes: str | Iterable[str] = "default") -> list
     chosen = map(str, parse_passes(passes, goal.default_passes))
     tail = ["legalize", "lower", *["split"] * goal.single_use, "toposort", "write"]
     return ["read", "lift", "layout", *chosen, *tail]
-
-
-@contextmanager
-def _about(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OutputError:
-        raise
-    except NnconvError as error:
-        error.path = error.path or path
-        raise
 
 
 def _lifted(source: Graph, target: Target, io_layout: str, observer: Observer | None) -> Graph:
@@ -243,14 +232,13 @@ def _lowered(graph: Graph, observer: Observer | None) -> Graph:
 
 def _protected_files(graph: Graph, target: Path) -> list[Path]:
     """The source's files, unless the point is to replace the model with one of its own format."""
-    source = Path(graph.info.path)
     try:
-        is_in_place = source.samefile(target)
+        is_in_place = target.samefile(graph.info.path)
     except OSError:  # a target that cannot be written gets its error when it is staged
         is_in_place = False
     if is_in_place and graph.info.source_format == formats.target_name(target):
         return []
-    return [source, *graph.info.companions]
+    return graph.info.files
 
 
 def _check_kept_layers(graph: Graph, names: frozenset[str]) -> None:
@@ -272,7 +260,7 @@ def _finish(
 ) -> Report:
     """Run the target's own steps on a graph that nobody else holds, and write it with `extras`."""
     writer = formats.target_format(formats.target_name(path))
-    with _about(graph.info.path):
+    with about(graph.info.path):
         name_ports(graph, blob_names)
         graph = _lowered(graph, observer)
         _check_kept_layers(graph, options.keep_fp32)

@@ -10,9 +10,27 @@ from nnconv.ir.sizes import evaluate, free, is_fixed
 
 NAMING_SCHEMES = ("source", "keras2ncnn", "pnnx")
 
+InputShapes = Mapping[str, Sequence[int | None]]
+"""None leaves a size as it is. The empty name stands for a model's only input."""
 
-def fix_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | None]]) -> None:
-    """None leaves a size as it is. The empty name stands for a model's only input."""
+
+def input_ranks(graph: Graph) -> dict[str, int]:
+    """Those that are known, by each name that `InputShapes` may use."""
+    named = {port.source_name: value for port, value in zip(graph.input_ports, graph.inputs)}
+    named |= {"": graph.inputs[0]} if len(named) == 1 else {}
+    return {name: value.rank for name, value in named.items() if value.type.shape is not None}
+
+
+def with_batch_axes(graph: Graph, shapes: InputShapes) -> InputShapes:
+    """ncnn's blobs have no batch axis, so their shapes may be given without it."""
+    ranks = input_ranks(graph) if graph.info.source_format == "ncnn" else {}
+    return {
+        name: [1, *sizes] if ranks.get(name) == len(sizes) + 1 else sizes
+        for name, sizes in shapes.items()
+    }
+
+
+def fix_input_shapes(graph: Graph, shapes: InputShapes) -> None:
     inputs = {port.source_name: value for port, value in zip(graph.input_ports, graph.inputs)}
     given: dict[str, Size] = {}
     for name, sizes in shapes.items():

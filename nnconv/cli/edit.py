@@ -15,7 +15,6 @@ from nnconv.cli.summary import print_notes, summary
 from nnconv.edit.apply import apply_edits
 from nnconv.edit.script import Step, read_script
 from nnconv.edit.session import Session
-from nnconv.errors import NnconvError
 from nnconv.ir import Graph
 
 
@@ -149,12 +148,7 @@ def main(arguments: Sequence[str]) -> int:
     load_plugins(args.plugin)
     api.pipeline_steps(formats.target_name(Path(args.target)), args.passes)
     graph = load_source(args, args.source)
-    steps = _steps(args.edits, graph)
-    try:
-        edited = apply_edits(graph, steps)
-    except NnconvError as error:
-        error.path = args.source
-        raise
+    edited = apply_edits(graph, _steps(args.edits, graph))
     options = {"passes": args.passes, "fp16": args.fp16, "io_layout": args.io_layout}
     report = api.convert(edited, args.target, report=args.report, **options)
     print_notes(report.notes)

@@ -78,7 +78,7 @@ def _reasons(target: TargetInfo) -> list[str]:
 def _show_layer(graph: Graph, name: str, save: Path | None) -> None:
     layer = read_layer(graph, name)
     if save:
-        save_arrays(layer.weights, save, [Path(graph.info.path), *graph.info.companions])
+        save_arrays(layer.weights, save, graph.info.files)
     print(printable(f"{layer.name} ({layer.kind})"))
     for key, value in layer.attributes.items():
         text = repr(value)

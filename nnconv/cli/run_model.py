@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
         run = run_ncnn(args.model, given, args.seed, dict(args.input_shape), args.timeout)
     else:
         source = load_source(args, args.model)
-        protected = [args.model, *source.info.companions]
+        protected = source.info.files
         run = run_source(source, given, args.seed, not args.no_framework, args.timeout)
     if args.save:
         save_arrays(run.outputs, args.save, protected)

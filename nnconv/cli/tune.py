@@ -23,7 +23,7 @@ from nnconv.cli.options import (
 from nnconv.cli.progress import Progress
 from nnconv.cli.summary import size_in_words
 from nnconv.cli.tables import printable, table
-from nnconv.errors import MismatchError, OptionError
+from nnconv.errors import MismatchError, OptionError, about
 from nnconv.formats.staging import StagedFiles, check_writable
 from nnconv.tuning import Candidate, Tuning, tune
 from nnconv.tuning.chart import chart
@@ -84,12 +84,11 @@ def main(arguments: Sequence[str]) -> int:
         )
     print(_json(tuning) if args.json else _csv(tuning) if args.csv else _text(tuning, args.verbose))
     if args.chart is not None:
-        with StagedFiles([Path(args.model)]) as files:
+        with StagedFiles(source.info.files) as files:
             files.stage(Path(args.chart)).write_text(chart(tuning), encoding="utf-8")
     if tuning.best is None:
-        error = MismatchError("none of these orders gives a right model")
-        error.path = args.model
-        raise error
+        with about(args.model):
+            raise MismatchError("none of these orders gives a right model")
     line = printable(f"--passes {shlex.quote(tuning.best)}")
     print(line, file=sys.stderr if args.json or args.csv else sys.stdout)
     return 0

@@ -17,7 +17,8 @@ from nnconv.formats.staging import check_writable
 from nnconv.ir import Graph
 from nnconv.passes.registry import parse_passes
 from nnconv.verification import Culprit, Verification, find_culprit
-from nnconv.verification.check import OutputCheck, default_tolerance, verifier
+from nnconv.verification.check import default_tolerance, verifier
+from nnconv.verification.judge import OutputCheck
 
 _TOP = 5
 

@@ -8,17 +8,14 @@ from nnconv.edit import batch, ends, nodes, weights  # noqa: F401  (they registe
 from nnconv.edit.script import Edit, Step, as_steps, checked_fields
 from nnconv.edit.session import DELETED, OPERATIONS, Session
 from nnconv.edit.source_types import Types, known_types, plainly_lifted, types_in
-from nnconv.errors import EditError, ModelError, NnconvError, UnsupportedError
+from nnconv.errors import EditError, ModelError, NnconvError, UnsupportedError, about
 from nnconv.ir import CONSTANT, Graph, Node
 
 
 def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
     """A new graph with the edits made in order. `graph`, which `load` gave, stays as it was."""
-    try:
+    with about(graph.info.path):
         return edited_with_types(graph, edits)[0]
-    except NnconvError as error:
-        error.path = error.path or graph.info.path
-        raise
 
 
 def edited_with_types(

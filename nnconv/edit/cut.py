@@ -29,11 +29,7 @@ def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -
     if new_outputs:
         old_ports = dict(zip(graph.outputs, graph.output_ports))
         graph.set_outputs(new_outputs, [old_ports.get(v) or _port(v, True) for v in new_outputs])
-    batches = {
-        value.type.shape[0]
-        for value, port in zip(graph.inputs, graph.input_ports)
-        if port.has_batch and value.type.shape
-    }
+    batches = graph.batch_sizes
     named = [v if v.op is INPUT else _as_input(graph, v, types[v], batches) for v in new_inputs]
     graph.erase_dead()
     for value in named:

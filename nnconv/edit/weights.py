@@ -33,7 +33,8 @@ def _array(session: Session, values: Any, file: str | None, npy: str | None) -> 
                 raise EditError(f"{file!r} is outside the script's folder")
             if not path.is_file():
                 raise EditError(f"there is no file {file!r}")
-            array = np.lib.format.open_memmap(path, "r")
+            # Mapping checks the size that it claims; copying lets go of the file.
+            array = np.array(np.lib.format.open_memmap(path, "r"))
         elif npy is not None:
             array = np.lib.format.read_array(io.BytesIO(base64.b64decode(npy, validate=True)))
         else:
@@ -51,7 +52,7 @@ def _array(session: Session, values: Any, file: str | None, npy: str | None) -> 
 
 def _tensor(array: Any, dtype: DType) -> Strided:
     with np.errstate(all="ignore"):
-        converted = np.array(array, dtype, order="C")
+        converted = np.asarray(array, dtype, order="C")
     changes = (
         np.isfinite(array) != np.isfinite(converted) if dtype.kind == "f" else array != converted
     )

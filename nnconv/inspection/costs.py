@@ -16,7 +16,7 @@ def _weighted(node: Node) -> Size:
 def _transposed(node: Node) -> Size:
     """Each input element meets every kernel element of its group's outputs."""
     x, weight = node.inputs[:2]
-    attrs = node.attrs["layer"].attrs if node.op is ops.Activated else node.attrs
+    attrs = ops.steps_of(node)[0].attrs
     return product(x.shape) * (weight.shape[0] // attrs["group"]) * product(weight.shape[2:])
 
 
@@ -50,17 +50,13 @@ _COUNTS: dict[Op, Callable[[Node], Size]] = {
 
 def multiply_adds(lifted: Graph) -> dict[Origin, Size | None]:
     """By source layer, with a free batch size taken as 1. None for one that has no core ops."""
-    batches = {
-        str(value.shape[0]): 1
-        for value, port in zip(lifted.inputs, lifted.input_ports)
-        if port.has_batch and value.type.shape
-    }
+    batches = dict.fromkeys(map(str, lifted.batch_sizes), 1)
     counts: dict[Origin, Size | None] = {}
     for node in lifted:
         if not node.origins:
             continue
         layer = node.origins[0]
-        op = node.attrs["layer"].op if node.op is ops.Activated else node.op
+        op = ops.steps_of(node)[0].op
         if op.domain:
             counts[layer] = None
         elif op in _COUNTS and (so_far := counts.get(layer, 0)) is not None:

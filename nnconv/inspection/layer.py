@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from nnconv.errors import NnconvError, OptionError, did_you_mean
+from nnconv.errors import OptionError, about, did_you_mean
 from nnconv.inspection.summary import layer_nodes, weights_of
 from nnconv.ir import Graph
 
@@ -19,12 +19,9 @@ class LayerContents(NamedTuple):
 
 def read_layer(graph: Graph, name: str) -> LayerContents:
     nodes = {node.name: node for node in reversed(layer_nodes(graph))}
-    try:
+    with about(graph.info.path):
         if name not in nodes:
             raise OptionError(f"it has no layer {name!r}.{did_you_mean(name, nodes)}")
         node = nodes[name]
         weights = {key: v.producer.attrs["value"].numpy() for key, v in weights_of(node).items()}
-    except NnconvError as error:
-        error.path = graph.info.path
-        raise
     return LayerContents(name, node.origins[0].kind, dict(node.attrs), weights)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnconv.api.conversion import InputShapes
-from nnconv.api.ports import fix_input_shapes
-from nnconv.errors import OptionError, RunError
+from nnconv import api
+from nnconv.api.ports import InputShapes, fix_input_shapes, input_ranks
+from nnconv.errors import ModelError, OptionError, RunError, UnsupportedError
 from nnconv.formats.ncnn.inputs import stated_sizes
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
 from nnconv.ir import FLOAT32, Graph, Port, Shape, Type
@@ -59,10 +60,21 @@ def run_ncnn(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: 
         inputs.info.is_resizable = True  # ncnn ignores the sizes in Input layers
         for name, dtype, _ in model.inputs:
             inputs.add_input(Port(name, name), Type(np.dtype(dtype), _shape(declared[name])))
-        fix_input_shapes(inputs, shapes)
+        fix_input_shapes(inputs, shapes and _without_batch_axes(path, inputs, shapes))
         feeds = _seeded(inputs, layers, seed) if given is None else _given(inputs, given)
         feeds = {name: np.ascontiguousarray(array) for name, array in feeds.items()}
         return Run("ncnn, in fp32", feeds, model.run(feeds, model.outputs), [])
+
+
+def _without_batch_axes(path: Path, inputs: Graph, shapes: InputShapes) -> InputShapes:
+    """A conversion takes shapes with a batch of 1, which the rank of an input tells apart."""
+    ranks = input_ranks(inputs)
+    with suppress(ModelError, UnsupportedError):  # its layers may tell what its Inputs do not
+        ranks = {name: rank - 1 for name, rank in input_ranks(api.load(path)).items()} | ranks
+    return {
+        name: sizes[1:] if ranks.get(name) == len(sizes) - 1 and sizes[0] in (1, None) else sizes
+        for name, sizes in shapes.items()
+    }
 
 
 def _shape(layer: ParamLayer) -> Shape | None:

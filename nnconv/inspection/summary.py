@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath, target_ports
-from nnconv.edit.source_types import plainly_lifted, source_types
+from nnconv.edit.session import name_of
+from nnconv.edit.source_types import plainly_lifted, source_types, types_in
 from nnconv.errors import ModelError, Problem, UnsupportedError
 from nnconv.inspection.costs import multiply_adds
 from nnconv.ir import CONSTANT, INPUT, Graph, Node, Origin, Size, Type, Value
@@ -79,8 +80,8 @@ def inspect(source: FilePath | Graph) -> Inspection:
         return LayerInfo(
             node.name,
             node.origins[0].kind,
-            [_name(value) for value in node.inputs if value.const is None],
-            [described(_name(value), value) for value in node.outputs],
+            [name_of(value) for value in node.inputs if value.const is None],
+            [described(name_of(value), value) for value in node.outputs],
             [described(name, value) for name, value in weights.items()],
             _parameters(weights.values()),
             None if cost is None else _count(cost),
@@ -117,8 +118,12 @@ def _analysed(graph: Graph) -> tuple[dict[Value, Type], dict[Origin, Size | None
     """A model that cannot be lifted at all is still listed, with what its file declares."""
     types = {value: value.type for node in graph for value in node.outputs}
     try:
-        types = source_types(graph)
-        lifted = plainly_lifted(graph)
+        if graph.info.source_format in formats.TARGET_SUFFIXES:  # lifted otherwise for itself
+            types = source_types(graph)
+            lifted = plainly_lifted(graph)
+        else:
+            lifted = plainly_lifted(graph)
+            types = types_in(lifted, graph)
     except (ModelError, UnsupportedError):  # each target reports it
         return types, dict.fromkeys(n.origins[0] for n in layer_nodes(graph)), graph.info.notes
     lifted.erase_dead()
@@ -143,10 +148,6 @@ def _tried(graph: Graph, target: str) -> TargetInfo:
         blockers = [*error.problems] if isinstance(error, UnsupportedError) else []
         return TargetInfo(False, blockers, None if blockers else error.args[0])
     return TargetInfo(True, [])
-
-
-def _name(value: Value) -> str:
-    return value.label.name if value.label else value.producer.name
 
 
 def _count(size: Size) -> Count:

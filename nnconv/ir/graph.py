@@ -16,6 +16,7 @@ from nnconv.limits import MAX_NODES
 if TYPE_CHECKING:
     import networkx
 
+    from nnconv.ir.sizes import Size
     from nnconv.tensor import Tensor
 
 _MAX_NARROW_OPERANDS = 32
@@ -67,6 +68,12 @@ class Graph:
     @property
     def output_ports(self) -> list[Port]:
         return list(self.sink.attrs["ports"])
+
+    @property
+    def batch_sizes(self) -> set[Size]:
+        """The sizes of the inputs' batch axes."""
+        pairs = zip(self.inputs, self.input_ports)
+        return {value.shape[0] for value, port in pairs if port.has_batch and value.type.shape}
 
     def can_run(self, op: Op) -> bool:
         """Whether the target has a layer for the op, so that it need not be expanded."""

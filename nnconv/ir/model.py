@@ -81,6 +81,10 @@ class ModelInfo:
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
 
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.path), *self.companions]
+
     def note(self, text: str) -> None:
         """Tell the user something about a conversion that succeeded."""
         if text not in self.notes:

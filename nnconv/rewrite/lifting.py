@@ -25,7 +25,8 @@ def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
     graph = Graph(source.info.copy(), target)
     build = ops.Builder(graph)
     lifted = graph.counterparts
-    pinned = _batch_sizes(source) if target.single_sample else {}
+    batches = source.batch_sizes if target.single_sample else ()
+    pinned = {str(size): 1 for size in batches if isinstance(size, Expr)}
 
     def pin(type: Type) -> Type:
         if not pinned or type.shape is None:
@@ -97,15 +98,6 @@ def _check_size(value: Value, what: str) -> None:
         raise ModelError(
             f"{what} is {value.type}, past the limit of {MAX_COMPUTED_ELEMENTS:,} elements"
         )
-
-
-def _batch_sizes(source: Graph) -> dict[str, int]:
-    sizes = [
-        value.type.shape[0]
-        for value, port in zip(source.inputs, source.input_ports)
-        if port.has_batch and value.type.shape
-    ]
-    return {str(size): 1 for size in sizes if isinstance(size, Expr)}
 
 
 def _port(port: Port, type: Type) -> Port:

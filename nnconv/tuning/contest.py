@@ -218,7 +218,7 @@ def _kept(candidates: list[Candidate], folder: FilePath | None, source: Graph) -
     if folder is None:
         return [own._replace(files=()) for own in candidates]
     kept = []
-    with StagedFiles([Path(source.info.path), *source.info.companions]) as files:
+    with StagedFiles(source.info.files) as files:
         for rank, own in enumerate(candidates, 1):
             copies = [Path(folder, f"{rank:02}", Path(file).name) for file in own.files]
             for file, copy in zip(own.files, copies):

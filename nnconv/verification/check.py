@@ -15,31 +15,17 @@ from nnconv.api.conversion import FilePath
 from nnconv.errors import MismatchError, OptionError, RunError, UnsupportedError
 from nnconv.ir import Graph
 from nnconv.verification import feeds as feeding
-from nnconv.verification import samples as sampling
 from nnconv.verification.converted import Converted, open_converted
-from nnconv.verification.differences import Difference, difference
+from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
-from nnconv.verification.reference import READING, Reference
+from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
-from nnconv.verification.samples import Sample, as_array
+from nnconv.verification.samples import Sample, made_up_samples, sampled
 
 FP32_TOLERANCE = 1e-3
 FP16_TOLERANCE = 3e-2
-_NUDGE, _HALF_NUDGE = 1e-5, 2e-3
-_SILENT, _FAINTEST = 0.01, np.float32(1e-7)
-_SIGMOID_ACCURACY = 2**-22
-"""onnxruntime's Sigmoid is off by a float32 step of 1, however small its result."""
 _LARGEST_HALF = 65504
-
-
-class OutputCheck(NamedTuple):
-    name: str
-    difference: Difference
-    expected: Any
-    got: Any
-    ties: int = 0
-    """Elements at a step, where the source itself gives either value on nearly the same input."""
 
 
 class Verification(NamedTuple):
@@ -114,10 +100,8 @@ class Verifier:
         self.seed = seed
         self.input_changes = reference.source.info.input_changes
         """Those of the graph whose file is checked next."""
-        self._samples: list[Sample] = []
-        self._sigmoids = sampling.sigmoid_outputs(reference.lifted)
-        self._random = sampling.random_outputs(reference.lifted)
-        self._stepped = sampling.stepped_outputs(reference.lifted) - self._random
+        self._judge: Judge | None = None
+        """Made with the first conversion, whose fixed sizes the samples need."""
 
     def follow(self, passes: str | Iterable[str], path: Path) -> None:
         """Feed the model at `path` as the passes that made it ask."""
@@ -126,19 +110,19 @@ class Verifier:
 
     def matches(self, path: Path, tolerance: float) -> bool:
         try:
-            return _error(self._compare(self._open(path), tolerance)[2]) <= tolerance
+            return worst_error(self._compare(self._open(path), tolerance)[2]) <= tolerance
         except (RunError, MismatchError):
             return False
 
     @property
     def has_run_source(self) -> bool:
-        return bool(self._samples)
+        return self._judge is not None
 
     def timer(self, path: Path, tolerance: float, threads: int) -> Callable[[], float]:
         """Check a model, and give a function that measures the seconds of one inference."""
         converted = self._open(path)
         wiring, sample, outputs = self._compare(converted, tolerance)
-        if (error := _error(outputs)) > tolerance:
+        if (error := worst_error(outputs)) > tolerance:
             raise MismatchError(f"its error is {error:.2g}, above {tolerance:g}")
         feeds, names = wiring.feeds(converted, sample.feeds), [link.name for link in wiring.outputs]
         job = f"timed {converted.runtime}"
@@ -157,7 +141,8 @@ class Verifier:
                 where = f"The first layer that diverges is {first.layer!r} ({first.kind})."
                 error.args = (f"{error.args[0]}. {where}",)
             raise
-        matches, notes = _error(outputs) <= tolerance, self._notes(converted, tolerance)
+        judge = self._judge_for(converted, wiring)
+        matches, notes = worst_error(outputs) <= tolerance, judge.notes(converted, tolerance)
         if ties := sum(check.ties for check in outputs):
             notes.append(f"{ties} values lie at a tie or step, where either side counts as right")
         if not matches and converted.has_half_weights:
@@ -191,11 +176,11 @@ class Verifier:
     def _first_before_failure(
         self, converted: Converted, tolerance: float, error: RunError
     ) -> LayerCheck | None:
-        if not self._samples or "it hung" in error.args[0]:  # each trial would hang as long
+        if not self._judge or "it hung" in error.args[0]:  # each trial would hang as long
             return None
         wiring = wirings(self.reference.source, converted)[0]
         try:
-            layers = compare_layers(self.reference, converted, wiring, self._samples[0].feeds)
+            layers = compare_layers(self.reference, converted, wiring, self._judge.samples[0].feeds)
         except (RunError, UnsupportedError):
             return None
         return first_divergence(layers, tolerance)
@@ -212,99 +197,35 @@ class Verifier:
         """The worst sample under the wiring that fits best."""
         source = self.reference.source
         candidates = wirings(source, converted)
-        if not self._samples:
-            self._samples = self._make_samples(fixed_sizes(source, converted, candidates[0]) or {})
+        judge = self._judge_for(converted, candidates[0])
         results: list[tuple[Wiring, Sample, list[OutputCheck]]] = []
         for wiring in candidates:
             if results and fixed_sizes(source, converted, wiring) is None:
                 break
             try:
                 runs = [
-                    (wiring, s, self._judged(converted, wiring, s, tolerance))
-                    for s in self._samples
+                    (wiring, s, judge.judged(converted, wiring, s, tolerance))
+                    for s in judge.samples
                 ]
             except RunError:
                 if results:
                     break
                 raise
-            results.append(max(runs, key=lambda run: _error(run[2])))
-            if _error(results[-1][2]) <= tolerance:
+            results.append(max(runs, key=lambda run: worst_error(run[2])))
+            if worst_error(results[-1][2]) <= tolerance:
                 return results[-1]
         return results[0]
 
-    def _make_samples(self, known: Mapping[str, int]) -> list[Sample]:
-        if self.given is None:
-            return sampling.made_up_samples(self.reference, known, self.seed)
-        feeds = feeding.given_feeds(self.reference.lifted, self.given)
-        return [sampling.sampled(self.reference, feeds)]
-
-    def _judged(
-        self, converted: Converted, wiring: Wiring, sample: Sample, tolerance: float
-    ) -> list[OutputCheck]:
-        """Rounding may tip a value over a step, such as that of ArgMax or Floor."""
-        checks = self._outputs(converted, wiring, sample)
-        failed = {check.name for check in checks if check.difference.error > tolerance}
-        if not failed or not failed <= self._stepped:
-            return checks
-        size = _HALF_NUDGE if converted.has_half_weights else _NUDGE
-        for near in sampling.nudged(self.reference, sample, size):
-            for index, (check, link) in enumerate(zip(checks, wiring.outputs)):
-                if check.name in failed:
-                    other = link.arranged(near.expected[check.name])
-                    checks[index] = _with_ties(check, other, tolerance)
-        return checks
-
-    def _outputs(
-        self, converted: Converted, wiring: Wiring, sample: Sample, **options: Any
-    ) -> list[OutputCheck]:
-        names = [link.name for link in wiring.outputs]
-        results = converted.run(wiring.feeds(converted, sample.feeds), names, **options)
-        checks, as_logits = [], self._as_logits(converted)
-        for link in wiring.outputs:
-            want = link.arranged(sample.expected[link.source_name])
-            got = as_array(results[link.name])
-            if got.squeeze().shape == want.squeeze().shape:  # tools keep different axes of size 1
-                got = got.reshape(want.shape)
-                want = got if link.source_name in self._random else want
-            if link.source_name in self._sigmoids and got.shape == want.shape:
-                want = np.where(np.abs(got - want) <= _SIGMOID_ACCURACY, got, want)
-            if link.source_name in as_logits:
-                found = difference(*(np.log(np.maximum(x, _FAINTEST)) for x in (got, want)))
+    def _judge_for(self, converted: Converted, wiring: Wiring) -> Judge:
+        if self._judge is None:
+            reference = self.reference
+            if self.given is None:
+                known = fixed_sizes(reference.source, converted, wiring) or {}
+                samples = made_up_samples(reference, known, self.seed)
             else:
-                found = difference(got, want)
-            checks.append(OutputCheck(link.source_name, found, want, got))
-        return checks
-
-    def _as_logits(self, converted: Converted) -> set[str]:
-        """Half precision moves a logit by a share of its size, which Sigmoid's tail magnifies."""
-        if not converted.has_half_weights:
-            return set()
-        return {
-            name
-            for name in self._sigmoids
-            if all((sample.expected[name] < _SILENT).all() for sample in self._samples)
-        }
-
-    def _notes(self, converted: Converted, tolerance: float) -> list[str]:
-        notes = list(self.reference.notes)
-        if self.reference.name == READING:
-            notes.append("this reference cannot show a fault in how nnconv reads the source")
-        if converted.target == "barracuda":
-            notes.append(
-                "Barracuda cannot run here, so nnconv read the file back and ran it as ONNX"
-            )
-        for name in sorted(self._as_logits(converted)):
-            notes.append(f"the check was weak: {name!r} stays near 0, so its logits were compared")
-        if self._random:
-            names = ", ".join(map(repr, sorted(self._random)))
-            notes.append(f"the check was weak: only the shapes of random outputs count ({names})")
-        if sampling.finite_share(self._samples) < 1:
-            notes.append(
-                "the check was weak: the source gives NaN or infinity, and those are left out"
-            )
-        if self._samples[1:] and sampling.response(self._samples) < 2 * tolerance:
-            notes.append("the check was weak: the outputs hardly depend on the input; try --data")
-        return notes
+                samples = [sampled(reference, feeding.given_feeds(reference.lifted, self.given))]
+            self._judge = Judge(reference, samples)
+        return self._judge
 
     def _in_half_precision(
         self, converted: Converted, wiring: Wiring, sample: Sample
@@ -314,21 +235,5 @@ class Verifier:
         beyond = {
             converted.layers[b]: float(peak) for b, peak in peaks.items() if peak > _LARGEST_HALF
         }
-        return _error(self._outputs(converted, wiring, sample, exact=False)), list(beyond.items())
-
-
-def _with_ties(check: OutputCheck, other: Any, tolerance: float) -> OutputCheck:
-    """Expect `other` wherever the source jumped to it and the converted model did too."""
-    want, got = check.expected, check.got
-    if not want.shape == got.shape == other.shape or want.dtype.kind not in "fiub":
-        return check
-    margin = tolerance * np.abs(want[np.isfinite(want)].astype(np.float64)).max(initial=0)
-    found = got.astype(np.float64)
-    is_tie = (np.abs(found - want) > margin) & (np.abs(found - other) <= margin)
-    want = np.where(is_tie, other, want)
-    ties = check.ties + int(is_tie.sum())
-    return OutputCheck(check.name, difference(got, want), want, got, ties)
-
-
-def _error(outputs: list[OutputCheck]) -> float:
-    return float(max(check.difference.error for check in outputs))
+        outputs = self._judge_for(converted, wiring).outputs(converted, wiring, sample, exact=False)
+        return worst_error(outputs), list(beyond.items())

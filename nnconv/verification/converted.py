@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnconv import api
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, about
 from nnconv.formats.detect import detect_format
 from nnconv.formats.ncnn.inputs import stated_sizes
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
@@ -137,17 +137,12 @@ class _Onnx(Converted):
 
 
 def open_converted(path: Path, runner: Runner, scratch: Path) -> Converted:
-    try:
-        is_ncnn = path.suffix.lower() == ".param"
-        if not is_ncnn and detect_format(path) not in ("onnx", "barracuda"):
-            raise ModelError("this is not a converted model: give a .param, .onnx or .nn file")
-        require_runtime("ncnn" if is_ncnn else "onnxruntime")
-        return _Ncnn(path, runner) if is_ncnn else _Onnx(path, runner, scratch)
-    except (ModelError, OSError) as failure:
-        error = (
-            failure
-            if isinstance(failure, ModelError)
-            else ModelError(f"cannot read it: {failure.strerror}")
-        )
-        error.path = str(path)
-        raise error from None
+    is_ncnn = path.suffix.lower() == ".param"
+    with about(str(path)):
+        try:
+            if not is_ncnn and detect_format(path) not in ("onnx", "barracuda"):
+                raise ModelError("this is not a converted model: give a .param, .onnx or .nn file")
+            require_runtime("ncnn" if is_ncnn else "onnxruntime")
+            return _Ncnn(path, runner) if is_ncnn else _Onnx(path, runner, scratch)
+        except OSError as error:
+            raise ModelError(f"cannot read it: {error.strerror}") from None

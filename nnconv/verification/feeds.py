@@ -68,11 +68,7 @@ def shapes_for(lifted: Graph, free_size: int, known: Mapping[str, int]) -> list[
     """A batch is 1, and `known` has the sizes that the converted model fixes."""
     shapes = [value.shape for value in lifted.inputs]
     sizes = {str(size): free_size for shape in shapes for size in shape if not is_fixed(size)}
-    sizes |= {
-        str(shape[0]): 1
-        for shape, port in zip(shapes, lifted.input_ports)
-        if port.has_batch and shape
-    }
+    sizes |= dict.fromkeys(map(str, lifted.batch_sizes), 1)
     return [
         static([evaluate(size, sizes | {**known}) for size in shape], "a size") for shape in shapes
     ]

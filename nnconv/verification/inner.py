@@ -1,4 +1,4 @@
-"""Fetches the tensors inside a model, as far as it runs."""
+"""Fetches the tensors inside a converted model, as far as it runs."""
 
 from __future__ import annotations
 
@@ -7,23 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from nnconv import api
-from nnconv.errors import NnconvError, RunError
+from nnconv.errors import NnconvError
 from nnconv.ir import Port
 from nnconv.verification.converted import Converted
-from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import Arrays
-
-
-def source_tensors(reference: Reference, feeds: Arrays) -> Arrays:
-    """Keras's own where it gives them, since nnconv's reading may be what is wrong."""
-    tensors = reference.tensors(feeds)
-    if package := reference._package:
-        path = Path(reference.source.info.path)
-        with suppress(RunError):
-            tensors |= reference.runner.run(
-                "keras", path, feeds, list(tensors), package=package, inner=True
-            )
-    return tensors
 
 
 def converted_tensors(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from nnconv.ir import Graph, Node
 from nnconv.verification.converted import Converted
 from nnconv.verification.differences import Difference, difference_in_any_order
-from nnconv.verification.inner import converted_tensors, source_tensors
+from nnconv.verification.inner import converted_tensors
 from nnconv.verification.matching import Wiring, plain
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import Arrays
@@ -46,7 +46,7 @@ def compare_layers(
     reference: Reference, converted: Converted, wiring: Wiring, feeds: Arrays
 ) -> list[LayerCheck]:
     """In running order. If the converted model fails, they end where it does."""
-    wanted = source_tensors(reference, feeds)
+    wanted = reference.tensors(feeds)
     producers = {n: node for n, node in _producers(reference.source).items() if n in wanted}
     by_plain = {f"{plain(n)}_blob": n for n in producers} | {plain(n): n for n in producers}
     named = {blob: by_plain[plain(blob)] for blob in converted.layers if plain(blob) in by_plain}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -71,9 +72,8 @@ class Reference:
     def run(self, feeds: Arrays) -> Arrays:
         if not self._package:
             return self._run_reading(feeds, every_tensor=False)
-        path = Path(self.source.info.path)
         try:
-            return self.runner.run("keras", path, feeds, self.outputs, package=self._package)
+            return self._run_keras(feeds, self.outputs)
         except RunError as error:
             results = self._run_reading(feeds, every_tensor=False)
             self.notes.append(f"Keras cannot run the source: {error.args[0][:160]}")
@@ -81,9 +81,17 @@ class Reference:
             return results
 
     def tensors(self, feeds: Arrays) -> Arrays:
-        """The output of every layer, in the source's order."""
+        """Every layer's output: Keras's own where it gives it, as the reading may be the fault."""
         results = self._run_reading(feeds, every_tensor=True)
-        return {name: x for name, x in results.items() if isinstance(x, np.ndarray)}
+        tensors = {name: x for name, x in results.items() if isinstance(x, np.ndarray)}
+        if self._package:
+            with suppress(RunError):
+                tensors |= self._run_keras(feeds, list(tensors), inner=True)
+        return tensors
+
+    def _run_keras(self, feeds: Arrays, names: list[str], inner: bool = False) -> Arrays:
+        path = Path(self.source.info.path)
+        return self.runner.run("keras", path, feeds, names, package=self._package, inner=inner)
 
     def _run_reading(self, feeds: Arrays, every_tensor: bool) -> Arrays:
         require_runtime("onnxruntime")

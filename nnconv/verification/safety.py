@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nnconv.errors import ModelError
+from nnconv.errors import about
 from nnconv.ir import Graph
 
 _OWN_MODULE = re.compile(
@@ -101,11 +101,8 @@ def check_external_data(graph: Graph) -> None:
     detail = graph.info.detail
     for tensor in _tensors(detail.proto):
         if tensor.external_data:
-            try:
+            with about(graph.info.path):
                 detail.tensors.external.locate(tensor, 0)
-            except ModelError as error:
-                error.path = graph.info.path
-                raise
 
 
 def _tensors(model: Any) -> Iterator[Any]:

@@ -89,3 +89,19 @@ def test_the_collector_is_left_as_it_was(source):
     nnconv.convert(source, "out.param")
     assert not gc.isenabled()
     gc.enable()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"outputs": ["pool"]}, {"input_shapes": {"": [2, 6, 8, 3]}}, {"preprocessing": False}],
+)
+def test_options_for_reading_are_not_ignored_for_a_graph(source, options):
+    with pytest.raises(nnconv.OptionError, match="to `load`"):
+        nnconv.convert(nnconv.load(source), "out.onnx", **options)
+
+
+def test_barracuda_to_itself_in_its_own_layout_with_no_pass(source):
+    nnconv.convert(source, "a.nn")
+    nnconv.convert("a.nn", "b.nn", passes="none", io_layout="source")
+    found, expected = (nnconv.convert(f"{name}.nn", f"{name}.onnx") for name in "ba")
+    assert_close(run_converted(found, [IMAGE])[0], run_converted(expected, [IMAGE])[0])

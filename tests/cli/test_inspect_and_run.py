@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -100,3 +101,14 @@ def test_saving_spares_the_model(call, source):
     for path in ("model.h5", "link.npz"):
         call("inspect", "model.h5", "--layer", "conv", "--save", path, status=1)
     assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("states_sizes", [True, False])
+def test_the_shape_of_a_param_may_count_the_batch_or_not(call, states_sizes):
+    nnconv.convert("model.h5", "m.param")
+    if not states_sizes:
+        text = re.sub(r"(?m)^(Input +\S+ +0 1 \S+).*", r"\1", Path("m.param").read_text())
+        Path("m.param").write_text(text)
+    assert "float32[3, 9, 7]" in call("run", "m.param", "--input-shape", "1,3,9,7")
+    for shape in ("3,9,7", "1,3,9,7"):
+        assert "float32[3, 9, 7]" in call("m.param", "n.param", "--input-shape", shape)
