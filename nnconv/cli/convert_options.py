@@ -60,7 +60,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
-    args = parser.parse_intermixed_args(arguments)
+    args, extra = parser.parse_known_intermixed_args(arguments)
+    if args.source in COMMANDS and not Path(args.source).exists():
+        parser.error(f"the command comes first: nnconv {args.source} [options] ...")
+    if extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
     if args.input_file and args.source:
         parser.error("give either SOURCE TARGET or -i MODEL.h5")
     if args.output_dir and not args.input_file:

@@ -23,10 +23,10 @@ def _keras_package(source: Graph, notes: list[str]) -> str | None:
     package = layer and _KERAS_PACKAGES.get(layer.detail.generation)
     if not package or source.info.companions or source.info.is_changed:
         return None
-    if not find_spec(package):
-        notes.append(f"to compare with Keras itself, install {package}")
-    elif hazard := keras_hazard(Path(source.info.path)):
+    if hazard := keras_hazard(Path(source.info.path)):
         notes.append(f"the source was not given to Keras: {hazard}")
+    elif not find_spec(package):
+        notes.append(f"to compare with Keras itself, install {package}")
     else:
         return package
     return None
