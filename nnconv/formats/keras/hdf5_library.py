@@ -22,10 +22,8 @@ class LibraryStructure:
     """As `Structure`, but an object goes by its parent and name."""
 
     def __init__(self, member: Member) -> None:
-        if member.start:
-            self._file = h5py.File(member.open(), "r")
-        else:
-            self._file = h5py.File(member.path, "r", locking=False)
+        # Opened by its path, it would be locked, or clash with the caller's own handle.
+        self._file = h5py.File(member.open(), "r")
         self._member = member
         self._inflated = 0
         self._groups: dict[Any, dict[bytes, Any]] = {}

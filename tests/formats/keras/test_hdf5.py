@@ -76,3 +76,10 @@ def test_damaged_group_of_the_newer_layout(tmp_path, block):
     path.write_bytes(data)
     with pytest.raises(nnconv.ModelError, match="damaged"):
         Hdf5File(Member.whole(path)).children("")
+
+
+def test_file_that_the_caller_has_open(tmp_path):
+    with h5py.File(path := tmp_path / "file.h5", "w", libver="latest") as file:
+        file.attrs["text"] = "read by the library"
+    with h5py.File(path):
+        assert Hdf5File(Member.whole(path)).attribute("", "text") == "read by the library"
