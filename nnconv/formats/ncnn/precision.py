@@ -9,7 +9,7 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.ncnn.net import layer_op
 from nnconv.formats.ncnn.vocabulary import FEATURE_MASK
-from nnconv.ir import INT32, Graph, Node, Trait
+from nnconv.ir import BOOL, INT32, Graph, Node, Trait
 
 # The bits of a feature mask, each of which turns something off.
 _HALF_ARITHMETIC, _HALF_STORAGE, _VULKAN = 1, 2 | 4, 16
@@ -26,7 +26,7 @@ def counting_layers(core: Iterable[Node]) -> set[str]:
     for node in core:
         for value in node.outputs:
             if value.type.dtype in _WIDE_INTEGERS and node.op is not ops.Constant:
-                counting += [node, *value.users]
+                counting += [node, *[user for user in value.users if not _tests_for_zero(user)]]
     copies: set[Node] = set()
     pending = [node for node in counting if node.op is ops.Cast]
     while pending:  # floats that are only copied before such a cast are whole numbers too
@@ -35,6 +35,11 @@ def counting_layers(core: Iterable[Node]) -> set[str]:
         copies.update(found)
         pending += found
     return {_source_layer(node) for node in (*counting, *copies) if node.op is not ops.Output}
+
+
+def _tests_for_zero(node: Node) -> bool:
+    """As the mask of an embedding does. Rounding makes no other whole number zero."""
+    return node.op is ops.Cast and node.output.dtype == BOOL
 
 
 def _source_layer(node: Node) -> str:

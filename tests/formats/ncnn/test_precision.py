@@ -3,6 +3,8 @@
 Few processors have ncnn's float16, but all have its bfloat16, which blobs reach by the same path.
 """
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,14 @@ def test_indices_cut_from_floats_are_exact():
         head, rest = Split<axis=1>(x) ids = Cast<to=7>(head) y = Gather(table, ids) }"""
     ids = np.float32([[2050, 4997, 0.5, 3]])
     check_in_half(model(text, table=weights(5000, 4)), ids, tolerance=0)
+
+
+def test_a_mask_of_ids_stays_in_half_precision():
+    text = """(int64[1,4] x) => (y, rows) { rows = Gather(table, x) kept = Cast<to=9>(x)
+        y = Cast<to=1>(kept) }"""
+    source = model(text, table=weights(5000, 4))
+    report = check_in_half(source, ints(1, 0, 3001, 4997)[None], tolerance=0.01)
+    assert ("Threshold", None) in masks(Path(report.files[0]))
 
 
 def test_argmax_is_exact():
