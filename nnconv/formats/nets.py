@@ -5,12 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from math import prod
 
+from nnconv.errors import UnsupportedError
 from nnconv.ir import Graph, Node, Origin, Shape, Value
+from nnconv.ir.sizes import is_fixed
+
+MAX_COUNT = 2**31 - 1
 
 
-def fixed_elements(shape: Shape) -> int:
-    """The number of elements if each free size is 1."""
-    return prod([size for size in shape if type(size) is int])
+def check_holds(runtime: str, shape: Shape) -> None:
+    if 0 in shape:
+        raise UnsupportedError(f"{runtime} has no empty tensors")
+    if prod([size for size in shape if is_fixed(size)]) > MAX_COUNT:
+        raise UnsupportedError(f"{runtime} cannot count the elements of {list(shape)} in 32 bits")
 
 
 class LazyNet(ABC):

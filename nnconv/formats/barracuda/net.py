@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -13,7 +14,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.codes import layer_op
 from nnconv.formats.barracuda.file import Fields
 from nnconv.formats.frames import Frame, fit, framed
-from nnconv.formats.nets import LazyNet, fixed_elements
+from nnconv.formats.nets import LazyNet, check_holds
 from nnconv.ir import FLOAT32, Shape, Type, Value
 from nnconv.ir.sizes import is_fixed, static
 from nnconv.limits import MAX_MADE_ELEMENTS
@@ -21,6 +22,8 @@ from nnconv.tensor import Strided, Tensor
 
 LARGEST = float(np.finfo(np.float32).max)
 _INT32 = range(-(2**31), 2**31)
+
+check_shape = partial(check_holds, "Barracuda")
 
 
 def frame_of(
@@ -34,13 +37,6 @@ def frame_of(
     )
     first = frame[:1] if len(frame) > 1 else []
     return [*first, *[[]] * (4 - len(frame)), *frame[len(first) :]]
-
-
-def check_shape(shape: Shape) -> None:
-    if 0 in shape:
-        raise UnsupportedError("Barracuda has no empty tensors")
-    if fixed_elements(shape) not in _INT32:
-        raise UnsupportedError(f"Barracuda cannot count the elements of {list(shape)} in 32 bits")
 
 
 def check_filled(elements: int, what: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,13 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import fit, framed
 from nnconv.formats.ncnn.expressions import Expressions
 from nnconv.formats.ncnn.vocabulary import Param, size_ids
-from nnconv.formats.nets import LazyNet, fixed_elements
+from nnconv.formats.nets import MAX_COUNT, LazyNet, check_holds
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Shape, Size, Type, Value
 from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType
 from nnconv.tensor import Deferred, Strided, Tensor
 
-_MAX_ELEMENTS = 2**31 - 1
+check_shape = partial(check_holds, "ncnn")
 
 
 class Weight(NamedTuple):
@@ -42,18 +42,11 @@ def size_params(shape: Shape) -> dict[int, Param]:
     return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
 
 
-def check_shape(shape: Shape) -> None:
-    if 0 in shape:
-        raise UnsupportedError("ncnn has no empty tensors")
-    if fixed_elements(shape) > _MAX_ELEMENTS:
-        raise UnsupportedError(f"ncnn cannot count the elements of {list(shape)} in 32 bits")
-
-
 def weight_of(value: Value, tagged: bool = False) -> Weight:
     tensor = value.const
     if tensor is None:
         raise UnsupportedError("ncnn needs its weights to be constant")
-    if tensor.size > _MAX_ELEMENTS:
+    if tensor.size > MAX_COUNT:
         raise UnsupportedError("one of its weights has more elements than ncnn can count")
     if tensor.dtype == FLOAT32:
         return Weight(tensor, tagged)
@@ -137,7 +130,7 @@ class Net(LazyNet):
         weights: Sequence[Weight] = (),
     ) -> tuple[Value, ...]:
         """Add a layer with several outputs."""
-        for shape in shapes:
+        for shape in shapes if kind != "Missing" else ():  # that stands in for a refused layer
             check_shape(shape)
         attrs = {"params": dict(params or {}), "weights": tuple(weights)}
         types = [Type(self._dtype, shape) for shape in shapes]

@@ -54,3 +54,8 @@ def test_many_unrolled_layers_are_refused_together(monkeypatch):
     text = f"(float[50,1,2] x0) => (x4) {{ {' '.join(steps)} }}"
     with pytest.raises(nnconv.UnsupportedError, match=r"(?s)4 layers.*more than 500 nodes"):
         convert(model(text, w=weights(1, 2, 2), a=ints(1)), ".nn")
+
+
+def test_refusal_of_a_huge_result_names_its_layer():
+    with pytest.raises(nnconv.UnsupportedError, match=r"layer 'y0' .*cannot count the elements"):
+        convert(node("Expand", [1, 1], ints(2**16, 2**16)))
