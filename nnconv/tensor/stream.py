@@ -25,7 +25,7 @@ _BAND_BYTES = 2**20  # stays in cache between the kernel and the write
 _TILE_BYTES = 2**25  # shared by all threads; larger tiles mean fewer, longer writes
 _TILE_ROWS = 1024
 _ROW_GAP = 64  # rows that lie a power of two apart would evict each other from the cache
-_FILL_BYTES = 2**18
+_FILL_BYTES = 2**19
 _MAPPED_BYTES = 2**24  # source pages that all threads touch before they release them
 _FAULT_BYTES = 2**16  # the system maps this much around a touched address
 
@@ -133,7 +133,7 @@ class _Writer:
         self.mapped_bytes = _MAPPED_BYTES // shares
         self.lock = threading.Lock()
         self.overflowed: set[Tensor] = set()
-        self.filled: set[int] = set()
+        self.filled: dict[int, int] = {}
 
     def jobs(self, chunks: Sequence[Chunk]) -> Iterator[Job]:
         """Small chunks share a band; large ones are cut into tiles."""
@@ -187,11 +187,12 @@ class _Writer:
         else:
             rows = min(prod(array.shape[:cut]), _TILE_ROWS)
             columns = self.tile_bytes // itemsize // rows
+        place = range(offset, offset + array.size * itemsize, itemsize)
         for first_row, row_box in _boxes(array.shape[:cut], rows):
             for first_column, column_box in _boxes(array.shape[cut:], columns):
-                starts = offset + first_row * row_length * itemsize, first_column * itemsize
+                first = first_row * row_length + first_column
                 box = row_box + column_box
-                yield partial(self._write_tile, chunk, piece, box, cut, *starts)
+                yield partial(self._write_tile, chunk, piece, box, cut, place, first)
 
     def _write_tile(
         self,
@@ -199,8 +200,8 @@ class _Writer:
         piece: Strided,
         box: Box,
         cut: int,
-        rows_offset: int,
-        column_offset: int,
+        place: range,
+        first: int,
         buffer: NDArray[np.uint8],
     ) -> None:
         tile = piece.part((..., *box))
@@ -222,9 +223,9 @@ class _Writer:
 
         pitch = prod(piece.array.shape[cut:]) * chunk.dtype.itemsize
         with self.lock:
-            if rows > 1 and rows_offset not in self.filled:
-                self._fill(rows_offset, rows * pitch)
-            _kernels.write_rows(self.file, rows_offset + column_offset, pitch, data)
+            if pitch > data.shape[1]:
+                self._fill(place, place[first] + (rows - 1) * pitch + data.shape[1], data.size)
+            _kernels.write_rows(self.file, place[first], pitch, data)
             self._count(data.size)
         if is_ready and tile.file is not None:
             tile.file.done_with(source)
@@ -234,8 +235,13 @@ class _Writer:
         if self.watcher:
             self.watcher(self.written, self.size)
 
-    def _fill(self, offset: int, size: int) -> None:
-        """The page cache grows so much faster by long writes that it pays to write zeros first."""
-        self.filled.add(offset)
-        zeros = np.broadcast_to(np.zeros(_FILL_BYTES, np.uint8), (size // _FILL_BYTES, _FILL_BYTES))
-        _kernels.write_rows(self.file, offset, _FILL_BYTES, zeros)
+    def _fill(self, place: range, needed: int, ahead: int) -> None:
+        """The page cache grows so much faster by long writes that it pays to write zeros first.
+
+        Each tile also fills some way ahead, so that no thread waits for many rows at once.
+        """
+        start = self.filled.get(place.start, place.start)
+        count = (min(max(needed, start + ahead), place.stop) - start) // _FILL_BYTES
+        zeros = np.broadcast_to(np.zeros(_FILL_BYTES, np.uint8), (max(count, 0), _FILL_BYTES))
+        _kernels.write_rows(self.file, start, _FILL_BYTES, zeros)
+        self.filled[place.start] = max(needed, start + zeros.size)
