@@ -79,6 +79,8 @@ def _finite(number: float) -> float:
 
 
 def spelt(key: int, value: Param) -> str:
+    if type(value) is int and value in INT_RANGE:
+        return f"{key}={value}"
     if isinstance(value, str):
         if not can_spell(value):
             raise UnsupportedError(f"a .param file cannot hold the text {value[:80]!r}")

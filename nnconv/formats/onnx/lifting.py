@@ -34,10 +34,9 @@ _FIRST_OPTIMISED_OPSET = 7
 
 def lift(source: Graph, target: Target) -> Graph:
     if target.name != DOMAIN:
-        source = source.copy()
-        for value in (value for node in source for value in node.outputs):
-            if value.type.dtype is not None and value.op is not CONSTANT:
-                value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
+        source = source.copy() if _not_as_computed(source) else source
+        for value in _not_as_computed(source):
+            value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
     elif sizes := possibly_empty_sizes(source):
         source = source.copy()
         for value in (value for node in source for value in node.outputs):
@@ -45,6 +44,13 @@ def lift(source: Graph, target: Target) -> Graph:
             value.type = Type(dtype, shape and tuple(evaluate(size, sizes) for size in shape))
     with np.errstate(all="ignore"):  # a model's own constants may overflow
         return rewrite.lift(source, target, node_lifter(source.info.detail, target))
+
+
+def _not_as_computed(graph: Graph) -> list[Value]:
+    """The values whose element type is not the one that a float32 target gives them."""
+    values = [value for node in graph if node.op is not CONSTANT for value in node.outputs]
+    typed = [value for value in values if value.type.dtype is not None]
+    return [value for value in typed if computed_dtype(value.dtype, True) != value.dtype]
 
 
 def node_lifter(model: ModelDetail, target: Target) -> LiftNode:

@@ -170,6 +170,8 @@ class _Cutter:
             at = end
 
     def _varint(self, at: int) -> tuple[int, int]:
+        if (number := self.data[at]) < 0x80:
+            return number, at + 1
         number = 0
         for shift in range(0, 70, 7):
             byte = self.data[at]
