@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 
 from nnconv.cli import main
@@ -119,3 +121,18 @@ def test_converting_imports_nothing_heavy():
     modules = set(process("-c", code).stdout.split())
     assert "nnconv.formats.keras.hdf5" in modules
     assert not modules & {"networkx", "h5py", "onnx", "keras", "tensorflow", "ncnn"}
+
+
+@pytest.mark.parametrize("suffix", ["param", "onnx", "nn"])
+def test_text_that_is_not_utf8(suffix):
+    write_classifier("odd.h5", (6, 8, 3) if suffix == "nn" else (None, None, 3))
+    with h5py.File("odd.h5", "r+") as file:
+        file.attrs["keras_version"] = np.bytes_(b"2.15\xed")
+        config = file.attrs["model_config"]
+        file.attrs["model_config"] = config.replace('"image"', r'"im\ud800age"')
+    command = [sys.executable, "-m", "nnconv", "odd.h5", f"out.{suffix}", "--report", "out.json"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    name = json.loads(Path("out.json").read_text())["inputs"][0]["name"]
+    assert name in ("im?age", "im_age")
+    assert name.encode() in Path(f"out.{suffix}").read_bytes()

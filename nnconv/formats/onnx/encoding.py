@@ -8,6 +8,11 @@ from typing import Any
 from nnconv.formats.onnx.proto import pb
 
 
+def as_utf8(text: str) -> str:
+    """protobuf rejects the lone surrogates that stand for a source's odd bytes."""
+    return text.encode(errors="replace").decode()
+
+
 def escape_bad_text(model: pb.ModelProto) -> bool:
     """Whether there was any. Reflection is slow, so the strings that matter are tried first."""
     texts = [text for entry in model.metadata_props for text in (entry.key, entry.value)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnconv import __version__, ops
+from nnconv.formats.onnx.encoding import as_utf8
 from nnconv.formats.onnx.names import Naming
 from nnconv.formats.onnx.nodes import (
     FIRST_IR_WITH_PLAIN_WEIGHTS,
@@ -31,7 +32,7 @@ def envelope_of(graph: Graph, naming: Naming, fp16: bool) -> tuple[pb.ModelProto
         model.producer_name, model.producer_version = "nnconv", __version__
         model.opset_import.add(domain="", version=NEW_OPSET)
         for key, text in graph.info.metadata.items():
-            model.metadata_props.add(key=key, value=str(text))
+            model.metadata_props.add(key=as_utf8(key), value=as_utf8(str(text)))
     domains = {domain_of(n.detail.proto) for n in graph if isinstance(n.detail, NodeDetail)}
     for domain in sorted(domains - {""} - {entry.domain for entry in model.opset_import}):
         model.opset_import.add(domain=domain, version=1)  # of a node that an edit added

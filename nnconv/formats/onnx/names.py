@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.formats.naming import Names
+from nnconv.formats.onnx.encoding import as_utf8
 from nnconv.formats.onnx.nodes import ModelDetail, inner_names
 from nnconv.ir import Graph, Node, Value
 
 
 def _clean(name: str) -> str:
-    return name.encode(errors="replace").decode() or "_"
+    return as_utf8(name) or "_"
 
 
 class Naming:

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 import numpy as np
 
 from nnconv.errors import ModelError
+from nnconv.formats.onnx.encoding import as_utf8
 from nnconv.formats.onnx.proto import pb
 from nnconv.ir import UNKNOWN, Graph, Size, Type
 from nnconv.ir.sizes import Atom, at_most, free, is_fixed, leaves, of_atom, unknown
@@ -133,5 +134,5 @@ def type_proto(type: Type) -> pb.TypeProto:
             if is_fixed(size):
                 dim.dim_value = size
             else:
-                dim.dim_param = str(size)
+                dim.dim_param = as_utf8(str(size))
     return proto
