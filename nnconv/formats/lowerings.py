@@ -44,7 +44,10 @@ class Lowerings(dict[Op, Lowering]):
         if node.op in self:
             if not self.has_empty_tensors and all(map(_is_empty, node.outputs)):
                 raise UnsupportedError(f"{self.runtime} has no empty tensors")
-            results = self[node.op](net, node, *node.inputs, **node.attrs)
+            try:
+                results = self[node.op](net, node, *node.inputs, **node.attrs)
+            except OverflowError as error:
+                raise UnsupportedError(f"it has a number too large for {self.runtime}") from error
             return [results] if isinstance(results, Value) else results
         if node.op.domain:
             return None
