@@ -103,7 +103,7 @@ def add_weight(
     dtype: str | None = None,
 ) -> None:
     label, array = session.new_label(name), _array(session, values, file, npy)
-    usual = FLOAT32 if array.dtype == np.float64 else array.dtype.newbyteorder("=")
+    usual = FLOAT32 if array.dtype.char in "dg" else array.dtype.newbyteorder("=")
     session.graph.add_constant(
         _tensor(array, element_type(dtype) if dtype else usual)
     ).label = label

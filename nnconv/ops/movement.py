@@ -107,6 +107,9 @@ def Slice(x: Value, *, spans: tuple[Span, ...]) -> Type:
     require(len(spans) == x.rank, "it needs one span for each axis")
     shape = tuple(map(span_length, spans))
     require(not is_static(shape) or min(shape, default=0) >= 0, "it cuts off more than there is")
+    for size, (start, _, step), count in zip(x.shape, spans, shape):
+        if is_static(ends := (size, start, start + (count - 1) * step)) and count != 0:
+            require(0 <= min(ends[1:]) <= max(ends[1:]) < ends[0], "it reads past its input's end")
     return Type(x.dtype, shape)
 
 

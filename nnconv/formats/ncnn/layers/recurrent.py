@@ -12,6 +12,7 @@ from nnconv.formats.ncnn.net import Net, Weight, weight_of
 from nnconv.formats.ncnn.vocabulary import DIRECTIONS, GATE_ORDERS
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import FreeSizeError, fixed
+from nnconv.ops.indexing import split_evenly
 from nnconv.ops.recurrent import state_names
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
@@ -46,8 +47,8 @@ def unusual_recurrence(node: Node, build: ops.Builder) -> Replacement:
     x, *weights = node.inputs[:4]
     if x.shape[0] == 1:
         return None
-    ones = [1] * fixed(x.shape[0], "the number of sequences")
-    samples = zip(*[build.split(value, 0, ones) for value in (x, *node.inputs[4:])])
+    count = fixed(x.shape[0], "the number of sequences")
+    samples = zip(*[split_evenly(build, value, count, 0) for value in (x, *node.inputs[4:])])
     runs = [build.emit(node.op, [one, *weights, *states], node.attrs) for one, *states in samples]
     return [build.concat(parts, 0) for parts in zip(*runs)]
 
