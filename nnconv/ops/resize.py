@@ -8,7 +8,7 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Shape, Size, Trait, Type, Value
-from nnconv.ir.sizes import fixed, is_fixed
+from nnconv.ir.sizes import at_most, fixed, is_fixed
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.define import op, require
 from nnconv.ops.movement import replaced
@@ -53,7 +53,7 @@ def _resize_by_axis(
 def Resize(x: Value, *, sizes: Shape, sampling: Sampling, scales: Scales | None = None) -> Type:
     """`scales` place the samples where they differ from the ratio of the sizes."""
     require(len(sizes) == x.rank - 2, "it needs one size for each spatial axis")
-    require(all(not is_fixed(size) or size > 0 for size in sizes), "its output is empty")
+    require(not any(at_most(size, 0) for size in sizes), "its output is empty")
     if any(is_fixed(size) and size > _MAX_SIZE for size in sizes):
         raise UnsupportedError(f"it resizes an axis to more than {_MAX_SIZE:,} cells")
     return Type(x.dtype, (*x.shape[:2], *sizes))

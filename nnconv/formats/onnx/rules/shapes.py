@@ -159,11 +159,12 @@ def split(
     num_outputs: int | None = None,
 ) -> Sequence[Value]:
     sizes: Sequence[Size] = split if given is None else known_sizes(given, "sizes")
+    count = len(sizes) or num_outputs or len(node.wanted)
+    require(count == len(node.wanted), "it does not have one output for each part")
     if not sizes:
-        whole, count = x.shape[axis], num_outputs or len(node.wanted)
+        whole = x.shape[axis]
         part = whole // count if num_outputs is None else ceil_divide(whole, count)
         sizes = [*[part] * (count - 1), whole - part * (count - 1)]
-    require(len(sizes) == len(node.wanted), "it does not have one output for each part")
     same_size(sum(sizes), x.shape[axis], "the sizes of its parts and its input")
     # An empty part stands alone, so that the others convert if nothing needs it.
     parts = iter(build.split(x, axis, [size for size in sizes if size != 0] or [0]))
