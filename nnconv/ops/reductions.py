@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from nnconv.ops.builder import Builder
 
 
-@op(
-    Trait.ANY_LAYOUT,
-    axis_attrs=("axes",),
-    fold=lambda x, kind, axes: getattr(np, kind)(x, axis=axes, keepdims=True),
-)
+def _reduce(x: NDArray[Any], kind: str, axes: tuple[int, ...]) -> NDArray[Any]:
+    if kind == "mean" and not x.size:  # NumPy's gives the same, with a warning
+        return np.sum(x, axis=axes, keepdims=True) * np.nan
+    return getattr(np, kind)(x, axis=axes, keepdims=True)
+
+
+@op(Trait.ANY_LAYOUT, axis_attrs=("axes",), fold=_reduce)
 def Reduce(
     x: Value, *, kind: Literal["sum", "mean", "max", "min", "prod"], axes: tuple[int, ...]
 ) -> Type:

@@ -50,7 +50,7 @@ def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
         build.origins, build.made, refusal = node.origins, [], None
         try:
             lift_own = node.op.lifter(target) if node.op.lifter else lift_node
-            with np.errstate(over="ignore"):  # too large a number is infinite in frameworks too
+            with np.errstate(all="ignore"):  # frameworks give infinity and NaN in silence too
                 results = lift_own(node, counterpart, build)
             for result in filter(None, results or ()):
                 _check_size(result, "its result")
