@@ -20,6 +20,7 @@ LiftNode: TypeAlias = Callable[
 unknown. The counterpart of a constant is made on request, since most rules rearrange weights."""
 
 
+@np.errstate(all="ignore")  # frameworks give infinity and NaN in silence too
 def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
     """A node that cannot be lifted stays as it is, with the reason as its `refusal`."""
     graph = Graph(source.info.copy(), target)
@@ -50,8 +51,7 @@ def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
         build.origins, build.made, refusal = node.origins, [], None
         try:
             lift_own = node.op.lifter(target) if node.op.lifter else lift_node
-            with np.errstate(all="ignore"):  # frameworks give infinity and NaN in silence too
-                results = lift_own(node, counterpart, build)
+            results = lift_own(node, counterpart, build)
             for result in filter(None, results or ()):
                 _check_size(result, "its result")
         except (ModelError, UnsupportedError) as error:

@@ -30,8 +30,7 @@ def batchnorm(
     elif (spread != 1).any():
         raise UnsupportedError("whether it stores variances or their roots is only a guess")
     else:
-        with np.errstate(invalid="ignore"):
-            y = build.BatchNorm(images, gamma, beta - mean * gamma, axis=1)
+        y = build.BatchNorm(images, gamma, beta - mean * gamma, axis=1)
     return like_images(build, y, x)
 
 

@@ -34,16 +34,16 @@ _FIRST_OPTIMISED_OPSET = 7
 
 def lift(source: Graph, target: Target) -> Graph:
     if target.name != DOMAIN:
-        source = source.copy() if _not_as_computed(source) else source
-        for value in _not_as_computed(source):
-            value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
+        if _not_as_computed(source):
+            source = source.copy()
+            for value in _not_as_computed(source):
+                value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
     elif sizes := possibly_empty_sizes(source):
         source = source.copy()
         for value in (value for node in source for value in node.outputs):
             dtype, shape = value.type
             value.type = Type(dtype, shape and tuple(evaluate(size, sizes) for size in shape))
-    with np.errstate(all="ignore"):  # a model's own constants may overflow
-        return rewrite.lift(source, target, node_lifter(source.info.detail, target))
+    return rewrite.lift(source, target, node_lifter(source.info.detail, target))
 
 
 def _not_as_computed(graph: Graph) -> list[Value]:

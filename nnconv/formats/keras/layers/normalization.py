@@ -50,11 +50,8 @@ def batch_norm(
     is_fused = x.rank == 4 and axes in ([1], [3]) and layer.config.get("fused") is not False
     if epsilon < 0.99e-5 and is_fused and releases.FUSED_NORM_FLOORS_EPSILON.followed(build):
         epsilon = 1.001e-5
-    with np.errstate(all="ignore"):
-        scale = layer.weight_or("gamma", 1, *shape).numpy() / np.sqrt(
-            variance + np.float32(epsilon)
-        )
-        shift = layer.weight_or("beta", 0, *shape).numpy() - mean * scale
+    scale = layer.weight_or("gamma", 1, *shape).numpy() / np.sqrt(variance + np.float32(epsilon))
+    shift = layer.weight_or("beta", 0, *shape).numpy() - mean * scale
     if len(axes) == 1:
         return build.BatchNorm(x, scale, shift, axis=axes[0])
     return build.Add(build.Mul(x, scale), shift)

@@ -32,10 +32,9 @@ _REDUCTIONS = {
 @lifts("BatchNorm")
 def batch_norm(layer: Layer, build: Builder, x: Value) -> Value:
     gamma, mean, variance, beta = (layer.weight(role, layer(0)).numpy() for role in layer.arrays)
-    with np.errstate(all="ignore"):
-        deviation = np.sqrt(variance + np.float32(layer.number(1)))
-        deviation[deviation == 0] = 1e-4
-        return build.BatchNorm(x, gamma / deviation, beta - gamma * mean / deviation, axis=1)
+    deviation = np.sqrt(variance + np.float32(layer.number(1)))
+    deviation[deviation == 0] = 1e-4
+    return build.BatchNorm(x, gamma / deviation, beta - gamma * mean / deviation, axis=1)
 
 
 @lifts("Scale")

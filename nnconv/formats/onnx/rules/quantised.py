@@ -99,6 +99,5 @@ def quantize(
         raise QuantisedModelError(_REASON)
     scale, *zero = (_spread(tensor, x, axis, block_size) for tensor in parameters)
     limits = np.iinfo(dtype)
-    with np.errstate(all="ignore"):
-        levels = np.rint(x.numpy() / scale) + sum(zero)
-        return build.constant(np.clip(levels, limits.min, limits.max), dtype)
+    levels = np.rint(x.numpy() / scale) + sum(zero)
+    return build.constant(np.clip(levels, limits.min, limits.max), dtype)
