@@ -21,6 +21,7 @@ from nnconv.verification.check import default_tolerance, verifier
 from nnconv.verification.judge import OutputCheck
 
 _TOP = 5
+_ROWS_BEFORE, _ROWS_AFTER = 3, 5
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str]) -> int:
         if args.passes:
             session.follow(args.passes, Path(args.converted))
         result = session.verify(Path(args.converted), args.tolerance, args.verbose)
-    show(result, args.quiet)
+    show(result, args.quiet, args.verbose)
     if not result.matches:
         raise _mismatch(result, args.converted, "")
     return 0
@@ -82,7 +83,7 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
                 error.args = (f"{error.args[0].rstrip('.')}.{blame(tolerance)}",)
                 error.path = source.info.path
             raise
-        show(result, args.quiet)
+        show(result, args.quiet, args.verbose)
         if not result.matches:
             raise _mismatch(result, source.info.path, blame(result.tolerance))
 
@@ -98,7 +99,7 @@ def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
     worst = max(result.outputs, key=lambda check: check.difference.error)
     how = (
         worst.difference.fault
-        or f"an error of {worst.difference.error:.2g}, above {result.tolerance:g}"
+        or f"an error of {worst.difference.error:.2g}, above {result.tolerance:g}: {worst.where}"
     )
     where = ""
     if first := result.first_divergence:
@@ -111,7 +112,7 @@ def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
     return error
 
 
-def show(result: Verification, quiet: bool) -> None:
+def show(result: Verification, quiet: bool, verbose: bool) -> None:
     print_notes(result.notes)
     if result.beyond_half:
         listed = ", ".join(f"{name!r} ({peak:.3g})" for name, peak in result.beyond_half[:8])
@@ -119,13 +120,7 @@ def show(result: Verification, quiet: bool) -> None:
     if quiet and result.matches:
         return
     if result.layers:
-        width = max(len(repr(check.layer)) for check in result.layers)
-        print(f"{'layer':<{width}}  {'largest':>9}  {'relative':>9}  {'cosine':>9}")
-        for check in result.layers:
-            error, largest, cosine, fault = check.difference
-            mark = "  <- first to diverge" if check is result.first_divergence else ""
-            numbers = f"{largest:9.2e}  {error:9.2e}  {cosine:9.6f}"
-            print(f"{check.layer!r:<{width}}  {numbers}{mark} {fault}".rstrip())
+        _show_layers(result, verbose)
         for output in result.outputs:
             _show_top_classes(output)
     verdict = "matches" if result.matches else "does NOT match"
@@ -136,6 +131,23 @@ def show(result: Verification, quiet: bool) -> None:
         print(f"  output {name!r}: " + (fault or f"error {error:.1e}, cosine {cosine:.6f}"))
     if (half := result.default_options_error) is not None:
         print(f"  under ncnn's default options on this processor: error {half:.1e}")
+
+
+def _show_layers(result: Verification, verbose: bool) -> None:
+    """Without -v, the rows around the first divergence, or else the last ones."""
+    layers, first = result.layers, result.first_divergence
+    centre = next((i for i, check in enumerate(layers) if check is first), len(layers) - 1)
+    start = 0 if verbose else max(centre - _ROWS_BEFORE, 0)
+    shown = layers if verbose else layers[start : centre + 1 + _ROWS_AFTER]
+    width = max(len("layer"), *(len(repr(check.layer)) for check in shown))
+    print(f"{'layer':<{width}}  {'largest':>9}  {'relative':>9}  {'cosine':>9}")
+    for check in shown:
+        error, largest, cosine, fault = check.difference
+        mark = "  <- first to diverge" if check is first else ""
+        numbers = f"{largest:9.2e}  {error:9.2e}  {cosine:9.6f}"
+        print(f"{check.layer!r:<{width}}  {numbers}{mark} {fault}".rstrip())
+    if len(shown) < len(layers):
+        print(f"(rows {start + 1} to {start + len(shown)} of {len(layers)}; -v shows all)")
 
 
 def _show_top_classes(output: OutputCheck) -> None:

@@ -152,7 +152,8 @@ class Verifier:
         layers: list[LayerCheck] = []
         if per_layer or not matches:
             try:
-                layers = compare_layers(self.reference, converted, wiring, sample.feeds)
+                failed = () if matches else outputs
+                layers = compare_layers(self.reference, converted, wiring, sample.feeds, failed)
             except (RunError, UnsupportedError) as error:
                 notes.append(f"the layers cannot be compared: {error.args[0]}")
         first = None if matches else first_divergence(layers, tolerance)

@@ -7,20 +7,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_SMALLEST_SCALE = 1e-6
+SMALLEST_SCALE = 1e-6
 _MAX_ORDERED_AXES = 5
 _SAMPLED_ELEMENTS = 2**10
 
 
 class Difference(NamedTuple):
     error: float
-    """The largest difference over the reference's peak; infinite for a wrong shape or NaN."""
+    """The largest difference, each over its scale; infinite for a wrong shape or NaN."""
     largest: float
     cosine: float
     fault: str = ""
 
 
-def difference(got: Any, want: Any) -> Difference:
+def is_comparable(got: Any, want: Any) -> bool:
+    return bool(got.shape == want.shape and want.size and want.dtype.kind in "fiub")
+
+
+def whole_scale(want: Any) -> float:
+    """The largest finite magnitude."""
+    sizes = np.abs(want, dtype=np.float64)
+    return float(sizes.max(initial=SMALLEST_SCALE, where=np.isfinite(sizes)))
+
+
+def errors(got: Any, want: Any, scale: Any) -> Any:
+    """Of each element; 0 where the reference is not finite."""
+    with np.errstate(all="ignore"):
+        apart = np.abs(np.subtract(got, want, dtype=np.float64))
+        return np.where(np.isfinite(want), apart / scale, 0)
+
+
+def difference(got: Any, want: Any, scale: Any = None) -> Difference:
+    """Without a `scale` for each element, all are judged on that of the largest."""
     if got.shape != want.shape:
         return Difference(
             np.inf, np.inf, np.nan, f"shape {list(got.shape)}, not {list(want.shape)}"
@@ -37,14 +55,15 @@ def difference(got: Any, want: Any) -> Difference:
     largest = float(np.abs(a - b).max(initial=0))
     norms = np.linalg.norm(a) * np.linalg.norm(b)
     cosine = float(a @ b / norms) if norms else float(not largest)
-    return Difference(largest / np.abs(b).max(initial=_SMALLEST_SCALE), largest, cosine)
+    error = largest / whole_scale(b) if scale is None else errors(got, want, scale).max(initial=0)
+    return Difference(float(error), largest, cosine)
 
 
-def difference_in_any_order(got: Any, want: Any) -> Difference:
+def in_closest_order(got: Any, want: Any) -> tuple[Any, Any]:
     """A file does not say in which axis order it holds an inner tensor, so take the best."""
     want = want.squeeze()
     if got.size != want.size:
-        return difference(got.squeeze(), want)
+        return got.squeeze(), want
     orders = (
         permutations(range(want.ndim)) if want.ndim <= _MAX_ORDERED_AXES else [range(want.ndim)]
     )
@@ -57,4 +76,5 @@ def difference_in_any_order(got: Any, want: Any) -> Difference:
         with np.errstate(all="ignore"):
             return np.nan_to_num(np.abs(view.flat[sample].astype(np.float64) - flat[sample])).sum()
 
-    return difference(flat, min((want.transpose(order) for order in orders), key=distance).ravel())
+    want = min((want.transpose(order) for order in orders), key=distance)
+    return flat.reshape(want.shape), want

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from math import inf, nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnconv.ir import Graph, Node
 from nnconv.verification.converted import Converted
-from nnconv.verification.differences import Difference, difference_in_any_order
+from nnconv.verification.differences import Difference, difference, in_closest_order, is_comparable
 from nnconv.verification.inner import converted_tensors
+from nnconv.verification.judge import OutputCheck, worst_error
+from nnconv.verification.makeup import unknown_makeup
 from nnconv.verification.matching import Wiring, plain
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import Arrays
+from nnconv.verification.scales import HALF, scales
 
 _NOISE = 0.01
 """The share of the tolerance that rounding alone explains."""
+_HIDDEN = 4
 _MOST_FUSED = 4
 _CLEAR_MATCH = 0.05
 _FAILS = Difference(inf, inf, nan, "the runtime cannot compute it")
@@ -43,9 +47,16 @@ class _Pair(NamedTuple):
 
 
 def compare_layers(
-    reference: Reference, converted: Converted, wiring: Wiring, feeds: Arrays
+    reference: Reference,
+    converted: Converted,
+    wiring: Wiring,
+    feeds: Arrays,
+    outputs: Sequence[OutputCheck] = (),
 ) -> list[LayerCheck]:
-    """In running order. If the converted model fails, they end where it does."""
+    """In running order. If the converted model fails, they end where it does.
+
+    `outputs` are those of a mismatch. If it lies in small values, layers are compared by channel.
+    """
     wanted = reference.tensors(feeds)
     producers = {n: node for n, node in _producers(reference.source).items() if n in wanted}
     by_plain = {f"{plain(n)}_blob": n for n in producers} | {plain(n): n for n in producers}
@@ -55,9 +66,16 @@ def compare_layers(
     blobs = list(dict.fromkeys([*converted.layers, *named]))
     got = converted_tensors(converted, wiring.feeds(converted, feeds), blobs, reference.scratch)
 
+    judged = {(link.name, out.name): out.difference for link, out in zip(wiring.outputs, outputs)}
+    is_hidden = _is_hidden(outputs)
+
     def pair(blob: str, name: str) -> _Pair:
-        found = difference_in_any_order(got[blob], wanted[name]) if blob in got else _FAILS
-        return _Pair(blob, name, found)
+        if blob not in got:
+            return _Pair(blob, name, _FAILS)
+        if (blob, name) in judged and not judged[blob, name].fault:
+            return _Pair(blob, name, judged[blob, name])
+        measure = _by_channel if is_hidden else difference
+        return _Pair(blob, name, measure(*in_closest_order(got[blob], wanted[name])))
 
     def attributed(pairs: list[_Pair]) -> Iterator[tuple[Node, list[Node], _Pair, list[str]]]:
         checked = {producers[each.tensor]: each.tensor for each in pairs}
@@ -92,6 +110,19 @@ def compare_layers(
         if blob not in got:
             break
     return checks
+
+
+def _is_hidden(outputs: Sequence[OutputCheck]) -> bool:
+    """Whether large values would hide the outputs' error."""
+    wholes = [difference(check.got, check.expected).error for check in outputs]
+    return bool(outputs) and worst_error(outputs) > _HIDDEN * max(wholes)
+
+
+def _by_channel(got: Any, want: Any) -> Difference:
+    if not is_comparable(got, want):
+        return difference(got, want)
+    # The wider floors, since the rounding in a nearly dead inner channel is no lead.
+    return difference(got, want, scales(unknown_makeup(want.ndim), want, HALF))
 
 
 def _stems(layer: str) -> tuple[str, str]:

@@ -112,16 +112,6 @@ def stepped_outputs(lifted: Graph) -> set[str]:
     return _outputs_after(lifted, filter(is_step, lifted))
 
 
-def sigmoid_outputs(lifted: Graph) -> set[str]:
-    def is_sigmoid(node: Node) -> bool:
-        while Trait.MOVES_DATA in node.op.traits and node.op.name != "Concat" and node.inputs:
-            node = node.inputs[0].producer
-        return node.op.name == "Sigmoid"
-
-    pairs = zip(lifted.outputs, lifted.output_ports)
-    return {port.source_name for value, port in pairs if is_sigmoid(value.producer)}
-
-
 def _outputs_after(graph: Graph, nodes: Iterable[Node]) -> set[str]:
     pending = list(nodes)
     reached = set(pending)

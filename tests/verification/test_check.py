@@ -1,40 +1,10 @@
-from pathlib import Path
-
 import numpy as np
-import onnx
 import pytest
 
 import nnconv
-from nnconv.verification.check import Verifier
-from nnconv.verification.reference import READING, Reference
-from nnconv.verification.runtime import Runner
+from nnconv.verification.reference import READING
 from tests.support.handmade_h5 import layer, write_classifier, write_sequential
 from tests.support.onnx_models import model, weights
-
-
-@pytest.fixture(scope="module")
-def runners():
-    with Runner() as own, Runner() as other:
-        yield own, other
-
-
-@pytest.fixture
-def check(runners, tmp_path):
-    """Verifies the conversion of `converted`, or else of the source, against the source."""
-
-    def file_of(built, name):
-        if isinstance(built, Path):
-            return built
-        onnx.save(built, tmp_path / name)
-        return tmp_path / name
-
-    def check(source, converted=None, suffix=".param", data=None, framework=False, **options):
-        source, target = file_of(source, "source.onnx"), tmp_path / f"out{suffix}"
-        nnconv.convert(file_of(converted or source, "other.onnx"), target, **options)
-        reference = Reference(nnconv.load(source), runners[0], tmp_path, framework)
-        return Verifier(reference, runners[1], data, 0).verify(target, None, False)
-
-    return check
 
 
 def said(result):
@@ -85,15 +55,6 @@ def test_a_step_may_tip_but_not_be_wrong(check):
     assert result.matches
     assert result.outputs[0].ties
     assert not check(floor, ceil, fp16=True).matches
-
-
-def test_a_silent_detector_is_compared_by_its_logits(check):
-    text = "(float[1,8] x) => (y) { h = MatMul(x, w) s = Add(h, b) y = Sigmoid(s) }"
-    right, wrong = (model(text, w=weights(8, 64) / 4, b=np.float32([b])) for b in (-10, -11))
-    result = check(right, fp16=True)
-    assert result.matches
-    assert "logits" in said(result)
-    assert not check(right, wrong, fp16=True).matches
 
 
 def test_the_far_tail_of_sigmoid_is_no_mismatch(check):

@@ -102,3 +102,18 @@ def test_an_interrupt_leaves_no_child():
         raise KeyboardInterrupt
     with pytest.raises(ProcessLookupError):
         os.kill(child, 0)
+
+
+def test_the_table_has_the_rows_around_the_first_divergence(run):
+    def chain_of(odd):
+        steps = (f"v{i + 1} = {odd if i == 15 else 'Sin'}(v{i})" for i in range(30))
+        return model(f"(float[1,8] v0) => (v30) {{ {' '.join(steps)} }}")
+
+    onnx.save(chain_of("Sin"), "right.onnx")
+    onnx.save(chain_of("Cos"), "wrong.onnx")
+    short, full = (run(f"verify right.onnx wrong.onnx {flag}", 1) for flag in ("", "-v"))
+    rows = [line for line in short.splitlines() if line.startswith("'")]
+    assert len(rows) == 9
+    assert "first to diverge" in rows[3]
+    assert "(rows 13 to 21 of 30; -v shows all)" in short
+    assert sum(line.startswith("'") for line in full.splitlines()) == 30
