@@ -1,5 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""One kernel moves every weight: gather from any strides, scale, and cast."""
+"""One kernel moves every weight: gather from any strides, scale, and cast. Another multiplies
+matrices in float16, as phones do."""
 
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
@@ -23,6 +24,7 @@ cdef extern from "simd.h" nogil:
     int nn_transpose_runs(
         nn_cast, const char**, const char**, Py_ssize_t, char*, Py_ssize_t, Py_ssize_t
     )
+    void nn_add_in_half(float*, const float*, float, Py_ssize_t)
 
 cdef extern from * nogil:
     """
@@ -300,6 +302,37 @@ def gather(source, out, scale=None, bint simd=True):
             <char*>writing.view.buf, simd,
         )
     return overflow != 0
+
+
+def add_products_in_half(
+    float[:, :, ::1] sums, const float[:, :, ::1] a, const float[:, :, ::1] b, bint simd=True
+):
+    """`sums += a @ b` for stacks of matrices, term by term, rounding each sum to float16."""
+    cdef Py_ssize_t rows = a.shape[1], terms = a.shape[2], columns = b.shape[2]
+    cdef Py_ssize_t matrix, block, chunk, first, length, whole, i, j, k
+    cdef float* out
+    if (
+        (sums.shape[0], sums.shape[1], sums.shape[2]) != (a.shape[0], rows, columns)
+        or (b.shape[0], b.shape[1]) != (a.shape[0], terms)
+    ):
+        raise ValueError("the matrices do not fit each other")
+    simd = simd and HAS_SIMD
+    with nogil:
+        for matrix in range(a.shape[0]):
+            for block in range((columns + BLOCK_LENGTH - 1) // BLOCK_LENGTH):
+                first = block * BLOCK_LENGTH
+                length = min(<Py_ssize_t>BLOCK_LENGTH, columns - first)
+                whole = length & ~7 if simd else 0
+                for chunk in range((terms + BLOCK_RUNS - 1) // BLOCK_RUNS):
+                    for i in range(rows):
+                        out = &sums[matrix, i, first]
+                        for k in range(chunk * BLOCK_RUNS, min((chunk + 1) * BLOCK_RUNS, terms)):
+                            if whole:
+                                nn_add_in_half(out, &b[matrix, k, first], a[matrix, i, k], whole)
+                            for j in range(whole, length):
+                                out[j] = widen(
+                                    narrow(out[j] + a[matrix, i, k] * b[matrix, k, first + j])
+                                )
 
 
 def read_runs(int file, const int64_t[::1] offsets, unsigned char[:, ::1] rows):

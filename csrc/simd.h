@@ -1,8 +1,8 @@
-/* The vector steps of the weight kernel. Outer loops and edges are in kernels.pyx, and each
+/* The vector steps of the kernels. Outer loops and edges are in kernels.pyx, and each
  * architecture's header has only its intrinsics.
  *
- * Each function loads eight stored numbers at a time as float32, multiplies by a scale if there is
- * one, and stores float32 or float16. It returns non-zero if a finite value overflowed float16.
+ * Those that move weights load eight stored numbers at a time as float32, multiply by a scale if
+ * there is one, store float32 or float16, and return non-zero if a finite value overflowed float16.
  * Counts are multiples of 8. Nothing needs to be aligned. */
 #pragma once
 #include <math.h>
@@ -94,8 +94,18 @@ static NN_TARGET int nn_transpose_runs(nn_cast cast, const char **runs, const ch
     return overflow;
 }
 
-#else /* No vector path: kernels.pyx does all the work and never calls the two below. */
+/* sums[i] = float16(sums[i] + run[i] * factor) */
+static NN_TARGET void nn_add_in_half(float *sums, const float *run, float factor, ptrdiff_t length) {
+    for (ptrdiff_t i = 0; i < length; i += 8) {
+        nn_vector terms = nn_multiply(nn_load_float32((const char *)(run + i)), nn_repeat(factor));
+        nn_vector exact = nn_add(nn_load_float32((const char *)(sums + i)), terms);
+        nn_store_float32((char *)(sums + i), nn_round_to_half(exact));
+    }
+}
+
+#else /* No vector path: kernels.pyx does all the work and never calls the functions below. */
 static int nn_has_simd(void) { return 0; }
 #define nn_copy_run(...) 0
 #define nn_transpose_runs(...) 0
+#define nn_add_in_half(...) (void)0
 #endif

@@ -47,6 +47,12 @@ NN_INLINE nn_vector nn_repeat(float number) { return _mm256_set1_ps(number); }
 
 NN_INLINE nn_vector nn_multiply(nn_vector a, nn_vector b) { return _mm256_mul_ps(a, b); }
 
+NN_INLINE nn_vector nn_add(nn_vector a, nn_vector b) { return _mm256_add_ps(a, b); }
+
+NN_INLINE nn_vector nn_round_to_half(nn_vector v) {
+    return _mm256_cvtph_ps(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 NN_INLINE void nn_store_float32(char *to, nn_vector v) { _mm256_storeu_ps((float *)to, v); }
 
 NN_INLINE void nn_store_float16(char *to, nn_vector v) {

@@ -66,6 +66,14 @@ NN_INLINE nn_vector nn_multiply(nn_vector a, nn_vector b) {
     return nn_join(vmulq_f32(a.low, b.low), vmulq_f32(a.high, b.high));
 }
 
+NN_INLINE nn_vector nn_add(nn_vector a, nn_vector b) {
+    return nn_join(vaddq_f32(a.low, b.low), vaddq_f32(a.high, b.high));
+}
+
+NN_INLINE nn_vector nn_round_to_half(nn_vector v) {
+    return nn_join(vcvt_f32_f16(vcvt_f16_f32(v.low)), vcvt_f32_f16(vcvt_f16_f32(v.high)));
+}
+
 NN_INLINE void nn_store_float32(char *to, nn_vector v) {
     vst1q_u8((uint8_t *)to, vreinterpretq_u8_f32(v.low));
     vst1q_u8((uint8_t *)to + 16, vreinterpretq_u8_f32(v.high));

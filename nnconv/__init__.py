@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from nnconv.passes.inputs import redefine_input
     from nnconv.rewrite import Rule, apply_rules, rule
     from nnconv.tuning import Tuning, tune
-    from nnconv.verification import Verification, verify
+    from nnconv.verification import Verification, measure_protection, verify
 
 __all__ = [
     "Builder",
@@ -73,6 +73,7 @@ __all__ = [
     "keras_layer",
     "load",
     "load_plugin",
+    "measure_protection",
     "ncnn_layer",
     "onnx_op",
     "ops",

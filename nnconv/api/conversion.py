@@ -14,9 +14,9 @@ from nnconv import formats
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.report import Report, report_of
 from nnconv.edit.cut import cut
-from nnconv.errors import ModelError, OptionError, about, did_you_mean
+from nnconv.errors import ModelError, OptionError, about
 from nnconv.formats.detect import detect_format
-from nnconv.formats.interface import ReadOptions, WriteOptions
+from nnconv.formats.interface import Protection, ReadOptions, WriteOptions
 from nnconv.formats.staging import StagedFiles
 from nnconv.ir import Graph, Port, Target
 from nnconv.passes.io_layout import name_image_axes, use_native_layout
@@ -50,7 +50,8 @@ def convert(
     *,
     passes: str | Iterable[str] = "default",
     fp16: bool = False,
-    keep_fp32: Iterable[str] = (),
+    keep_fp32: str | Iterable[str] = (),
+    protect: str | Protection = "auto",
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     input_shapes: InputShapes | None = None,
@@ -68,6 +69,7 @@ def convert(
     target_name = formats.target_name(Path(target))
     passes = passes if isinstance(passes, str) else list(passes)
     pipeline_steps(target_name, passes)  # a misspelt pass should not wait for the model
+    options = _write_options(target_name, fp16, keep_fp32, protect)
     if plot is not None:
         from nnconv import drawing
 
@@ -97,7 +99,6 @@ def convert(
         max_rewrites=max_rewrites,
         observer=observer,
     )
-    options = WriteOptions(fp16, frozenset(keep_fp32))
     return _finish(graph, Path(target), options, blob_names, report, observer, extras)
 
 
@@ -175,14 +176,16 @@ def save(
     target: FilePath,
     *,
     fp16: bool = False,
-    keep_fp32: Iterable[str] = (),
+    keep_fp32: str | Iterable[str] = (),
+    protect: str | Protection = "auto",
     blob_names: str = "source",
     report: FilePath | None = None,
     observer: Observer | None = None,
 ) -> Report:
     """Write a graph with no further optional pass. `graph` stays as it was."""
-    graph = optimize(graph, "none", formats.target_name(Path(target)), observer=observer)
-    options = WriteOptions(fp16, frozenset(keep_fp32))
+    target_name = formats.target_name(Path(target))
+    options = _write_options(target_name, fp16, keep_fp32, protect)
+    graph = optimize(graph, "none", target_name, observer=observer)
     return _finish(graph, Path(target), options, blob_names, report, observer, {})
 
 
@@ -241,12 +244,18 @@ def _protected_files(graph: Graph, target: Path) -> list[Path]:
     return graph.info.files
 
 
-def _check_kept_layers(graph: Graph, names: frozenset[str]) -> None:
-    if names and graph.target and graph.target.name != "ncnn":
-        raise OptionError("only ncnn computes in half precision, so only it takes --keep-fp32")
-    known = {origin.name for node in graph for origin in node.origins} if names else set()
-    for name in sorted(names - known):
-        raise OptionError(f"no converted layer is called {name!r}.{did_you_mean(name, known)}")
+def _write_options(
+    target: str, fp16: bool, keep_fp32: str | Iterable[str], protect: str | Protection
+) -> WriteOptions:
+    kept = (keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32)
+    if not isinstance(protect, Protection) and protect not in ("auto", "none"):
+        raise OptionError(
+            f"protect must be 'auto', 'none' or what measure_protection gives, not {protect!r}"
+        )
+    if target != "ncnn" and (kept or isinstance(protect, Protection)):
+        option = "--keep-fp32" if kept else "a measured protection"
+        raise OptionError(f"only ncnn computes in half precision, so only it takes {option}")
+    return WriteOptions(fp16, kept, protect)
 
 
 def _finish(
@@ -263,7 +272,6 @@ def _finish(
     with about(graph.info.path):
         name_ports(graph, blob_names)
         graph = _lowered(graph, observer)
-        _check_kept_layers(graph, options.keep_fp32)
         made = {extra: make(graph) for extra, make in extras.items()}
         with StagedFiles(_protected_files(graph, path)) as files:
             run_step(

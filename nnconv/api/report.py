@@ -44,6 +44,8 @@ class Report(NamedTuple):
     """Further outputs, for the source's constants that apps read by name."""
     states: dict[str, str]
     """For each output that is streaming state, the input that takes it on the next run."""
+    float32_share: float | None = None
+    """For ncnn, the share of the multiply-adds that phones compute in float32, to be right."""
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **self._asdict()}
@@ -75,6 +77,7 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
         info.notes,
         [_port_report(port, value) for port, value in outputs if port.is_setting],
         {port.name: inputs[port.feeds] for port, _ in outputs if port.feeds in inputs},
+        info.float32_share,
     )
 
 

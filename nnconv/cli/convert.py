@@ -108,17 +108,24 @@ def _convert(
 
     begin(f"[1/{len(names)}] read")
     graph = load_source(args, source)
+    protect = args.protect
+    if protect == "measured":
+        from nnconv.cli.verify import measured_protection
+
+        begin("measure")
+        protect = measured_protection(graph, target, args)
     if args.verify:
         from nnconv.cli.verify import check_conversion
 
         begin("verify")
-        check_conversion(graph, target, args)
+        check_conversion(graph, target, protect, args)
     return nnconv.convert(
         graph,
         target,
         passes=args.passes,
         fp16=args.fp16,
         keep_fp32=args.keep_fp32,
+        protect=protect,
         io_layout=args.io_layout,
         blob_names=args.blob_names or "source",
         report=args.report,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nnconv
 from nnconv.cli import COMMANDS
-from nnconv.cli.options import add_check_options, add_source_options, count
+from nnconv.cli.options import add_check_options, add_half_tolerance, add_source_options, count
 
 
 def add_conversion_options(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,19 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
     add("--fp16", action="store_true", help="store weights in half precision")
-    add("--keep-fp32", action="append", default=[], metavar="LAYER", help="exempt it, in ncnn")
+    add(
+        "--protect",
+        choices=("auto", "measured", "none"),
+        default="auto",
+        help="how to find the ncnn layers that phones must not compute in float16",
+    )
+    add(
+        "--keep-fp32",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="more such layers, by name or pattern",
+    )
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
     add("--verify", action="store_true", help="compare with the source first, in real runtimes")
@@ -24,6 +36,7 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
     add_source_options(parser)
     add_check_options(parser)
+    add_half_tolerance(parser)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -75,9 +75,14 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running models").add_argument
     add("--data", metavar="FILE.npz", help="inputs in the source's layout, as .npy or .npz")
     add("--seed", type=count, default=0, metavar="N", help="for made-up inputs")
-    add("--tolerance", type=float, metavar="X", help="of the largest output; by default 1e-3")
+    add("--tolerance", type=float, metavar="X", help="the largest error; by default 1e-3")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="when a run counts as hung")
     add("--no-framework", action="store_true", help="do not load the source in Keras")
+
+
+def add_half_tolerance(parser: argparse.ArgumentParser) -> None:
+    text = "for ncnn on a simulated phone; by default 0.05, and inf skips that check"
+    parser.add_argument("--half-tolerance", type=float, metavar="X", help=text)
 
 
 def input_shape(text: str) -> tuple[str, list[int | None]]:

@@ -45,6 +45,9 @@ def summary(report: Report, other_files: Sequence[str], verbose: bool) -> Iterat
         f"{report.source_layers} {report.source_format} layers -> "
         f"{report.target_layers} {report.target_format} layers"
     )
+    if share := report.float32_share:
+        amount = f"{share:.0%}" if share >= 0.01 else "under 1%"
+        yield f"on phones, {amount} of the multiply-adds leave float16 to stay right; see --protect"
     if verbose:
         yield "  " + ", ".join(f"{count} {kind}" for kind, count in report.layer_counts.items())
     sides = {"input": report.inputs, "output": report.outputs, "constant": report.constants}

@@ -10,14 +10,21 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from nnconv import api, formats
-from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
+from nnconv.cli.options import (
+    add_check_options,
+    add_half_tolerance,
+    add_source_options,
+    load_plugins,
+    load_source,
+)
 from nnconv.cli.summary import print_notes
-from nnconv.errors import MismatchError, RunError
+from nnconv.errors import MismatchError, OptionError, RunError
+from nnconv.formats.interface import Protection
 from nnconv.formats.staging import check_writable
 from nnconv.ir import Graph
 from nnconv.passes.registry import parse_passes
-from nnconv.verification import Culprit, Verification, find_culprit
-from nnconv.verification.check import default_tolerance, verifier
+from nnconv.verification import Culprit, Verification, find_culprit, measure_protection
+from nnconv.verification.check import HALF_TOLERANCE, default_tolerance, verifier
 from nnconv.verification.judge import OutputCheck
 
 _TOP = 5
@@ -32,6 +39,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("converted", metavar="CONVERTED", help="a .param, .onnx or .nn file")
     add_source_options(parser)
     add_check_options(parser)
+    add_half_tolerance(parser)
     parser.add_argument("--passes", metavar="A,B", help="those used, if one redefines an input")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only notes and errors")
     parser.add_argument("-v", "--verbose", action="store_true", help="compare every layer")
@@ -41,14 +49,38 @@ def main(arguments: Sequence[str]) -> int:
     with verifier(source, args.data, args.seed, not args.no_framework, args.timeout) as session:
         if args.passes:
             session.follow(args.passes, Path(args.converted))
-        result = session.verify(Path(args.converted), args.tolerance, args.verbose)
+        result = session.verify(
+            Path(args.converted), args.tolerance, args.verbose, args.half_tolerance
+        )
     show(result, args.quiet, args.verbose)
     if not result.matches:
         raise _mismatch(result, args.converted, "")
     return 0
 
 
-def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> None:
+def measured_protection(source: Graph, target: Path, args: argparse.Namespace) -> Protection:
+    if formats.target_name(target) != "ncnn":
+        raise OptionError("only ncnn computes in half precision, so only it takes --protect")
+    if args.data is None:
+        raise OptionError("--protect measured needs inputs to measure on; give them with --data")
+    check_writable(target)
+    return measure_protection(
+        source,
+        args.data,
+        passes=args.passes,
+        fp16=args.fp16,
+        keep_fp32=args.keep_fp32,
+        io_layout=args.io_layout,
+        max_rewrites=args.max_rewrites,
+        half_tolerance=HALF_TOLERANCE if args.half_tolerance is None else args.half_tolerance,
+        framework=not args.no_framework,
+        timeout=args.timeout,
+    )
+
+
+def check_conversion(
+    source: Graph, target: Path, protect: str | Protection, args: argparse.Namespace
+) -> None:
     """Convert into a scratch folder and compare, so that a wrong model never gets its name."""
     name = formats.target_name(target)
     goal = formats.target_format(name).TARGET
@@ -64,7 +96,7 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
                 source, chosen, name, io_layout=args.io_layout, max_rewrites=rewrites
             )
             path = Path(scratch, f"model{target.suffix}")
-            api.save(graph, path, fp16=args.fp16, keep_fp32=args.keep_fp32)
+            api.save(graph, path, fp16=args.fp16, keep_fp32=args.keep_fp32, protect=protect)
             session.input_changes = graph.info.input_changes
             return graph, path
 
@@ -76,7 +108,7 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
 
         path = convert(passes, args.max_rewrites)[1]
         try:
-            result = session.verify(path, args.tolerance, args.verbose)
+            result = session.verify(path, args.tolerance, args.verbose, args.half_tolerance)
         except RunError as error:
             if error.path == str(path):  # and not the source
                 tolerance = args.tolerance or default_tolerance(args.fp16)
@@ -85,7 +117,8 @@ def check_conversion(source: Graph, target: Path, args: argparse.Namespace) -> N
             raise
         show(result, args.quiet, args.verbose)
         if not result.matches:
-            raise _mismatch(result, source.info.path, blame(result.tolerance))
+            more = " Nothing was written." if result.on_phone else blame(result.tolerance)
+            raise _mismatch(result, source.info.path, more)
 
 
 def _blame(culprit: Culprit) -> str:
@@ -96,6 +129,10 @@ def _blame(culprit: Culprit) -> str:
 
 
 def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
+    place = ""
+    if result.on_phone:
+        result, place = result.on_phone, "in the float16 that phones compute in, "
+        more = f" --protect measured --data FILE keeps the layers that need it in float32.{more}"
     worst = max(result.outputs, key=lambda check: check.difference.error)
     how = (
         worst.difference.fault
@@ -107,30 +144,36 @@ def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
         listed = ", ".join(map(repr, others[:6])) + ", ..." * (len(others) > 6)
         also = f", which is compared as one with {listed}" if others else ""
         where = f" The first layer that diverges is {first.layer!r} ({first.kind}){also}."
-    error = MismatchError(f"output {worst.name!r} has {how}.{where}{more}")
+    error = MismatchError(f"{place}output {worst.name!r} has {how}.{where}{more}")
     error.path = path
     return error
 
 
 def show(result: Verification, quiet: bool, verbose: bool) -> None:
     print_notes(result.notes)
-    if result.beyond_half:
+    phone = result.on_phone
+    if result.beyond_half and not result.matches:
         listed = ", ".join(f"{name!r} ({peak:.3g})" for name, peak in result.beyond_half[:8])
         print_notes([f"these layers leave the range of float16; see --keep-fp32: {listed}"])
     if quiet and result.matches:
         return
-    if result.layers:
-        _show_layers(result, verbose)
-        for output in result.outputs:
+    if (compared := phone if phone and not phone.matches else result).layers:
+        _show_layers(compared, verbose)
+        for output in compared.outputs:
             _show_top_classes(output)
     verdict = "matches" if result.matches else "does NOT match"
     print(f"The converted model {verdict} its source (tolerance {result.tolerance:g}).")
     print(f"  run in:    {result.runtime}")
     print(f"  reference: {result.reference}")
+    _show_errors(result, "  ")
+    if phone:
+        print(f"  on a simulated phone, in float16 (tolerance {phone.tolerance:g}):")
+        _show_errors(phone, "    ")
+
+
+def _show_errors(result: Verification, indent: str) -> None:
     for name, (error, _, cosine, fault), *_ in result.outputs:
-        print(f"  output {name!r}: " + (fault or f"error {error:.1e}, cosine {cosine:.6f}"))
-    if (half := result.default_options_error) is not None:
-        print(f"  under ncnn's default options on this processor: error {half:.1e}")
+        print(f"{indent}output {name!r}: " + (fault or f"error {error:.1e}, cosine {cosine:.6f}"))
 
 
 def _show_layers(result: Verification, verbose: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from nnconv.edit.session import name_of
@@ -10,6 +9,7 @@ from nnconv.edit.source_types import source_types
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.ir import CONSTANT, INPUT, Graph, Origin, Port, Size, Type, Value
 from nnconv.ir.sizes import Expr, free
+from nnconv.patterns import each_pattern, matchers
 
 
 def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> None:
@@ -70,23 +70,18 @@ def _find_all(graph: Graph, patterns: Sequence[str], ends: Sequence[Value]) -> l
     own = {port.source_name: [value] for port, value in zip(ports, ends)}
     named = own | named
     found: dict[Value, None] = {}
-    for given in patterns:
-        for pattern in [given] if given in named else re.split(r",(?![^{]*\})", given):
-            values = named.get(pattern) or _matching(pattern, own) or _matching(pattern, named)
-            if not values:
-                hint = did_you_mean(pattern, named)
-                raise OptionError(f"no tensor or layer is named or matches {pattern!r}.{hint}")
-            found |= dict.fromkeys(values)
+    for pattern in each_pattern(patterns, named):
+        values = named.get(pattern) or _matching(pattern, own) or _matching(pattern, named)
+        if not values:
+            hint = did_you_mean(pattern, named)
+            raise OptionError(f"no tensor or layer is named or matches {pattern!r}.{hint}")
+        found |= dict.fromkeys(values)
     return list(found)
 
 
 def _matching(pattern: str, named: dict[str, list[Value]]) -> list[Value]:
     """Whole names if any match, or else those that start with a match. Weights never do."""
-    try:
-        expression = re.compile(pattern)
-    except (re.error, OverflowError, RecursionError):
-        return []
-    for match in (expression.fullmatch, expression.match) if pattern else ():
+    for match in matchers(pattern):
         values = [v for name in named if match(name) for v in named[name] if v.const is None]
         if values:
             return values

@@ -23,10 +23,20 @@ class ReadOptions(NamedTuple):
     """Whether a missing file of weights is an error only once they are needed."""
 
 
+class Protection(NamedTuple):
+    """The source layers that a phone must not compute in float16."""
+
+    float32: frozenset[str] = frozenset()
+    float32_sums: frozenset[str] = frozenset()
+    """These still take and give float16."""
+
+
 class WriteOptions(NamedTuple):
     fp16: bool = False
-    keep_fp32: frozenset[str] = frozenset()
-    """Source layers that ncnn must not run or store in half precision."""
+    keep_fp32: tuple[str, ...] = ()
+    """Names or patterns of layers that ncnn must not run or store in half precision."""
+    protect: str | Protection = "auto"
+    """Which others it must not: "auto" for those that an estimate finds, or "none"."""
 
 
 class SourceFormat(Protocol):

@@ -10,9 +10,9 @@ from nnconv.api.conversion import FilePath, target_ports
 from nnconv.edit.session import name_of
 from nnconv.edit.source_types import plainly_lifted, source_types, types_in
 from nnconv.errors import ModelError, Problem, UnsupportedError
-from nnconv.inspection.costs import multiply_adds
 from nnconv.ir import CONSTANT, INPUT, Graph, Node, Origin, Size, Type, Value
 from nnconv.ir.sizes import is_fixed
+from nnconv.ops.costs import multiply_adds
 
 FORMAT_VERSION = 1
 

@@ -32,6 +32,8 @@ class Graph:
         self.is_lifted = target is not None
         self.counterparts: dict[Value, Value] = {}
         """Straight after lifting, the value that each of the source's became."""
+        self.core: Graph | None = None
+        """For a graph of ncnn's layers, the core ops that they compute."""
         self.inputs: list[Value] = []
         self.sink: Node = WideNode(OUTPUT, (), {"ports": ()}, (), (), None)
         self.rewrites_left: int | None = None

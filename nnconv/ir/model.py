@@ -78,6 +78,8 @@ class ModelInfo:
         """In order, the inputs that passes redefined, and what turns an old array into a new."""
         self.rewrites = 0
         """Optional rewrites, counted only while there is a limit on them."""
+        self.float32_share: float | None = None
+        """Once it is written for ncnn, the share of its multiply-adds that left float16."""
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
 

@@ -19,6 +19,8 @@ _MAX_NESTING = 32
 _MAX_TEXT = 2**14
 """Past any of these a size is unknown, which keeps the work on one bounded."""
 
+_USUAL_SIZE = 256
+
 _remembered = lru_cache(maxsize=4096, typed=True)
 """A model repeats the same few sizes at every layer."""
 
@@ -209,6 +211,13 @@ def evaluate(size: Size, values: Mapping[str, Size]) -> Size:
         return _COMBINE[atom.kind](*[evaluate(arg, values) for arg in atom.args])
 
     return sum(product(map(value_of, factors)) * k for factors, k in _terms(size))
+
+
+@_remembered
+def typical(size: Size) -> int:
+    """For estimates: what a size is if the free ones are usual, and at least 1."""
+    usual = evaluate(size, {atom.name: _USUAL_SIZE for atom in leaves(size)})
+    return max(usual, 1) if is_fixed(usual) else _USUAL_SIZE
 
 
 @_remembered

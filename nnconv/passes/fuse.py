@@ -13,9 +13,13 @@ from nnconv.ir.types import with_rank
 from nnconv.ops import Builder
 from nnconv.passes.registry import GROUPS, Group, register_rules
 from nnconv.rewrite import rule
+from nnconv.tensor import Tensor
+from nnconv.tensor.half import SMALLEST_HALF
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_SMALL_SCALE = 2**-4
 
 
 def _affine_axis(y: Value) -> int | None:
@@ -32,6 +36,12 @@ def _affine_axis(y: Value) -> int | None:
     return y.rank - 1 if layer.op is ops.LayerNorm else layer.attrs.get("axis", 1)
 
 
+def _is_below_half(weight: Tensor) -> bool:
+    """Whether float16 would lose digits of even its largest numbers. Some rows tell."""
+    rows = weight.slice(0, range(min(weight.shape[0], 16))).numpy()
+    return 0 < np.abs(rows).max(initial=0) < 4 * SMALLEST_HALF
+
+
 def _absorb(
     build: Builder, layer: Node, scale: NDArray[Any] | None, shift: NDArray[Any] | float
 ) -> Value | None:
@@ -44,6 +54,8 @@ def _absorb(
     if not np.isfinite(new_bias).all():  # as it is if the scale is not finite
         return None
     scaled = weight.const.scaled(scale.reshape(-1, *[1] * (weight.rank - 1)))
+    if 0 < np.abs(scale).max(initial=0) < _SMALL_SCALE and _is_below_half(scaled):
+        return None
     return build.like(layer, x, scaled, new_bias)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from nnconv import ops
@@ -12,17 +10,17 @@ from nnconv.ir.sizes import is_static, product
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder
 from nnconv.passes.registry import register_rules
+from nnconv.precision.winograd import winograd_tile
 from nnconv.rewrite import rule
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Array = NDArray[Any]
+from nnconv.tensor import Tensor
+from nnconv.tensor.half import LARGEST_HALF, SMALLEST_HALF, Array
 
 _MAX_SCALE = 256
-"""A scale further from 1 could take weights out of the range of half precision."""
-_MAX_SHIFT = 8
+"""Beyond this or its inverse, the input without its scale may not fit float16."""
+_MAX_SHIFT = 3
 """A larger shift cancels a large mean, which would cost digits if it were done after the sum."""
+_LEAST_WINOGRAD_WEIGHT = 2**-7
+"""Winograd's transform shrinks weights, so they lose digits from here on."""
 _MAX_WEIGHTS = 2**21
 """The new bias reads all the weights, and a larger layer dwarfs what is saved."""
 
@@ -65,6 +63,19 @@ def _per_input(k: Array, y: Value, data: Value, is_dense: bool) -> Array | None:
     return np.broadcast_to(k.reshape(k.shape[axis:stop]), y.shape[axis:stop]).ravel()  # type: ignore[arg-type]
 
 
+def _keeps_digits(kernel: Tensor, scale: Array, tile: int) -> bool:
+    """Whether each input's weights, once scaled, are as exact in float16 as they were."""
+    least = _LEAST_WINOGRAD_WEIGHT if tile else SMALLEST_HALF
+    if np.array_equal(abs(scale), np.ones_like(scale)):
+        return True
+    outputs, inputs = kernel.shape[:2]
+    groups = scale.size // inputs
+    sizes = np.abs(kernel.numpy().reshape(groups, outputs // groups, inputs, -1)).max((1, 3)).ravel()
+    scaled = sizes * abs(scale)
+    shrinks = (scaled < 4 * least) & (scaled < sizes / 2) & (scaled > 0) & (sizes >= SMALLEST_HALF)
+    return not shrinks.any() and scaled.max() <= LARGEST_HALF
+
+
 @rule(ops.Conv, ops.ConvTranspose, ops.Dense, ops.Activated)
 def affine_into_next_layer(node: Node, build: Builder) -> Value | None:
     """layer(x * scale + shift, w, b)  ->  layer(x, w * scale, b + w @ shift)"""
@@ -93,6 +104,8 @@ def affine_into_next_layer(node: Node, build: Builder) -> Value | None:
 
     kernel, offsets, group = weight.const, bias.const.numpy(), attrs.get("group", 1)
     outputs, inputs, *window = kernel.shape
+    if not _keeps_digits(kernel, scale, winograd_tile(kernel.shape, attrs)):
+        return None
     if shift.any():
         cells = kernel.numpy().reshape(group, outputs // group, inputs, -1)
         moved = np.einsum("goik,gi->go", cells, shift.reshape(group, -1), dtype=np.float64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import frexp
+
 from nnconv import ops
 from nnconv.ir import FLOAT32, Node, Value
 from nnconv.ops import Builder
@@ -34,6 +36,13 @@ def _terms(node: Node) -> Terms | None:
     return terms if all(x.const is None and x.type == node.output.type for x, _ in terms) else None
 
 
+def _loses_digits(inner: Terms, factor: float, is_first: bool) -> bool:
+    """A difference of near values is exact, but not if they are scaled or added to others first."""
+    is_difference = len({k > 0 for _, k in inner}) > 1
+    is_exact_factor = abs(factor) <= 1 and abs(frexp(factor)[0]) == 0.5
+    return is_difference and not (is_first and is_exact_factor)
+
+
 @rule(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.WeightedSum)
 def gather_terms(node: Node, build: Builder) -> Value | None:
     if node.output.dtype != FLOAT32 or not build.graph.can_run(ops.WeightedSum):
@@ -41,6 +50,8 @@ def gather_terms(node: Node, build: Builder) -> Value | None:
     outer, terms = _terms(node) or [], []
     for x, factor in outer:
         inner = _terms(x.producer) if x.has_one_use else None
+        if inner and _loses_digits(inner, factor, is_first=not terms):
+            inner = None
         terms += [(y, float(factor * k)) for y, k in inner or [(x, 1.0)]]
     if terms == outer or not 1 < len(terms) <= _MAX_TERMS:
         return None

@@ -2,5 +2,6 @@
 
 from nnconv.verification.check import Verification, verify
 from nnconv.verification.culprit import Culprit, find_culprit
+from nnconv.verification.protection import measure_protection
 
-__all__ = ["Culprit", "Verification", "find_culprit", "verify"]
+__all__ = ["Culprit", "Verification", "find_culprit", "measure_protection", "verify"]

@@ -12,20 +12,20 @@ import numpy as np
 
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
-from nnconv.errors import MismatchError, OptionError, RunError, UnsupportedError
+from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
 from nnconv.ir import Graph
 from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted, open_converted
 from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
+from nnconv.verification.phone import OnPhone
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
 from nnconv.verification.samples import Sample, made_up_samples, sampled
 
 FP32_TOLERANCE = 1e-3
-FP16_TOLERANCE = 3e-2
-_LARGEST_HALF = 65504
+HALF_TOLERANCE = 5e-2
 
 
 class Verification(NamedTuple):
@@ -40,12 +40,20 @@ class Verification(NamedTuple):
     default_options_error: float | None
     """Under ncnn's own options, which use half precision where the processor has it."""
     beyond_half: list[tuple[str, float]]
-    """The ncnn layers whose results leave the range of float16, with their largest magnitude."""
+    """The float16 layers that give or read numbers beyond it, with their largest magnitude."""
     notes: list[str]
+    on_phone: Verification | None = None
+    """The same check in simulated float16. `matches` needs this one to match too."""
 
 
 def default_tolerance(fp16: bool) -> float:
-    return FP16_TOLERANCE if fp16 else FP32_TOLERANCE
+    return HALF_TOLERANCE if fp16 else FP32_TOLERANCE
+
+
+def checked_tolerance(tolerance: float, may_be_infinite: bool = False) -> float:
+    if not tolerance >= 0 or (tolerance == np.inf and not may_be_infinite):
+        raise OptionError(f"the tolerance must be a number from 0 up, not {tolerance:g}")
+    return tolerance
 
 
 def verify(
@@ -55,6 +63,7 @@ def verify(
     data: FilePath | Mapping[str, Any] | None = None,
     seed: int = 0,
     tolerance: float | None = None,
+    half_tolerance: float | None = None,
     per_layer: bool = False,
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
@@ -69,7 +78,7 @@ def verify(
     with verifier(graph, data, seed, framework, timeout) as session:
         if passes is not None:
             session.follow(passes, Path(converted))
-        return session.verify(Path(converted), tolerance, per_layer)
+        return session.verify(Path(converted), tolerance, per_layer, half_tolerance)
 
 
 @contextmanager
@@ -100,6 +109,7 @@ class Verifier:
         self.seed = seed
         self.input_changes = reference.source.info.input_changes
         """Those of the graph whose file is checked next."""
+        self._wiring: Wiring | None = None
         self._judge: Judge | None = None
         """Made with the first conversion, whose fixed sizes the samples need."""
 
@@ -128,16 +138,56 @@ class Verifier:
         job = f"timed {converted.runtime}"
         return lambda: self.runner.run(job, path, feeds, names, threads=threads)["seconds"]
 
-    def verify(self, path: Path, tolerance: float | None, per_layer: bool) -> Verification:
-        if tolerance is not None and not 0 <= tolerance < np.inf:
-            raise OptionError(f"the tolerance must be a number from 0 up, not {tolerance:g}")
+    def error_on_phone(self, path: Path, tolerance: float) -> float:
+        """For conversions that differ only in their feature masks."""
+        converted = self._open(path)
+        self._wiring = self._wiring or self._compare(converted, tolerance)[0]
+        return worst_error(self._compare(OnPhone(converted), tolerance, self._wiring)[2])
+
+    def verify(
+        self, path: Path, tolerance: float | None, per_layer: bool, half_tolerance: float | None = None
+    ) -> Verification:
         converted = self._open(path)
         if tolerance is None:
             tolerance = default_tolerance(converted.has_half_weights)
+        if half_tolerance is None:
+            half_tolerance = max(tolerance, HALF_TOLERANCE)
+        checked_tolerance(half_tolerance, may_be_infinite=True)
+        result, wiring = self._verified(converted, checked_tolerance(tolerance), per_layer)
+        if not result.matches and converted.has_half_weights:
+            result.notes.append(
+                "its weights are in half precision; verify without --fp16 to rule that out"
+            )
+        if not result.matches or converted.target != "ncnn" or half_tolerance == np.inf:
+            return result
+        return self._with_half_precision(result, converted, wiring, half_tolerance)
+
+    def _with_half_precision(
+        self, result: Verification, converted: Converted, wiring: Wiring, tolerance: float
+    ) -> Verification:
+        judge = self._judge_for(converted, wiring)
+        sample = judge.samples[0]
         try:
-            wiring, sample, outputs = self._compare(converted, tolerance)
+            here = judge.outputs(converted, wiring, sample, exact=False)
         except RunError as error:
-            if first := self._first_before_failure(converted, tolerance, error):
+            raise RunError(f"{converted.path}: under its default options {error.args[0]}") from None
+        result = result._replace(default_options_error=worst_error(here))
+        try:
+            phone = OnPhone(converted)
+            on_phone, _ = self._verified(phone, tolerance, False, wiring)
+        except (ModelError, UnsupportedError) as error:  # ncnn reads files that nnconv finds faulty
+            result.notes.append(f"the check was weak: a phone cannot be simulated: {error.args[0]}")
+            return result
+        beyond = phone.beyond_half(wiring.feeds(converted, sample.feeds))
+        return result._replace(matches=on_phone.matches, beyond_half=beyond, on_phone=on_phone)
+
+    def _verified(
+        self, converted: Converted, tolerance: float, per_layer: bool, known: Wiring | None = None
+    ) -> tuple[Verification, Wiring]:
+        try:
+            wiring, sample, outputs = self._compare(converted, tolerance, known)
+        except RunError as error:
+            if not known and (first := self._first_before_failure(converted, tolerance, error)):
                 where = f"The first layer that diverges is {first.layer!r} ({first.kind})."
                 error.args = (f"{error.args[0]}. {where}",)
             raise
@@ -145,10 +195,6 @@ class Verifier:
         matches, notes = worst_error(outputs) <= tolerance, judge.notes(converted, tolerance)
         if ties := sum(check.ties for check in outputs):
             notes.append(f"{ties} values lie at a tie or step, where either side counts as right")
-        if not matches and converted.has_half_weights:
-            notes.append(
-                "its weights are in half precision; verify without --fp16 to rule that out"
-            )
         layers: list[LayerCheck] = []
         if per_layer or not matches:
             try:
@@ -161,18 +207,9 @@ class Verifier:
             notes.append(
                 "every layer agrees with nnconv's reading, so it is the reading that differs"
             )
-        half: tuple[float | None, list[tuple[str, float]]] = None, []
-        if matches and converted.target == "ncnn":
-            try:
-                half = self._in_half_precision(converted, wiring, sample)
-            except RunError as error:
-                if self.runner.has_died:
-                    raise RunError(f"{path}: under its default options {error.args[0]}") from None
-                notes.append(f"half precision cannot be checked: {error.args[0]}")
         reference, runtime = self.reference.name, converted.runtime
-        return Verification(
-            matches, reference, runtime, tolerance, outputs, layers, first, *half, notes
-        )
+        found = matches, reference, runtime, tolerance, outputs, layers, first
+        return Verification(*found, None, [], notes), wiring
 
     def _first_before_failure(
         self, converted: Converted, tolerance: float, error: RunError
@@ -193,11 +230,11 @@ class Verifier:
         return converted
 
     def _compare(
-        self, converted: Converted, tolerance: float
+        self, converted: Converted, tolerance: float, known: Wiring | None = None
     ) -> tuple[Wiring, Sample, list[OutputCheck]]:
         """The worst sample under the wiring that fits best."""
         source = self.reference.source
-        candidates = wirings(source, converted)
+        candidates = [known] if known else wirings(source, converted)
         judge = self._judge_for(converted, candidates[0])
         results: list[tuple[Wiring, Sample, list[OutputCheck]]] = []
         for wiring in candidates:
@@ -224,17 +261,9 @@ class Verifier:
                 known = fixed_sizes(reference.source, converted, wiring) or {}
                 samples = made_up_samples(reference, known, self.seed)
             else:
-                samples = [sampled(reference, feeding.given_feeds(reference.lifted, self.given))]
+                each = feeding.given_samples(
+                    reference.lifted, self.given, converted.target == "ncnn"
+                )
+                samples = [sampled(reference, feeds) for feeds in each]
             self._judge = Judge(reference, samples)
         return self._judge
-
-    def _in_half_precision(
-        self, converted: Converted, wiring: Wiring, sample: Sample
-    ) -> tuple[float | None, list[tuple[str, float]]]:
-        feeds = wiring.feeds(converted, sample.feeds)
-        peaks = converted.run(feeds, list(converted.layers), peaks=True)
-        beyond = {
-            converted.layers[b]: float(peak) for b, peak in peaks.items() if peak > _LARGEST_HALF
-        }
-        outputs = self._judge_for(converted, wiring).outputs(converted, wiring, sample, exact=False)
-        return worst_error(outputs), list(beyond.items())

@@ -109,27 +109,46 @@ def load_feeds(path: Path) -> Arrays:
         raise OptionError(f"cannot read {str(path)!r} as .npy or .npz: {error}") from None
 
 
-def given_feeds(lifted: Graph, given: Mapping[str, Any]) -> Arrays:
-    """Arrays by source name, or as in0, in1, ... A batch axis may be left out."""
-    feeds = {}
-    for index, (value, port) in enumerate(zip(lifted.inputs, lifted.input_ports)):
+def _given_arrays(lifted: Graph, given: Mapping[str, Any]) -> Iterator[Any]:
+    """For each input: by source name, or as in0, in1, ..."""
+    only = [*given] * (len(given) == len(lifted.inputs) == 1)
+    for index, port in enumerate(lifted.input_ports):
         name = port.source_name
-        keys = [
-            name,
-            f"in{index}",
-            f"arr_{index}",
-            *[*given] * (len(given) == len(lifted.inputs) == 1),
-        ]
+        keys = [name, f"in{index}", f"arr_{index}", *only]
         if (key := next((key for key in keys if key in given), None)) is None:
             raise OptionError(f"no array is given for the input {name!r}, only for {list(given)}")
-        array = np.asarray(given[key])
-        if port.has_batch and array.ndim == value.rank - 1:
-            array = array[None]
+        yield np.asarray(given[key])
+
+
+def given_samples(lifted: Graph, given: Mapping[str, Any], one_by_one: bool) -> list[Arrays]:
+    """Samples may lie along the batch axis, or along one more axis at the front."""
+    arrays, stacks = list(_given_arrays(lifted, given)), []
+    for array, value, port in zip(arrays, lifted.inputs, lifted.input_ports):
+        batch = value.shape[0] if port.has_batch and value.rank else 0
+        if array.ndim == value.rank and (batch == 1 or (one_by_one and not is_fixed(batch))):
+            stacks.append(array[:, None])
+        else:
+            stacks.append(array if array.ndim == value.rank + 1 else array[None])
+    count, names = max(map(len, stacks), default=1), [p.source_name for p in lifted.input_ports]
+    if not count or any(len(stack) not in (1, count) for stack in stacks):
+        raise OptionError(f"the inputs {names} have {list(map(len, stacks))} samples")
+    return [
+        given_feeds(lifted, {name: stack[i % len(stack)] for name, stack in zip(names, stacks)})
+        for i in range(count)
+    ]
+
+
+def given_feeds(lifted: Graph, given: Mapping[str, Any]) -> Arrays:
+    """One sample, whose batch axis may be left out."""
+    feeds = {}
+    for own, value, port in zip(_given_arrays(lifted, given), lifted.inputs, lifted.input_ports):
+        name = port.source_name
+        array = own[None] if port.has_batch and own.ndim == value.rank - 1 else own
         fits = all(
             not is_fixed(size) or size == found for size, found in zip(value.shape, array.shape)
         )
         if array.ndim != value.rank or not fits or array.dtype.kind not in "fiub":
-            found = f"{array.dtype}{list(np.shape(given[key]))}"
+            found = f"{own.dtype}{list(own.shape)}"
             raise OptionError(f"the input {name!r} is {value.type}, but the array given is {found}")
         feeds[name] = array.astype(value.dtype)
     return feeds

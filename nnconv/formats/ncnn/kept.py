@@ -23,6 +23,7 @@ def lower_kept(net: Net, node: Node) -> Sequence[Value]:
     params = node.attrs["params"]
     texts = [key for key in EXPRESSION_IDS.get(node.op.name, ()) if type(params.get(key)) is str]
     params = params | {key: with_comma(params[key]) for key in texts if params[key]}
-    layer = net.graph.add(node.op, inputs, node.attrs | {"params": params}, types, node.origins)
+    attrs = node.attrs | {"params": params}
+    layer = net.graph.add(node.op, inputs, attrs, types, node.origins, node)
     note_release(net.graph, layer)
     return net.without_loose_ends(layer.outputs, node)

@@ -84,7 +84,7 @@ def _quantisation(layer: Layer) -> int:
     return term or any(array.dtype.kind == "i" for array in layer.arrays.values())
 
 
-def _apply(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence[Value] | None:
+def apply_rule(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence[Value] | None:
     exact(layer.kind in LAYOUTS, "it is a custom layer")
     exact(layer.kind in LAYER_RULES, "nnconv has no rule for this kind of layer")
     if any(value.type.shape is None for value in blobs):
@@ -115,7 +115,7 @@ def _lift_layer(
 ) -> Sequence[Value] | None:
     layer = _layer(node)
     exact(not _quantisation(layer) or types_only, "it is quantised, which only ncnn can run")
-    return _apply(layer, [counterpart(value) for value in _blobs(node)], build)
+    return apply_rule(layer, [counterpart(value) for value in _blobs(node)], build)
 
 
 def _lift_or_keep(
@@ -125,7 +125,7 @@ def _lift_or_keep(
     layer, blobs = _layer(node), [counterpart(value) for value in _blobs(node)]
     try:
         term = _quantisation(layer)
-        results = _apply(layer, blobs, build) if term <= _LAST_TERM_WITH_FLOAT_RESULTS else None
+        results = apply_rule(layer, blobs, build) if term <= _LAST_TERM_WITH_FLOAT_RESULTS else None
     except UnsupportedError:
         results = None
     if results is None:

@@ -10,7 +10,6 @@ from nnconv.formats.frames import MAX_RANK
 from nnconv.formats.lowerings import Lowerings, raise_failures
 from nnconv.formats.ncnn.ids import find_ids
 from nnconv.formats.ncnn.net import Net, Weight, check_shape
-from nnconv.formats.ncnn.precision import counting_layers, mark_beyond_half
 from nnconv.ir import FLOAT32, INT32, Graph, Port, Shape, Type, Value
 from nnconv.tensor import Strided
 
@@ -22,6 +21,7 @@ lowers, respells = LOWERINGS.lowers, LOWERINGS.respells
 
 def lower(core: Graph) -> Graph:
     graph = Graph(core.info, core.target)
+    graph.core = core
     net = Net(graph)
     order = core.sorted()[:-1]
     ids = find_ids(core, order)
@@ -44,6 +44,7 @@ def lower(core: Graph) -> Graph:
         if node.op is ops.Constant:
             continue
         net.origins = id_net.origins = node.origins
+        net.lowering = id_net.lowering = node
         if node.op.domain == "ncnn" and not node.refusal:
             from nnconv.formats.ncnn.kept import lower_kept
 
@@ -64,14 +65,13 @@ def lower(core: Graph) -> Graph:
     blobs, ports = [], []
     for value, port in zip(core.outputs, core.output_ports):
         port, shape = _as_blob(port, value, "output")
-        net.origins = value.producer.origins
+        net.origins, net.lowering = value.producer.origins, value.producer
         blob = net.blob(value, shape)
         # A blob has one name, and an input's is taken.
         blobs.append(net.noop(blob) if blob.op is ops.Input else blob)
         ports.append(port)
     graph.set_outputs(blobs, ports)
     graph.erase_dead()
-    mark_beyond_half(graph, counting_layers(order))
     return graph
 
 

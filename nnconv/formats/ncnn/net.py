@@ -63,6 +63,8 @@ class Net(LazyNet):
         self._dtype: DType = FLOAT32
         self.ids: Net | None = None
         """Holds the int32 blobs of the same graph, if it has any."""
+        self.lowering: Node | None = None
+        """The core node that new layers compute, which is their `detail`."""
 
     def add_ids(self) -> Net:
         self.ids = Net(self.graph)
@@ -134,13 +136,15 @@ class Net(LazyNet):
             check_shape(shape)
         attrs = {"params": dict(params or {}), "weights": tuple(weights)}
         types = [Type(self._dtype, shape) for shape in shapes]
-        return self.graph.add(layer_op(kind), inputs, attrs, types, self.origins).outputs
+        return self.graph.add(
+            layer_op(kind), inputs, attrs, types, self.origins, self.lowering
+        ).outputs
 
     def noop(self, blob: Value, *unused: Value) -> Value:
         """The same blob again."""
         attrs: dict[str, object] = {"params": {}, "weights": ()}
-        op = layer_op("Noop")
-        return self.graph.add(op, [blob, *unused], attrs, [blob.type], self.origins).output
+        op, inputs = layer_op("Noop"), [blob, *unused]
+        return self.graph.add(op, inputs, attrs, [blob.type], self.origins, self.lowering).output
 
     def without_loose_ends(self, blobs: Sequence[Value], node: Node) -> list[Value]:
         """The blobs of a node's results. One that no layer read would pass for a model output."""

@@ -12,9 +12,9 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.interface import WriteOptions
 from nnconv.formats.naming import Names, name_values
+from nnconv.formats.ncnn.masks import protect
 from nnconv.formats.ncnn.net import size_params
 from nnconv.formats.ncnn.param import spelt
-from nnconv.formats.ncnn.precision import mark_named, widen_inputs
 from nnconv.formats.ncnn.vocabulary import MAGIC, RANK_IDS, Param
 from nnconv.formats.staging import StagedFiles
 from nnconv.ir import FLOAT32, Graph, Node
@@ -30,9 +30,7 @@ _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
-    if options.keep_fp32:
-        mark_named(graph, options.keep_fp32)
-    widen_inputs(graph)
+    protect(graph, options, _clean)
     layers = [node for node in graph if node.op is not ops.Output]
     if len(layers) > _SAFE_DEPTH:
         _note_depth(graph, layers)

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nnconv import ops
 from nnconv.ir import Graph, Node, Op, Origin, Size
 from nnconv.ir.sizes import evaluate, product
+from nnconv.ops.attention import Attention, MultiHeadAttention
+from nnconv.ops.linear import Dense, Gemm, MatMul, steps_of
+from nnconv.ops.merged import RowProducts
+from nnconv.ops.recurrent import Recurrent
+from nnconv.ops.windows import Conv, ConvTranspose
 
 
 def _weighted(node: Node) -> Size:
@@ -16,8 +20,12 @@ def _weighted(node: Node) -> Size:
 def _transposed(node: Node) -> Size:
     """Each input element meets every kernel element of its group's outputs."""
     x, weight = node.inputs[:2]
-    attrs = ops.steps_of(node)[0].attrs
+    attrs = steps_of(node)[0].attrs
     return product(x.shape) * (weight.shape[0] // attrs["group"]) * product(weight.shape[2:])
+
+
+def _matrix_product(node: Node) -> Size:
+    return product(node.output.shape) * node.inputs[0].shape[-1]
 
 
 def _attention(node: Node) -> Size:
@@ -38,14 +46,21 @@ def _recurrent(node: Node) -> Size:
 
 
 _COUNTS: dict[Op, Callable[[Node], Size]] = {
-    ops.Attention: _attention,
-    ops.Conv: _weighted,
-    ops.ConvTranspose: _transposed,
-    ops.Dense: _weighted,
-    ops.MatMul: lambda node: product(node.output.shape) * node.inputs[0].shape[-1],
-    ops.MultiHeadAttention: _multi_head,
-    ops.Recurrent: _recurrent,
+    Attention: _attention,
+    Conv: _weighted,
+    ConvTranspose: _transposed,
+    Dense: _weighted,
+    Gemm: _weighted,
+    MatMul: _matrix_product,
+    RowProducts: _matrix_product,
+    MultiHeadAttention: _multi_head,
+    Recurrent: _recurrent,
 }
+
+
+def node_multiply_adds(node: Node) -> Size:
+    count = _COUNTS.get(steps_of(node)[0].op)
+    return count(node) if count else 0
 
 
 def multiply_adds(lifted: Graph) -> dict[Origin, Size | None]:
@@ -56,9 +71,9 @@ def multiply_adds(lifted: Graph) -> dict[Origin, Size | None]:
         if not node.origins:
             continue
         layer = node.origins[0]
-        op = ops.steps_of(node)[0].op
+        op = steps_of(node)[0].op
         if op.domain:
             counts[layer] = None
         elif op in _COUNTS and (so_far := counts.get(layer, 0)) is not None:
-            counts[layer] = so_far + evaluate(_COUNTS[op](node), batches)
+            counts[layer] = so_far + evaluate(node_multiply_adds(node), batches)
     return counts

@@ -1,0 +1,98 @@
+"""Chooses the cheapest layers to take out of float16, until the error is small enough."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from math import prod, sqrt
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Trait, Value
+from nnconv.ir.sizes import typical
+from nnconv.ops.costs import node_multiply_adds
+from nnconv.precision.miniature import sizes_of
+from nnconv.precision.ranges import beyond_half
+from nnconv.precision.rescaling import Rescaling
+from nnconv.precision.rounding import Causes
+from nnconv.precision.trial import Trial
+
+_BUDGET = 0.02
+"""The relative error that a trial may end with. Real ones are up to twice as large."""
+_MAX_TRIALS = 4
+_COST_OF_AN_ELEMENT = 8
+"""In multiply-adds."""
+_COST_OF_STORAGE = 4
+"""Against that of arithmetic alone: it doubles the memory, and takes the readers along."""
+
+
+class Plan:
+    def __init__(self) -> None:
+        self.float32: set[Node] = set()
+        """They take, compute and give float32."""
+        self.float32_sums: set[Node] = set()
+        """They take and give float16, but compute in float32."""
+        self.exact_weights: set[Node] = set()
+        """Float32 nodes whose weights must not be stored as float16 either."""
+        self.rescaling = Rescaling()
+
+
+def plan_precision(graph: Graph) -> Plan:
+    """The graph has only what ncnn lowers. It gets the rescaled weights."""
+    plan, allowed = Plan(), _BUDGET**2
+    plan.float32 = beyond_half(graph.sorted())
+    for attempt in range(_MAX_TRIALS):
+        trial = Trial(graph, plan.float32, plan.float32_sums)
+        peaks = {} if attempt else trial.too_large | trial.too_small
+        if [value for value, peak in peaks.items() if plan.rescaling.apply(graph, value, peak)]:
+            continue
+        plan.float32.update(_stretch(trial.too_large))
+        plan.exact_weights.update(user for value in trial.too_large for user in value.users)
+        plan.float32_sums.update(trial.overflowing)
+        blame = trial.blame()
+        variance = sum(map(sum, blame.values()))
+        if os.environ.get("DEBUG"):
+            print(f"   est {variance**.5:.4f} f32={len(plan.float32)} sums={len(plan.float32_sums)}", [(n.name[-20:], f"{c[0]**.5:.3f}", f"{c[1]**.5:.3f}") for n, c in sorted(blame.items(), key=lambda i: -sum(i[1]))[:3]], list(trial.too_large)[:2])
+        if not variance > allowed:
+            break
+        # The more a model magnifies errors, the more they vary from one input to the next.
+        aim = max(min(_BUDGET**3 / sqrt(variance), allowed) / 2, _BUDGET**2 / 16)
+        _cure(plan, blame, variance, aim)
+        allowed = max(2 * aim, _BUDGET**2 / 2)
+    return plan
+
+
+def _cure(plan: Plan, blame: dict[Node, Causes], variance: float, aim: float) -> None:
+    """Remove the causes that give the most for their cost."""
+    cures = [
+        (error / _cost(node) / (_COST_OF_STORAGE if is_storage else 1), error, node, is_storage)
+        for node, causes in blame.items()
+        for is_storage, error in enumerate(causes)
+        if error > _BUDGET**2 / 32 / len(blame) * (_COST_OF_STORAGE**2 if is_storage else 1)
+    ]
+    for _, error, node, is_storage in sorted(cures, key=lambda cure: -cure[0]):
+        if variance <= (max(aim, _BUDGET**2 / 4) if is_storage else aim):
+            continue
+        variance -= error
+        if is_storage:
+            plan.float32.update(_stretch(node.outputs))
+            plan.exact_weights.add(node)
+        else:
+            plan.float32_sums.add(node)
+
+
+def _cost(node: Node) -> float:
+    elements = sum(prod(sizes_of(value)) for value in node.outputs)
+    return typical(node_multiply_adds(node)) + _COST_OF_AN_ELEMENT * elements
+
+
+def _stretch(values: Iterable[Value]) -> set[Node]:
+    """The nodes that give and read these values, and their copies."""
+    pending, readers = list(values), set()
+    producers = {value.producer for value in pending}
+    while pending:
+        for user in pending.pop().users:
+            if user not in readers:
+                readers.add(user)
+                is_copy = Trait.MOVES_DATA in user.op.traits or user.op in (ops.Relu, ops.Pad)
+                pending += user.outputs if is_copy else ()
+    return producers | readers

@@ -1,0 +1,200 @@
+"""Sums of products in miniature, where most of float16's error arises."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from math import hypot, prod, sqrt
+from typing import Any
+
+import numpy as np
+
+from nnconv.ops import Pads
+from nnconv.precision.miniature import SAMPLES, Sizes, corner, fitted, mean_square, peak, shrunk
+from nnconv.precision.rounding import LEAST_ERROR, RELATIVE_ERROR, Rounding
+from nnconv.precision.winograd import winograd_tile
+from nnconv.tensor import Tensor
+from nnconv.tensor.half import LARGEST_HALF, Array
+
+_MAX_WEIGHTS = 2**22
+_MAX_TERMS = 2**15
+_MAX_RESULTS = 2**12
+_PROBES = 3
+_TINY = np.float32(1e-30)
+_FEW_RESULTS = 16
+_HEADROOM = 4
+_SHORT_SUM = 2**8
+_LOST_TERM = 2**-11.5
+"""A term below this share of a sum leaves it as it is."""
+_MAX_STALLED = 2**8
+# By the side of a tile: how the transforms magnify the rounding of the operands, of the partial
+# sums and of tiny weights, and the largest numbers. Measured on convolutions of photos.
+_WINOGRAD = {2: (0, 0, 0, 4), 4: (7, 0.7, 680, 16), 6: (25, 3, 10800, 40)}
+
+
+def sums(
+    rows: Array, x: Array, bias: Array, rounding: Rounding, terms: int, tile: int = 0
+) -> Array:
+    """(groups, outputs, n) @ (2, groups, n, places) + (groups, outputs, 1)
+
+    ncnn adds up `terms` products in a row, and each addition rounds the sum so far.
+    """
+    count, places = x.shape[2:]
+    probes = x[0][..., np.arange(_PROBES) % places] * _first_parts(count)
+    results = rows @ np.concatenate((x[0], x[1] - x[0], probes), -1)
+    exact, errors = results[..., :places] + bias, results[..., places:-_PROBES]
+    if exact.size < _FEW_RESULTS:  # errors that cancel by chance would pass for none
+        errors = np.copysign(np.sqrt(np.square(rows) @ np.square(x[1] - x[0])), errors)
+    y = np.array((exact, exact + errors))
+    if not rounding.stores_half:
+        return y
+
+    # The probes are of the first few places, and the others' sums go with their lengths.
+    lengths = np.sqrt(np.square(x[0]).sum(1, keepdims=True))
+    probed = lengths[..., np.arange(_PROBES) % places] + _TINY
+    so_far = results[..., -_PROBES:] / probed
+    drift, squares = (np.mean(z, -1, keepdims=True) for z in (so_far, np.square(so_far)))
+    sizes = (np.sqrt(2 * squares) * RELATIVE_ERROR + LEAST_ERROR) * lengths
+    weights = np.sqrt(np.vecdot(rows, rows))[..., None]
+    if not weights.max() < LARGEST_HALF and peak(rows) > LARGEST_HALF:
+        sizes += peak(exact) + 1
+    y = rounding.add(y, rounding.noise(y) * sizes)
+    if not rounding.adds_half:
+        return y
+
+    midway = np.square(bias + drift * lengths) + (squares - drift**2) * lengths**2
+    partial = 0.75 * np.abs(midway) + (bias**2 + exact**2) / 8
+    if tile:
+        of_operands, of_sums, of_tiny, of_largest = _WINOGRAD[tile]
+        varying = exact.std(-1, keepdims=True) * hypot(of_operands, of_sums * sqrt(terms))
+        uneven = sqrt(count * mean_square(x[0] - 0.9 * x[0].mean(-1, keepdims=True)))
+        sizes = np.hypot(varying * RELATIVE_ERROR, uneven * of_tiny * LEAST_ERROR)
+        y = rounding.add(y, rounding.noise(y) * sizes, by_arithmetic=True)
+        rounding.overflows |= peak(x[0]) * of_largest * _HEADROOM > LARGEST_HALF
+        terms //= 9  # its sums run over the channels alone
+    lost: Array | float = 0.0
+    if terms > _SHORT_SUM:
+        least = np.sqrt(partial[..., -1:]) * (terms / count * _LOST_TERM)
+        is_at_risk = least * count > weights * lengths[..., -1:] / 4
+        lost = _lost_terms(rows, x[0], least, is_at_risk) * np.fmin(lengths / lengths[..., -1:], 1)
+    return with_sum_errors(y, partial, terms, rounding, lost)
+
+
+def _lost_terms(rows: Array, x: Array, least: Array, is_at_risk: Array) -> Array:
+    """The sum of the terms that are too small to move the sum so far, at the last place."""
+    lost = np.zeros_like(least)
+    for group, row in np.argwhere(is_at_risk[..., 0])[:_MAX_STALLED]:
+        terms = rows[group, row] * x[group, :, -1]
+        lost[group, row] = abs(terms.sum(where=np.abs(terms) < least[group, row]))
+    return lost
+
+
+def with_sum_errors(
+    y: Array, partial: Array, terms: int, rounding: Rounding, lost: Array | float | None = None
+) -> Array:
+    """`partial` is the mean square of the sums on the way to `y`.
+
+    Unless what is `lost` is known, the terms are taken to be alike, which stalls a long sum.
+    """
+    so_far = np.sqrt(partial)
+    rounding.overflows |= peak(so_far) * _HEADROOM > LARGEST_HALF
+    if lost is None:
+        lost = np.abs(y[0]) * min(terms * _LOST_TERM / 2, 1) ** 3
+    sizes = (so_far * RELATIVE_ERROR + LEAST_ERROR) * sqrt(terms) + lost
+    return rounding.add(y, rounding.noise(y) * sizes, by_arithmetic=True)
+
+
+@lru_cache(maxsize=64)
+def _first_parts(count: int) -> Array:
+    """Masks that stop a sum after a quarter, a half and three quarters of its terms."""
+    stops = np.arange(1, _PROBES + 1) * count / (_PROBES + 1)
+    return (np.arange(count)[:, None] < stops).astype(np.float32)
+
+
+def _sampled(weight: Tensor, bias: Array, group: int) -> tuple[Array, Array]:
+    """(groups, outputs, inputs, *kernel) and the bias. A huge layer is known by a part."""
+    outputs, inputs, *kernel = weight.shape
+    cells, read = prod(kernel), inputs
+    if weight.size > _MAX_WEIGHTS:
+        read = max(min(inputs, _MAX_TERMS // cells), 1)
+        outputs = min(outputs // group, max(_MAX_WEIGHTS // 16 // (read * cells), 1))
+        group = 1
+    rows = corner(weight, (outputs, read))
+    rows = rows if read == inputs else rows * sqrt(inputs / read)
+    return rows.reshape(group, -1, *rows.shape[1:]), fitted(bias, [outputs]).reshape(group, -1, 1)
+
+
+def dense(x: Array, weight: Tensor, bias: Array, rounding: Rounding, lanes: int = 1) -> Array:
+    """With `lanes`, ncnn keeps that many sums side by side."""
+    rows, bias = _sampled(weight, bias, 1)
+    places = shrunk(x.shape[1:-1], SAMPLES)
+    columns = fitted(x, (*places, rows.shape[2])).reshape(2, 1, -1, rows.shape[2]).mT
+    y = sums(rows, columns, bias, rounding, -(-weight.shape[1] // lanes))
+    return y.mT.reshape(2, *places, -1)
+
+
+def convolution(
+    x: Array,
+    weight: Tensor,
+    bias: Array,
+    attrs: Mapping[str, Any],
+    rounding: Rounding,
+    space: Sizes,
+) -> Array:
+    rows, bias = _sampled(weight, bias, attrs["group"])
+    group, _, inputs = rows.shape[:3]
+    count = max(_MAX_RESULTS // bias.size, SAMPLES)
+    columns, places = unfolded(x, group * inputs, rows.shape[3:], attrs, space, count)
+    terms, tile = prod(weight.shape[1:]), winograd_tile(weight.shape, attrs)
+    columns = columns.reshape(2, group, -1, prod(places))
+    y = sums(rows.reshape(*bias.shape[:2], -1), columns, bias, rounding, terms, tile)
+    return y.reshape(2, 1, -1, *places)
+
+
+def unfolded(
+    x: Array, channels: int, kernel: Sizes, attrs: Mapping[str, Any], space: Sizes, count: int
+) -> tuple[Array, Sizes]:
+    """(2, channels, cells of a window, places), and the sizes of those `count` places at most."""
+    pads = ((1, 1),) * len(kernel) if isinstance(attrs["pads"], str) else attrs["pads"]
+    cells, places = _cells(x.shape[3:], kernel, attrs["strides"], pads, space, count)
+    image = fitted(x[:, 0].reshape(2, x.shape[2], -1).mT, [channels]).mT
+    if cells.max() == image.shape[2]:
+        image = np.concatenate((image, np.zeros((2, channels, 1), np.float32)), 2)
+    return image.take(cells, 2), places
+
+
+@lru_cache(maxsize=64)
+def _cells(
+    held: Sizes, kernel: Sizes, strides: Sizes, pads: Pads, space: Sizes, count: int
+) -> tuple[Array, Sizes]:
+    """For each cell of a window and each place, the sample that it reads, or one more for padding.
+
+    Without padding the samples repeat. Strides stop where they would leave too few of them.
+    """
+    least = shrunk(space, SAMPLES)
+    steps = [
+        stride if size >= stride * few else 1 for size, stride, few in zip(held, strides, least)
+    ]
+    places = shrunk([min(size // step, n) for size, step, n in zip(held, steps, space)], count)
+    column = (-1, 1, 1)
+    cells = np.indices(places).reshape(len(held), 1, -1) * np.reshape(steps, column)
+    cells = cells + np.indices(kernel).reshape(len(held), -1, 1)
+    is_padding = np.zeros(cells.shape[1:], bool)
+    for axis, pair in enumerate(pads):
+        if any(pair):
+            cells[axis] -= kernel[axis] // 2
+            is_padding |= (cells[axis] < 0) | (cells[axis] >= held[axis])
+    samples = np.ravel_multi_index(tuple(cells), held, "wrap")
+    return np.where(is_padding, prod(held), samples), places
+
+
+def matrix_product(a: Array, b: Array, terms: int, rounding: Rounding) -> Array:
+    """Of two computed stacks that broadcast. The samples stand for `terms` terms."""
+    count = min(max(a.shape[-1], b.shape[-2]), _MAX_TERMS)
+    a = fitted(a, [min(a.shape[-2], SAMPLES if b.shape[-1] > SAMPLES**2 else 2**9), count])
+    b = fitted(b, [count, min(b.shape[-1], 2**12)])
+    y = a @ b * (terms / count)
+    if not rounding.adds_half:
+        return y
+    partial = np.square(a[0]) @ np.square(b[0]) * (terms / count / 6) + np.square(y[0]) / 3
+    return with_sum_errors(y, partial, terms, rounding)

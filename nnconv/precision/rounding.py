@@ -1,0 +1,56 @@
+"""The errors that float16 adds in one layer of a trial, and their shares of the whole."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnconv.precision.miniature import mean_square, noise
+from nnconv.tensor.half import Array, rounded
+
+RELATIVE_ERROR = 2.1e-4
+"""Of one rounding, as a root mean square."""
+LEAST_ERROR = 1.7e-8
+"""The same for numbers too small to have all their digits."""
+
+
+class Causes(NamedTuple):
+    """A layer's own parts of the variance of an error."""
+
+    arithmetic: float
+    storage: float
+
+
+class Rounding:
+    def __init__(self, seed: int, stores_half: bool, adds_half: bool) -> None:
+        self.stores_half, self.adds_half = stores_half, adds_half
+        self.causes = Causes(0, 0)
+        self.overflows = False
+        """Whether a partial sum may, though the result does not."""
+        self.logits: tuple[float, Causes] | None = None
+        """The mean square of the error that reaches a function such as Sigmoid, and its causes."""
+        self._seed = 16 * seed
+
+    def noise(self, like: Array) -> Array:
+        """Errors of size 1 for a miniature."""
+        self._seed += 1
+        return np.sign(noise(like.shape[1:], self._seed))
+
+    def note_logits(self, errors: Array) -> None:
+        self.logits = mean_square(errors), self.causes
+
+    def store(self, y: Array) -> Array:
+        """The errors are the exact twin's, so that no last bit of a sum decides them."""
+        return self.add(y, rounded(y[0]) - y[0])
+
+    def add(self, y: Array, errors: Array, by_arithmetic: bool = False) -> Array:
+        added = mean_square(errors)
+        if not added:
+            return y
+        share = added / (added + mean_square(y[1] - y[0]))
+        arithmetic, storage = (each * (1 - share) for each in self.causes)
+        self.causes = Causes(arithmetic + share * by_arithmetic, storage + share * (not by_arithmetic))
+        y = y.astype(np.float32)
+        np.add(y[1], errors, out=y[1, ...], where=np.isfinite(errors))
+        return y
