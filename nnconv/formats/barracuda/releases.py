@@ -24,6 +24,8 @@ def _need(layer: Node) -> Need | None:
     name = activation if kind == "Activation" else kind
     if name in _FIRST_RELEASES:
         return _FIRST_RELEASES[name], name
+    if kind == "Border2D" or kind.startswith("Pad2D"):
+        return "2.3", "padding in a layer of its own"
     if name == "Softmax":
         shape = layer.output.shape
         if any(size != 1 for size in shape[axis:][1:]):

@@ -12,6 +12,7 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.layers.compositions import composition, explicit_pads
 from nnconv.formats.barracuda.layers.linear import apply_fused
+from nnconv.formats.barracuda.layers.movement import sliced
 from nnconv.formats.barracuda.lowering import lowers, respells
 from nnconv.formats.barracuda.net import Net, check_filled, dataset_of
 from nnconv.ir import FLOAT32, Node, Op, Shape, Trait, Type, Value
@@ -118,8 +119,10 @@ def _conv_transpose(
 
 
 def _cropped(net: Net, y: Value, shape: Shape, pads: ops.Pads) -> Value:
-    crops = tuple((-before, -max(after, 0)) for before, after in pads)
-    return y if y.shape == shape else net.layer("Border2D", [y], shape, pad=_pad_field(crops, y))
+    if y.shape == shape:
+        return y
+    spans = {axis: (pads[axis - 1][0], pads[axis - 1][0] + shape[axis]) for axis in (1, 2)}
+    return sliced(net, y, spans)
 
 
 def _pool(kind: str) -> Callable[..., Value]:

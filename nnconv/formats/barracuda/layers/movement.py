@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -57,10 +57,16 @@ respells(ops.Slice)(stepped_slice)  # StridedSlice rounds its size to nearest
 def strided_slice(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     cut = [axis for axis, span in enumerate(spans) if span != (0, x.shape[axis], 1)]
     frame = frame_of(x.shape, alone=cut)
-    tensor, shape = net.tensor(x, framed(x.shape, frame)), framed(node.output.shape, frame)
-    ends: list[Any] = [(0, 0)] * 4  # the whole axis
-    for axis in cut:
-        ends[place(axis, frame)] = spans[axis][:2]
+    tensor = net.tensor(x, framed(x.shape, frame))
+    return sliced(net, tensor, {place(axis, frame): spans[axis][:2] for axis in cut})
+
+
+def sliced(net: Net, tensor: Value, spans: Mapping[int, tuple[Size, Size]]) -> Value:
+    """`spans` has the start and the stop of each axis that is cut."""
+    shape = tensor.shape
+    for axis, (start, stop) in spans.items():
+        shape = ops.replaced(shape, axis, stop - start)
+    ends = [spans.get(axis, (0, 0)) for axis in range(4)]  # (0, 0) is the whole axis
     starts, stops = (tuple(map(_slice_bound, side, tensor.shape)) for side in zip(*ends))
     return net.layer("StridedSlice", [tensor], shape, pad=starts, pool=stops, stride=(1,) * 4)
 
@@ -100,25 +106,27 @@ def copied_margins(node: Node, build: ops.Builder) -> Replacement:
 
 @lowers(ops.Pad)
 def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> Value:
-    """Only H and W can be padded in every release, so other axes are brought there."""
+    """Only H and W are padded, so other axes are brought there."""
     pairs = [static(pair, "the padding") for pair in pads]
-    fill: dict[str, Any] = (
-        {"beta": max(min(float(value), LARGEST), -LARGEST)} if mode == "constant" else {}
-    )
+    fill = max(min(float(value), LARGEST), -LARGEST) if mode == "constant" else 0.0
+
+    def padded(tensor: Value, rows: Sequence[int], columns: Sequence[int]) -> Value:
+        # Barracuda plans the wrong shape unless the channels' pads are listed too.
+        (top, bottom), (left, right) = rows, columns
+        batch, height, width, channels = tensor.shape
+        shape = (batch, top + height + bottom, left + width + right, channels)
+        amounts = (left, top, 0, right, bottom, 0)
+        return net.layer(_PAD_LAYERS[mode], [tensor], shape, pad=amounts, beta=fill)
+
     if x.rank == 4 and not any(pairs[0] + pairs[3]):
-        (top, bottom), (left, right) = pairs[1:3]
-        tensor, amounts = net.tensor(x, x.shape), (left, top, right, bottom)
-        return net.layer(_PAD_LAYERS[mode], [tensor], node.output.shape, pad=amounts, **fill)
+        return padded(net.tensor(x, x.shape), *pairs[1:3])
     tensor, shape = net.tensor(x), x.shape
     for axis, (before, after) in enumerate(pairs):
         if before or after:
             outer = (shape[0], product(shape[1:axis])) if axis else (1, 1)
             tensor = net.reshape(tensor, (*outer, shape[axis], product(shape[axis + 1 :])))
             shape = ops.replaced(shape, axis, shape[axis] + before + after)
-            grown = ops.replaced(tensor.shape, 2, shape[axis])
-            tensor = net.layer(
-                _PAD_LAYERS[mode], [tensor], grown, pad=(before, 0, after, 0), **fill
-            )
+            tensor = padded(tensor, (0, 0), (before, after))
     return tensor
 
 
