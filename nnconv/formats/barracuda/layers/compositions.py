@@ -12,9 +12,11 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.net import check_shape
 from nnconv.ir import Shape, Value
-from nnconv.ir.sizes import static
+from nnconv.ir.sizes import lower_bound, static
 from nnconv.limits import MAX_PARTS
 from nnconv.ops import Builder, Padding, Step
+
+_NO_PADS = ((0, 0), (0, 0))
 
 
 def _check_parts(count: int, what: str) -> None:
@@ -74,34 +76,46 @@ def _as_2d(build: Builder, layer: Step, x: Value, *parameters: Value) -> Value:
     return build.move_axis(build.squeeze(build.move_axis(y, 1, -1), [1]), -1, 1)
 
 
-def _counted_pads(build: Builder, layer: Step, x: Value) -> Value:
-    padded = build.Pad(x, pads=((0, 0), (0, 0), *explicit_pads(layer.attrs["pads"], x.shape[2:])))
-    return build.emit(
-        layer.op, [padded], layer.attrs | {"pads": ((0, 0),) * 2, "count_pads": False}
-    )[0]
+def _padded(build: Builder, layer: Step, x: Value) -> Value:
+    pads = ((0, 0), (0, 0), *explicit_pads(layer.attrs["pads"], x.shape[2:]))
+    return build.Pad(x, pads=pads, value=-np.inf if layer.op is ops.MaxPool else 0.0)
+
+
+def _ones_like_a_channel(build: Builder, x: Value) -> Value:
+    return build.Clip(build.slice(x, 1, 0, 1), low=1.0, high=1.0)
+
+
+def _pads_apart(build: Builder, layer: Step, x: Value, *parameters: Value) -> Value:
+    """A Pad, then the layer with none."""
+
+    def applied(y: Value) -> Value:
+        attrs = layer.attrs | {"pads": _NO_PADS}
+        return build.emit(layer.op, [_padded(build, layer, y), *parameters], attrs)[0]
+
+    if layer.op is not ops.AveragePool or layer.attrs["count_pads"]:
+        return applied(x)
+    return build.Div(applied(x), applied(_ones_like_a_channel(build, x)))
 
 
 def _dilated_pool(build: Builder, layer: Step, x: Value) -> Value:
     """Shifted copies are combined along each axis, and a 1x1 pool takes the strides."""
     attrs, is_max = layer.attrs, layer.op is ops.MaxPool
     _check_parts(sum(attrs["kernel"]), "dilated rows and columns")
-    pads = ((0, 0), (0, 0), *explicit_pads(attrs["pads"], x.shape[2:]))
 
     def combined(y: Value) -> Value:
-        y = build.Pad(y, pads=pads, value=-np.inf if is_max else 0.0)
+        y = _padded(build, layer, y)
         for axis, (taps, step) in enumerate(zip(attrs["kernel"], attrs["dilations"]), 2):
             length = y.shape[axis] - (taps - 1) * step
             shifted = [build.slice(y, axis, at, at + length) for at in range(0, taps * step, step)]
             y = reduce(build.Max if is_max else build.Add, shifted)
-        single = {"kernel": (1, 1), "dilations": (1, 1), "pads": ((0, 0),) * 2}
+        single = {"kernel": (1, 1), "dilations": (1, 1), "pads": _NO_PADS}
         return build.MaxPool(y, strides=attrs["strides"], **single)
 
     if is_max:
         return combined(x)
-    if attrs["count_pads"] or not any(map(any, pads)):
+    if attrs["count_pads"] or attrs["pads"] == _NO_PADS:
         return build.Div(combined(x), prod(attrs["kernel"]))
-    ones = build.Clip(build.slice(x, 1, 0, 1), low=1.0, high=1.0)
-    return build.Div(combined(x), combined(ones))
+    return build.Div(combined(x), combined(_ones_like_a_channel(build, x)))
 
 
 def explicit_pads(pads: Padding, space: Shape) -> ops.Pads:
@@ -110,6 +124,24 @@ def explicit_pads(pads: Padding, space: Shape) -> ops.Pads:
         static(space, 'the size of an image with strided "same" padding')
         raise UnsupportedError(f"Barracuda miscomputes {pads} padding")
     return pads
+
+
+def _can_pad_itself(layer: Step, x: Value, *parameters: Value) -> bool:
+    attrs = layer.attrs
+    pads = explicit_pads(attrs["pads"], x.shape[2:])
+    (top, _), (left, right) = pads
+    if attrs.get("count_pads"):
+        return not any(map(any, pads))
+    if layer.op is not ops.Conv or attrs["group"] > 1:
+        return left == top  # Burst takes the top pad for the left one
+    # Burst copies a row for each column of the kernel, and asserts if that misses the image.
+    _, extent = ops.extents(ops.kernel_of(parameters[0]), attrs["dilations"])
+    _, stride = attrs["strides"]
+    width = max(lower_bound(x.shape[3]), extent - left - right, 1)
+    last_start = (width + left + right - extent) // stride * stride
+    if left and stride > 1:
+        return left <= last_start and max(extent - left, stride) - 1 <= width
+    return left <= last_start + 1 and extent - left - 1 <= width
 
 
 def composition(layer: Step, x: Value, *parameters: Value) -> Callable[..., Value] | None:
@@ -124,9 +156,12 @@ def composition(layer: Step, x: Value, *parameters: Value) -> Callable[..., Valu
         outputs, inputs = parameters[0].shape[:2]
         if op is ops.ConvTranspose or inputs != 1:
             return _groups_apart
-        return None if outputs == attrs["group"] else _multiplied_depthwise
+        if outputs != attrs["group"]:
+            return _multiplied_depthwise
     if op is ops.ConvTranspose and len(set(attrs["strides"])) > 1:
         return _spread_out
     if "kernel" in attrs and ops.extents(attrs["kernel"], attrs["dilations"]) != attrs["kernel"]:
         return _dilated_pool
-    return _counted_pads if attrs.get("count_pads") else None
+    if op in (ops.Conv, ops.MaxPool, ops.AveragePool):
+        return None if _can_pad_itself(layer, x, *parameters) else _pads_apart
+    return None
