@@ -9,8 +9,9 @@ from nnconv.formats.barracuda.lowering import lowers, respells
 from nnconv.formats.barracuda.net import LARGEST, Net, dataset_of, frame_of
 from nnconv.formats.frames import broadcast_kinds, framed, place
 from nnconv.formats.respellings import WRAPPING_OPS, wrapping_arithmetic, wrapping_cast
-from nnconv.ir import BOOL, FLOAT32, Node, Value
-from nnconv.ir.types import with_rank
+from nnconv.ir import BOOL, FLOAT32, Node, Shape, Value
+from nnconv.ir.sizes import is_fixed
+from nnconv.ir.types import broadcast, with_rank
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
@@ -20,16 +21,10 @@ _CURVES = (ops.Log, ops.Sin, ops.Cos, ops.Tan, ops.Asin, ops.Acos, ops.Atan, ops
 _RENAMED = {ops.GreaterOrEqual: "GreaterEqual", ops.LessOrEqual: "LessEqual"}
 
 
-def fused_name(activation: ops.Step) -> str | None:
-    """Only activations without parameters are safe: the loader drops those of a fused one."""
-    if activation.op is ops.Clip and activation.attrs == {"low": 0, "high": 6}:
-        return "Relu6"
-    return activation.op.name if activation.op in _FUSABLE else None
-
-
 def can_fuse(layer: Node, activation: Node) -> bool:
+    """The loader drops a fused activation's parameters, and Burst's Relu6 is inexact."""
     is_constant = all(value.const is not None for value in layer.inputs[1:])
-    return is_constant and fused_name(ops.Step(activation.op, activation.attrs)) is not None
+    return is_constant and activation.op in _FUSABLE
 
 
 @respells(ops.LeakyRelu, ops.Clip)
@@ -49,22 +44,6 @@ def activation(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
 def clip(net: Net, node: Node, x: Value, low: float, high: float) -> Value:
     bounds: dict[str, Any] = {"alpha": max(low, -LARGEST), "beta": min(high, LARGEST)}
     return net.layer("Activation", [net.tensor(x)], activation="Clip", **bounds)
-
-
-@respells(ops.PRelu)
-def general_prelu(node: Node, build: ops.Builder) -> Replacement:
-    x, slope = node.inputs
-    is_per_channel = x.rank > 1 and with_rank(slope.shape, x.rank) == with_rank(
-        x.shape[-1:], x.rank
-    )
-    return None if is_per_channel and x.rank <= 4 and slope.const else expand(node, build)
-
-
-@lowers(ops.PRelu)
-def prelu(net: Net, node: Node, x: Value, slope: Value) -> Value:
-    tensor = net.tensor(x, framed(x.shape, frame_of(x.shape)))
-    slopes = dataset_of(slope, 1, 1, 1, dataset_of(slope).size)
-    return net.layer("Activation", [tensor], datasets=[slopes], activation="PRelu")
 
 
 respells(*WRAPPING_OPS)(wrapping_arithmetic)
@@ -107,14 +86,37 @@ def small_power(node: Node, build: ops.Builder) -> Replacement:
     return square if power == 2 else build.Mul(square, x)
 
 
-@lowers(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow, ops.Min, ops.Max, ops.Where, *_RENAMED)
+@lowers(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow, ops.Min, ops.Max, *_RENAMED)
 @lowers(ops.Greater, ops.Less, ops.Equal, ops.And, ops.Or, ops.Xor, ops.Not)
 def broadcasting(net: Net, node: Node, *operands: Value) -> Value:
+    return net.layer(_RENAMED.get(node.op, node.op.name), *_aligned(net, node))
+
+
+def _aligned(net: Net, node: Node) -> tuple[list[Value], Shape]:
+    """The operands as tensors that broadcast as they do, and the shape of the result."""
     shape = node.output.shape
-    shapes = [with_rank(operand.shape, len(shape)) for operand in operands]
+    shapes = [with_rank(operand.shape, len(shape)) for operand in node.inputs]
     frame = frame_of(shape, kinds=broadcast_kinds(shapes))
-    tensors = [net.tensor(operand, framed(own, frame)) for operand, own in zip(operands, shapes)]
-    return net.layer(_RENAMED.get(node.op, node.op.name), tensors, framed(shape, frame))
+    tensors = [net.tensor(x, framed(own, frame)) for x, own in zip(node.inputs, shapes)]
+    return tensors, framed(shape, frame)
+
+
+@lowers(ops.Where)
+def where(net: Net, node: Node, *operands: Value) -> Value:
+    """If both choices have the result's shape, Burst cycles the condition and does not broadcast.
+
+    Adding a < a, which is 0 even for NaN, gives the condition that shape too.
+    """
+    (condition, a, b), shape = _aligned(net, node)
+    first = next((axis for axis, size in enumerate(condition.shape) if size != 1), 4)
+    is_cycle = condition.shape[first:] == shape[first:]
+    may_be_whole = all(
+        own == size or not is_fixed(size) for x in (a, b) for own, size in zip(x.shape, shape)
+    )
+    if may_be_whole and not is_cycle:
+        zeros = net.layer("Less", [a, a])
+        condition = net.layer("Add", [condition, zeros], broadcast([condition.shape, a.shape]))
+    return net.layer("Where", [condition, a, b], shape)
 
 
 @lowers(ops.Reduce)

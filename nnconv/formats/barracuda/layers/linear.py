@@ -6,7 +6,6 @@ from math import prod
 from typing import Any
 
 from nnconv import ops
-from nnconv.formats.barracuda.layers.elementwise import fused_name
 from nnconv.formats.barracuda.lowering import LOWERINGS, lowers, respells
 from nnconv.formats.barracuda.net import Net, dataset_of, frame_of
 from nnconv.formats.frames import framed
@@ -63,7 +62,7 @@ def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
 
 
 def apply_fused(net: Net, tensor: Value, activation: ops.Step) -> Value:
-    net.graph.update(tensor.producer, attrs={"activation": fused_name(activation)})
+    net.graph.update(tensor.producer, attrs={"activation": activation.op.name})
     return tensor
 
 
