@@ -131,11 +131,14 @@ def _can_pad_itself(layer: Step, x: Value, *parameters: Value) -> bool:
     pads = explicit_pads(attrs["pads"], x.shape[2:])
     (top, _), (left, right) = pads
     if attrs.get("count_pads"):
-        return not any(map(any, pads))
+        return pads == _NO_PADS
     if layer.op is not ops.Conv or attrs["group"] > 1:
         return left == top  # Burst takes the top pad for the left one
+    kernel = ops.kernel_of(parameters[0])
+    if kernel == (1, 1):
+        return pads == _NO_PADS  # the compute shader for this size ignores them
     # Burst copies a row for each column of the kernel, and asserts if that misses the image.
-    _, extent = ops.extents(ops.kernel_of(parameters[0]), attrs["dilations"])
+    _, extent = ops.extents(kernel, attrs["dilations"])
     _, stride = attrs["strides"]
     width = max(lower_bound(x.shape[3]), extent - left - right, 1)
     last_start = (width + left + right - extent) // stride * stride
