@@ -19,10 +19,16 @@ lowers, respells = LOWERINGS.lowers, LOWERINGS.respells
 def lower(core: Graph) -> Graph:
     graph = Graph(core.info, core.target)
     net = Net(graph)
+    memories = {port.feeds for port in core.output_ports}
     for value, port in zip(core.inputs, core.input_ports):
         with _naming("input", port):
             port, shape = _as_tensor(port, value)
-        net.bind(value, graph.add_input(port, Type(FLOAT32, shape), value.producer.origins))
+        net.origins = value.producer.origins
+        tensor = graph.add_input(port, Type(FLOAT32, shape), net.origins)
+        # The planner may not be told a memory's shape. It then assumes that of the layer before,
+        # except in a layer that broadcasts, which it leaves unplanned.
+        is_memory = port.source_name in memories
+        net.bind(value, net.layer("Max", [tensor, tensor]) if is_memory else tensor)
     nodes = [node for node in core.sorted()[:-1] if node.op not in (ops.Constant, ops.Input)]
     raise_failures(core, [node for node in nodes if not LOWERINGS.lower_node(net, node)])
 
