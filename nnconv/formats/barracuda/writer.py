@@ -12,6 +12,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.codes import LONG_AXES, has_short_axis
 from nnconv.formats.barracuda.file import Fields, Ints, Layer, Memory, Model, encode
 from nnconv.formats.barracuda.releases import HALF_WEIGHTS, newest_need
+from nnconv.formats.barracuda.widening import with_widened_constants
 from nnconv.formats.interface import WriteOptions
 from nnconv.formats.naming import Names, name_values
 from nnconv.formats.staging import StagedFiles
@@ -66,6 +67,8 @@ def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: in
     for name in names.values():
         taken.claim(name)
     layers = [_layer(node, names, taken, version) for node in nodes]
+    if version == 20 and graph.inputs:
+        layers = with_widened_constants(layers, names[graph.inputs[0]], taken)
     described = [(names[value], _sizes(value, free=-1)) for value in inputs.values()]
     return Model(version, described, outputs, memories, layers, {})
 

@@ -10,6 +10,7 @@ from nnconv.formats.barracuda.codes import ACTIVATIONS
 from nnconv.formats.barracuda.registry import Layer, barracuda_layer
 from nnconv.ir import BOOL, Value
 from nnconv.ir.sizes import product
+from nnconv.ir.types import broadcast
 from nnconv.ops import Builder
 
 
@@ -85,6 +86,8 @@ def negation(layer: Layer, build: Builder, x: Value) -> Value:
 
 @barracuda_layer("Where")
 def where(layer: Layer, build: Builder, condition: Value, a: Value, b: Value) -> Value:
+    if a is b:  # how a half-precision file widens a constant, which should stay one
+        return build.broadcast_to(a, broadcast([condition.shape, a.shape]))
     return build.Where(build.cast(condition, BOOL), a, b)
 
 
