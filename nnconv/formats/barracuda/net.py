@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.codes import layer_op
-from nnconv.formats.barracuda.file import Fields
+from nnconv.formats.barracuda.file import Fields, Ints
 from nnconv.formats.frames import Frame, fit, framed
 from nnconv.formats.nets import LazyNet, check_holds
 from nnconv.ir import FLOAT32, Shape, Type, Value
@@ -59,6 +59,15 @@ def dataset_of(value: Value, *shape: int) -> Tensor:
     return tensor.reshape(*shape) if shape else tensor
 
 
+def _unit_axes_moved(old: Shape, new: Shape) -> Ints | None:
+    """The transpose that does a reshape which only moves axes of size 1."""
+    sized = [axis for axis, size in enumerate(old) if size != 1]
+    if [old[axis] for axis in sized] != [size for size in new if size != 1]:
+        return None
+    units = [axis for axis, size in enumerate(old) if size == 1]
+    return tuple((units if size == 1 else sized).pop(0) for size in new)
+
+
 class Net(LazyNet):
     def _usual_shape(self, shape: Shape) -> Shape:
         return framed(shape, frame_of(shape))
@@ -74,8 +83,16 @@ class Net(LazyNet):
         sizes = [0 if not is_fixed(n) and n == old else n for n, old in zip(shape, tensor.shape)]
         if free := [axis for axis, size in enumerate(sizes) if not is_fixed(size)]:
             sizes[free[0]] = -1
+        if len(free) > 1 and (order := _unit_axes_moved(tensor.shape, shape)):
+            return self.transpose(tensor, order)
         pool = static(sizes, "all but one of the sizes that it reshapes to")
         return self.layer("Reshape", [tensor], shape, pool=pool)
+
+    def transpose(self, tensor: Value, order: Ints) -> Value:
+        if order == (0, 1, 2, 3):
+            return tensor
+        shape = tuple(tensor.shape[axis] for axis in order)
+        return self.layer("Transpose", [tensor], shape, pool=order)
 
     def whole_numbers(self, numbers: ArrayLike) -> Value:
         """A constant that is no core value, along the channels."""

@@ -35,8 +35,7 @@ def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
     filled = [at for at, group in enumerate(frame) if group]
     moved = iter(sorted(filled, key=lambda at: perm.index(frame[at][0])))
     pool = tuple(next(moved) if at in filled else at for at in range(4))
-    tensor = net.tensor(x, framed(x.shape, frame))
-    return net.layer("Transpose", [tensor], tuple(tensor.shape[at] for at in pool), pool=pool)
+    return net.transpose(net.tensor(x, framed(x.shape, frame)), pool)
 
 
 @lowers(ops.Concat)
@@ -106,7 +105,7 @@ def copied_margins(node: Node, build: ops.Builder) -> Replacement:
 
 @lowers(ops.Pad)
 def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> Value:
-    """Only H and W are padded, so other axes are brought there."""
+    """Only H and W can be padded on every worker, so other axes are brought there."""
     pairs = [static(pair, "the padding") for pair in pads]
     fill = max(min(float(value), LARGEST), -LARGEST) if mode == "constant" else 0.0
 
@@ -121,12 +120,14 @@ def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> 
     if x.rank == 4 and not any(pairs[0] + pairs[3]):
         return padded(net.tensor(x, x.shape), *pairs[1:3])
     tensor, shape = net.tensor(x), x.shape
-    for axis, (before, after) in enumerate(pairs):
-        if before or after:
-            outer = (shape[0], product(shape[1:axis])) if axis else (1, 1)
-            tensor = net.reshape(tensor, (*outer, shape[axis], product(shape[axis + 1 :])))
-            shape = ops.replaced(shape, axis, shape[axis] + before + after)
-            tensor = padded(tensor, (0, 0), (before, after))
+    for axis, pair in enumerate(pairs):
+        if any(pair):
+            frame = frame_of(shape, alone=[axis])
+            at = place(axis, frame)
+            swap = ops.replaced(ops.replaced((0, 1, 2, 3), at, 2), 2, at)
+            tensor = net.transpose(net.reshape(tensor, framed(shape, frame)), swap)
+            tensor = net.transpose(padded(tensor, (0, 0), pair), swap)
+            shape = ops.replaced(shape, axis, shape[axis] + sum(pair))
     return tensor
 
 
