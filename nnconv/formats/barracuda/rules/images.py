@@ -9,7 +9,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.file import Ints
 from nnconv.formats.barracuda.registry import Layer, barracuda_layer, known_sizes, per_axis
 from nnconv.ir import Shape, Value
-from nnconv.ir.sizes import at_most
+from nnconv.ir.sizes import at_most, is_fixed
 from nnconv.ops import Builder, Padding, Pads, Sampling, Steps
 from nnconv.ops.define import require
 
@@ -110,13 +110,29 @@ def border(layer: Layer, build: Builder, x: Value) -> Value:
     require(len(pad) in (4, 6), "its pad must be four or six numbers")
     left, top, front, right, bottom, back = pad if len(pad) == 6 else (*pad[:2], 0, *pad[2:], 0)
     pairs = [(0, 0), (top, bottom), (left, right), (front, back)]
-    for axis, (before, after) in enumerate(pairs):
-        start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
-        require(not at_most(stop, start), "it crops its whole input away")
-        x = build.slice(x, axis, start, stop)
-    pads = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
     mode = "constant" if layer.kind == "Border2D" else layer.kind.removeprefix("Pad2D").lower()
-    return build.Pad(x, pads=pads, mode=mode, value=layer.fields.beta)
+    pads = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
+    if mode in ("reflect", "symmetric"):
+        y = _mirrored_once(build, x, pads, mode)
+    else:
+        y = build.Pad(x, pads=pads, mode=mode, value=layer.fields.beta)
+    for axis, (before, after) in enumerate(pairs):
+        start, stop = max(-before, 0), y.shape[axis] + min(after, 0)
+        require(not at_most(stop, start), "it crops its whole input away")
+        y = build.slice(y, axis, start, stop)
+    return y
+
+
+def _mirrored_once(build: Builder, x: Value, pads: Pads, mode: str) -> Value:
+    """Past the end of the mirror image, Barracuda repeats its last cell."""
+    lengths = [size - 1 if mode == "reflect" else size for size in x.shape]
+    near = tuple(
+        tuple(min(amount, length) if is_fixed(length) else amount for amount in pair)
+        for pair, length in zip(pads, lengths)
+    )
+    far = tuple((before - a, after - b) for (before, after), (a, b) in zip(pads, near))
+    y = build.Pad(x, pads=near, mode=mode)
+    return y if near == pads else build.Pad(y, pads=far, mode="edge")
 
 
 @barracuda_layer("Normalization")

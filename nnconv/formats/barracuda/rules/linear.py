@@ -39,8 +39,11 @@ def matmul(layer: Layer, build: Builder, a: Value, b: Value) -> Value:
 
 
 def _evident_rank(x: Value) -> int:
-    _, height, width, _ = x.shape
-    return 2 if height == width == 1 else 3 if 1 in (height, width) else 4
+    """Barracuda leaves out the axes of size 1 at the end of (N, C, H, W)."""
+    _, height, width, channels = x.shape
+    if height == width == 1:
+        return 1 if channels == 1 else 2
+    return 3 if 1 in (height, width) else 4
 
 
 def _matrices(build: Builder, x: Value, rank: int) -> Value:

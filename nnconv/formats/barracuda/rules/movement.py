@@ -78,6 +78,9 @@ def _slice(size: Size, start: Size, end: Size, step: Size) -> slice:
         raise UnsupportedError("it starts or ends before its axis does, and Barracuda wraps round")
     if step == 0:
         return slice(start, start + 1 or None)
+    if at_most(end, -size - 1):  # backwards, it wraps round and includes the cell that it names
+        last = end % size
+        return slice(start, last - 1 if last else None, step)
     is_whole = end == 0 and start in (0, -size) and not at_most(step, -1)
     return slice(start, None if is_whole else end, step)
 
