@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 
-from nnconv.ir import BOOL, Value
+from nnconv.ir import BOOL, Trait, Value
 from nnconv.ops.builder import Builder
-from nnconv.ops.elementwise import Add, Div, Mul
+from nnconv.ops.elementwise import Add, Div, Log, Mul
 from nnconv.ops.linear import Dense, MatMul
 
 _MAX_TERMS = 16
+_MAX_ANCESTORS = 32
+_KEEPS_VALUES = {Trait.MOVES_DATA, Trait.ANY_LAYOUT}
 
 
 def is_infinite(build: Builder, x: Value, sign: int) -> Value:
     """Halved, only infinity stays above this bound, which needs no exact spelling."""
     return build.Greater(build.Mul(x, sign / 2), 1.5 * 2.0**127)
+
+
+def may_be_infinite(x: Value) -> bool:
+    """Whether a logarithm or an infinite constant lies shortly before, with no weights between."""
+    values = [x]
+    for value in islice(values, _MAX_ANCESTORS):
+        if value.op is Log or (value.const is not None and np.isinf(value.const.numpy()).any()):
+            return True
+        if _KEEPS_VALUES.intersection(value.op.traits):
+            values += [operand for operand in value.producer.inputs if operand not in values]
+    return False
 
 
 def is_masked_out(build: Builder, scores: Value, axis: int) -> Value:

@@ -12,6 +12,7 @@ from nnconv.formats.respellings import WRAPPING_OPS, wrapping_arithmetic, wrappi
 from nnconv.ir import BOOL, FLOAT32, Node, Shape, Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.ir.types import broadcast, with_rank
+from nnconv.ops.infinities import may_be_infinite
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
@@ -33,6 +34,15 @@ def unusual_activation(node: Node, build: ops.Builder) -> Replacement:
     attrs = node.attrs
     is_exact = attrs["alpha"] <= 1 if node.op is ops.LeakyRelu else attrs["low"] <= attrs["high"]
     return None if is_exact else expand(node, build)
+
+
+@respells(ops.Relu, ops.LeakyRelu)
+def rectified_infinity(node: Node, build: ops.Builder) -> Replacement:
+    """Burst adds multiples of x and |x| for these, which gives NaN for -inf."""
+    (x,) = node.inputs
+    if not may_be_infinite(x):
+        return None
+    return build.Clip(x, low=0.0) if node.op is ops.Relu else expand(node, build)
 
 
 @lowers(*_FUSABLE, *_PLAIN, *_CURVES, ops.LeakyRelu, ops.Elu)
