@@ -67,9 +67,12 @@ def run_onnx(path, feeds, output_names):
 
 
 def run_barracuda(path, feeds, output_names):
-    """Barracuda runs only inside Unity, so the file is read back and run as ONNX."""
+    """Barracuda runs only inside Unity, so the file is searched for faults and run as ONNX."""
     import nnconv
+    from tests.support.barracuda_forms import faults_in
 
+    faults = faults_in(path, {name: array.shape for name, array in feeds.items()})
+    assert not faults, f"Barracuda's workers would go wrong: {faults}"
     report = nnconv.convert(path, Path(path).with_suffix(".back.onnx"), io_layout="source")
     outputs = run_converted(report, [feeds[port.source_name] for port in report.inputs])
     by_name = {port.source_name: array for port, array in zip(report.outputs, outputs)}

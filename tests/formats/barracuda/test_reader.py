@@ -15,6 +15,7 @@ DENSE, MATMUL, DENSE3, CONV, UPSAMPLE, MAX_POOL, BORDER, ACTIVATION = 1, 2, 3, 2
 NORMAL, UNIFORM, MULTINOMIAL, ONE_HOT, ADD, SUB, SUM = 64, 65, 66, 67, 100, 101, 128
 FILL, RESHAPE, TRANSPOSE, GATHER, EXPAND, CONCAT = 199, 201, 202, 205, 208, 210
 DECONV, LRN, SLICE, TILE, SHAPE, LOAD = 22, 53, 211, 212, 213, 255
+REFLECT, SYMMETRIC = 160, 161
 RELU, SOFTMAX, LEAKY_RELU, PRELU = 1, 2, 7, 13
 
 
@@ -100,6 +101,21 @@ MEANINGS = {
         [layer(SLICE, pad=(0, 1, 0, 1), pool=(0, 1, 0, -1), stride=(1, 0, 3, 1))],
         X,
         X[:, 1:2, ::3, 1:-1],
+    ),
+    "backward slice whose end wraps round": (
+        [layer(SLICE, pad=(0, 2, 3, 0), pool=(0, -(2**31), -(2**31), 0), stride=(1, -1, -1, 1))],
+        X,
+        X[:, [2, 1], ::-1],
+    ),
+    "mirror that is longer than its image": (
+        [layer(REFLECT, pad=(0, 4, 0, 0))],
+        X,
+        X[:, [2, 2, 2, 1, 0, 1, 2]],
+    ),
+    "mirror of cells that are cropped": (
+        [layer(SYMMETRIC, pad=(3, 0, -2, 0))],
+        X,
+        X[:, :, [2, 1, 0, 0, 1]],
     ),
     "shape": ([layer(SHAPE)], X, np.array([1, 1, 2, 1, 1, 3, 4, 5]).reshape(8, 1, 1, 1)),
     "computed shape": (
@@ -224,6 +240,7 @@ def test_settings_and_memories(convert, tmp_path):
         (layer(TRANSPOSE, pool=(0, 1, 2, 3, 5, 4, 6, 7)), "axes besides"),
         (layer(MAX_POOL, pool=(2, 2), stride=(0, 1), pad=(0,) * 4), "stride must be"),
         (layer(BORDER, pad=(-2, 0, -2, 0)), "crops its whole input"),
+        (layer(MATMUL, data=[KERNEL[:4, ..., :1]]), "as one of rank 1"),
         (layer(ONE_HOT, pool=(3,)), "differs between"),
         (layer(RESHAPE, "x x", axis=1), "known before the model runs"),
         (layer(ADD, "x absent"), "reads 'absent'"),
