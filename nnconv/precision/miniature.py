@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from math import prod
+from operator import le
 
 import numpy as np
 
@@ -62,6 +63,16 @@ def fitted(x: Array, sizes: Sequence[int]) -> Array:
     return x
 
 
+def within(x: Array, sizes: Sizes) -> Array:
+    """A miniature of a tensor of these sizes, and no larger than any may be."""
+    held = x.shape[1:]
+    if len(held) != len(sizes):
+        return fitted(x.reshape(2, -1), [prod(held := bounded(sizes))]).reshape(2, *held)
+    if x.size <= 2 * MAX_ELEMENTS and all(map(le, held, sizes)):
+        return x
+    return fitted(x, bounded(list(map(min, held, sizes))))
+
+
 def shrunk(sizes: Sequence[int], count: int) -> Sizes:
     """Sizes with a product of at most `count`, from halving the largest."""
     sizes = [min(size, count) for size in sizes]
@@ -101,7 +112,10 @@ def aligned(operands: Sequence[Array], wholes: Sequence[Sizes]) -> list[Array]:
         if prod(sizes) > MAX_ELEMENTS // 8 and axis < len(sizes) - 1:
             sizes[axis] = min(lengths[axis])
     common = bounded(sizes)
-    return [fitted(x, list(map(min, common, whole))) for x, whole in zip(operands, wholes)]
+    return [
+        fitted(x, [1 if size == 1 else length for length, size in zip(common, whole)])
+        for x, whole in zip(operands, wholes)
+    ]
 
 
 def reshaped(x: Array, old: Sizes, new: Sizes) -> Array:

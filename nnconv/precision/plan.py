@@ -40,6 +40,7 @@ def plan_precision(graph: Graph) -> Plan:
     """The graph has only what ncnn lowers. It gets the rescaled weights."""
     plan, allowed = Plan(), _BUDGET**2
     plan.float32 = beyond_half(graph.sorted())
+    huge: set[Node] = set()
     for attempt in range(_MAX_TRIALS):
         trial = Trial(graph, plan.float32, plan.float32_sums)
         peaks = {} if attempt else trial.too_large | trial.too_small
@@ -47,7 +48,9 @@ def plan_precision(graph: Graph) -> Plan:
             continue
         plan.float32.update(_stretch(trial.too_large))
         plan.exact_weights.update(user for value in trial.too_large for user in value.users)
-        plan.float32_sums.update(trial.overflowing)
+        plan.float32_sums.update(trial.overflowing, trial.unfollowed)
+        plan.float32.update(trial.with_huge_weights)
+        huge.update(trial.with_huge_weights)
         blame = trial.blame()
         variance = sum(map(sum, blame.values()))
         if os.environ.get("DEBUG"):
@@ -58,6 +61,7 @@ def plan_precision(graph: Graph) -> Plan:
         aim = max(min(_BUDGET**3 / sqrt(variance), allowed) / 2, _BUDGET**2 / 16)
         _cure(plan, blame, variance, aim)
         allowed = max(2 * aim, _BUDGET**2 / 2)
+    plan.exact_weights -= huge  # the writer finds those itself, and says so
     return plan
 
 

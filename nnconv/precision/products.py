@@ -56,8 +56,7 @@ def sums(
     drift, squares = (np.mean(z, -1, keepdims=True) for z in (so_far, np.square(so_far)))
     sizes = (np.sqrt(2 * squares) * RELATIVE_ERROR + LEAST_ERROR) * lengths
     weights = np.sqrt(np.vecdot(rows, rows))[..., None]
-    if not weights.max() < LARGEST_HALF and peak(rows) > LARGEST_HALF:
-        sizes += peak(exact) + 1
+    rounding.has_huge_weights |= not weights.max() < LARGEST_HALF and peak(rows) > LARGEST_HALF
     y = rounding.add(y, rounding.noise(y) * sizes)
     if not rounding.adds_half:
         return y

@@ -19,6 +19,7 @@ _KEEPING = {ops.Abs, ops.Neg, ops.Relu, ops.LeakyRelu, ops.Floor, ops.Ceil, ops.
 _KEEPING |= {ops.Cast, ops.Max, ops.Min, ops.MaxPool, ops.AveragePool, ops.GlobalPool, ops.Resize}
 _KEEPING |= {ops.Clip, ops.Pad, ops.Gather}
 _STEPS = {ops.Floor, ops.Ceil, ops.Round, ops.Trunc, ops.Greater, ops.Sin, ops.Cos, ops.Tan}
+_STEPS |= {ops.Softmax, ops.LayerNorm, ops.GroupNorm}
 """Their results depend on an operand's last digits, however large it is."""
 _STEEP = {ops.Log: 0, ops.Reciprocal: 0, ops.Pow: 0, ops.Div: 1}
 """They magnify this operand where it is tiny, as a sum with an epsilon is."""
@@ -36,7 +37,8 @@ def beyond_half(order: Iterable[Node]) -> set[Node]:
     for node in order:
         if node.op is ops.Constant or node.op is ops.Output:
             continue
-        if node.op.domain or node.op in _MIXING or not inexact.isdisjoint(node.inputs):
+        is_lookup = node.op is ops.Gather and node.output.dtype.kind == "f" and node.inputs[0].const
+        if node.op.domain or node.op in _MIXING or is_lookup or inexact.intersection(node.inputs):
             inexact.update(node.outputs)
         if node.op.domain:
             continue
@@ -47,9 +49,9 @@ def beyond_half(order: Iterable[Node]) -> set[Node]:
         limit = _limit(node, [limits[value] for value in data])
         for value in node.outputs:
             limits[value] = _of_integers(value, limit) if value.dtype.kind in "iu" else limit
-        if any(_is_beyond(value, limits[value]) for value in (*data, *node.outputs)):
-            if not _tests_for_zero(node):
-                found.add(node)
+        is_beyond = any(_is_beyond(value, limits[value]) for value in (*data, *node.outputs))
+        if is_beyond and not _tests_for_zero(node):
+            found.add(node)
         if demanded := _demanded(node, inexact):
             found.add(node)
             demanding += demanded
@@ -128,7 +130,7 @@ def _demanded(node: Node, inexact: set[Value]) -> list[Value]:
 
 
 def _sources(pending: list[Value], inexact: set[Value]) -> set[Node]:
-    """The cheap layers that lead to these values. Nothing is gained before a sum of rounded ones."""
+    """The cheap layers that lead to these values, back to weights or a sum of rounded values."""
     found: set[Node] = set()
     while pending:
         node = pending.pop().producer

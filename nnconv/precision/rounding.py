@@ -28,6 +28,7 @@ class Rounding:
         self.causes = Causes(0, 0)
         self.overflows = False
         """Whether a partial sum may, though the result does not."""
+        self.has_huge_weights = False
         self.logits: tuple[float, Causes] | None = None
         """The mean square of the error that reaches a function such as Sigmoid, and its causes."""
         self._seed = 16 * seed

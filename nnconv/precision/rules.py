@@ -72,7 +72,7 @@ def evaluate(node: Node, operand: Callable[[Value], Array], rounding: Rounding) 
     elif Trait.ELEMENTWISE in op.traits and op.name in _NUMPY:
         y = _elementwise(layer, op, attrs)
     else:
-        y = [_unknown(layer, value) for value in node.outputs]
+        y = unknown(node, operand, rounding)
     if isinstance(y, list):
         return y
     return [_activated(activation.op, y, activation.attrs, rounding) if activation else y]
@@ -135,15 +135,16 @@ def _combined(layer: Layer, function: Callable[..., Array], operands: list[Array
     return y
 
 
-def _unknown(layer: Layer, value: Value) -> Array:
+def unknown(node: Node, operand: Callable[[Value], Array], rounding: Rounding) -> list[Array]:
     """Numbers of size 1, with the relative error of the first operand."""
-    sizes = sizes_of(value)
-    y = twins(noise((*shrunk(sizes[:-1], SAMPLES), *bounded(sizes[-1:])), 0))
-    if layer.node.inputs and (size := mean_square(layer[0][0])):
-        y[1] += layer.rounding.noise(y) * min(
-            sqrt(mean_square(np.diff(layer[0], axis=0)) / size), 1
-        )
-    return y
+    x = next((operand(value) for value in node.inputs if value.const is None), np.zeros((2, 1)))
+    error = min(sqrt(mean_square(x[1] - x[0]) / (mean_square(x[0]) or 1)), 1)
+    results = []
+    for sizes in map(sizes_of, node.outputs):
+        y = twins(noise((*shrunk(sizes[:-1], SAMPLES), *bounded(sizes[-1:])), 0))
+        y[1] += rounding.noise(y) * error
+        results.append(y)
+    return results
 
 
 @_rule(ops.WeightedSum)
@@ -303,7 +304,7 @@ def _pool(layer: Layer, kernel: ops.Steps, **attrs: Any) -> Array:
 
 @_rule(ops.Identity, ops.Expand, ops.Tile, ops.Resize)
 def _same(layer: Layer, **attrs: Any) -> Array:
-    return fitted(layer[0], list(map(min, layer[0].shape[1:], sizes_of(layer.node.output))))
+    return layer[0]
 
 
 @_rule(ops.Pad)
@@ -344,8 +345,7 @@ def _concat(layer: Layer, axis: int) -> Array:
     computed = [x for x, value in zip(parts, layer.node.inputs) if value.const is None] or parts
     sizes = list(bounded([max(each) for each in zip(*[x.shape[1:] for x in computed])]))
     fitting = [fitted(x, ops.replaced(tuple(sizes), axis, x.shape[axis + 1])) for x in parts]
-    y = np.concatenate(fitting, axis + 1)
-    return fitted(y, bounded(y.shape[1:]))
+    return np.concatenate(fitting, axis + 1)
 
 
 def _part(x: Array, axis: int, start: int, count: int, step: int = 1) -> Array:
@@ -382,5 +382,4 @@ def _gather(layer: Layer, axis: int) -> Array:
         rows = (range(min(count, 3)), range(count - 1, 2, -max(count // (SAMPLES - 3), 1)))
         parts = [table.slice(axis, each) for each in rows if each]
         x = twins(np.concatenate([corner(part, bounded(part.shape)) for part in parts], axis))
-    y = x.take(np.arange(prod(places)).reshape(places), axis + 1, mode="wrap")
-    return fitted(y, bounded(y.shape[1:]))
+    return x.take(np.arange(prod(places)).reshape(places), axis + 1, mode="wrap")

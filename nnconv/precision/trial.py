@@ -10,9 +10,9 @@ import numpy as np
 from nnconv import ops
 from nnconv.ir import Graph, Node, Trait, Value
 from nnconv.precision.inputs import likely_input
-from nnconv.precision.miniature import bounded, corner, mean_square, peak, sizes_of, twins
+from nnconv.precision.miniature import bounded, corner, mean_square, peak, sizes_of, twins, within
 from nnconv.precision.rounding import Causes, Rounding
-from nnconv.precision.rules import evaluate
+from nnconv.precision.rules import evaluate, unknown
 from nnconv.tensor.half import LARGEST_HALF, SMALLEST_HALF, Array
 
 _SAFE_PEAK = LARGEST_HALF / 8
@@ -31,7 +31,10 @@ class Trial:
         self.too_small: dict[Value, float] = {}
         """Those so small that most of the value has fewer digits."""
         self.overflowing: list[Node] = []
-        """Nodes whose partial sums do."""
+        """Nodes whose partial sums may overflow, though their results do not."""
+        self.with_huge_weights: list[Node] = []
+        self.unfollowed: list[Node] = []
+        """Nodes that have no miniature, as where the usual free sizes contradict each other."""
         self._causes: dict[Node, Causes] = {}
         self._errors: dict[Value, tuple[float, float]] = {}
         """The mean squares of a value's error and of the value."""
@@ -62,12 +65,18 @@ class Trial:
         if node.op is ops.Input:
             results = [twins(likely_input(node.output, seed))]
         else:
-            results = evaluate(node, self.operand, rounding)
+            try:
+                results = evaluate(node, self.operand, rounding)
+            except (ValueError, IndexError, ZeroDivisionError):
+                self.unfollowed.append(node)
+                results = unknown(node, self.operand, rounding)
         for value, y in zip(node.outputs, results):
             self._held[value] = self._stored(value, y, rounding)
         self._causes[node] = rounding.causes
         if rounding.overflows:
             self.overflowing.append(node)
+        if rounding.has_huge_weights:
+            self.with_huge_weights.append(node)
 
         errors = [self._output_error(value) for value in node.outputs if value in self._parts]
         if rounding.logits and node in self._tails:
@@ -79,6 +88,7 @@ class Trial:
             self._final[node] = min(max(errors), 1e6)
 
     def _stored(self, value: Value, y: Array, rounding: Rounding) -> Array:
+        y = within(y, sizes_of(value))
         node, size = value.producer, mean_square(y[0])
         if size * y[0].size > _SAFE_PEAK**2 and peak(y[0]) > _SAFE_PEAK:
             self.too_large[value] = peak(y[0])

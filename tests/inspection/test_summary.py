@@ -6,7 +6,7 @@ import pytest
 
 import nnconv
 from nnconv import ops
-from nnconv.inspection.costs import multiply_adds
+from nnconv.ops.costs import multiply_adds
 from nnconv.ir import FLOAT32, Graph, Origin, Port, Type
 from nnconv.tensor import Deferred, Strided
 from tests.support import onnx_models

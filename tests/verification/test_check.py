@@ -18,7 +18,7 @@ def test_a_right_conversion_matches(check, tmp_path, suffix, fp16):
     assert result.matches is True
     assert result.reference == READING
     if suffix == ".param":
-        assert result.tolerance == (3e-2 if fp16 else 1e-3)
+        assert result.tolerance == (5e-2 if fp16 else 1e-3)
 
 
 def test_keras_is_the_reference_if_it_can_be(check, tmp_path):

@@ -119,7 +119,8 @@ def test_slice_assignment_is_slices_and_a_concat(rows):
         samples=ints(0, 1).reshape(2, 1, 1),
         columns=ints(2, 3),
     )
-    assert set(layers_of(check(source))) <= {"Input", "Split", "Slice", "Crop", "UnaryOp", "Concat"}
+    layers = set(layers_of(check(source, protect="none")))
+    assert layers <= {"Input", "Split", "Slice", "Crop", "UnaryOp", "Concat"}
 
 
 def test_positions_of_a_free_length_are_a_crop():
