@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from nnconv import ops, testing
-    from nnconv.api import Report, convert, load, load_plugin, optimize, save
+    from nnconv.api import Protection, Report, convert, load, load_plugin, optimize, save
     from nnconv.api.custom_ops import custom_op
     from nnconv.edit.apply import apply_edits
     from nnconv.edit.script import read_script
@@ -55,6 +55,7 @@ __all__ = [
     "OptionError",
     "OutputError",
     "PassError",
+    "Protection",
     "Report",
     "Rule",
     "RunError",

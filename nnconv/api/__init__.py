@@ -3,8 +3,10 @@
 from nnconv.api.conversion import convert, load, optimize, pipeline_steps, save, target_ports
 from nnconv.api.plugins import load_plugin
 from nnconv.api.report import Report
+from nnconv.formats.interface import Protection
 
 __all__ = [
+    "Protection",
     "Report",
     "convert",
     "load",

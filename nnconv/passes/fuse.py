@@ -37,8 +37,8 @@ def _affine_axis(y: Value) -> int | None:
 
 
 def _is_below_half(weight: Tensor) -> bool:
-    """Whether float16 would lose digits of even its largest numbers. Some rows tell."""
-    rows = weight.slice(0, range(min(weight.shape[0], 16))).numpy()
+    """Whether float16 would lose digits of even its largest numbers. A part tells."""
+    rows = weight.corner(128, 128).numpy()
     return 0 < np.abs(rows).max(initial=0) < 4 * SMALLEST_HALF
 
 

@@ -70,7 +70,9 @@ def _keeps_digits(kernel: Tensor, scale: Array, tile: int) -> bool:
         return True
     outputs, inputs = kernel.shape[:2]
     groups = scale.size // inputs
-    sizes = np.abs(kernel.numpy().reshape(groups, outputs // groups, inputs, -1)).max((1, 3)).ravel()
+    sizes = (
+        np.abs(kernel.numpy().reshape(groups, outputs // groups, inputs, -1)).max((1, 3)).ravel()
+    )
     scaled = sizes * abs(scale)
     shrinks = (scaled < 4 * least) & (scaled < sizes / 2) & (scaled > 0) & (sizes >= SMALLEST_HALF)
     return not shrinks.any() and scaled.max() <= LARGEST_HALF

@@ -47,7 +47,8 @@ def _loses_digits(inner: Terms, factor: float, is_first: bool) -> bool:
 def gather_terms(node: Node, build: Builder) -> Value | None:
     if node.output.dtype != FLOAT32 or not build.graph.can_run(ops.WeightedSum):
         return None
-    outer, terms = _terms(node) or [], []
+    outer = _terms(node) or []
+    terms: Terms = []
     for x, factor in outer:
         inner = _terms(x.producer) if x.has_one_use else None
         if inner and _loses_digits(inner, factor, is_first=not terms):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from math import prod
 
 import numpy as np
@@ -18,7 +17,7 @@ _OCTAVES = 5
 _MAX_STEPS = 8
 _MAX_PLACES = 2**10
 _MAX_FEATURES = 2**14
-_ROWS_READ = 16
+_WEIGHTS_READ = (128, 2**12)
 _USUAL_GAIN = 1 / 8
 """A first layer that shrinks its input more than this expects a large one."""
 
@@ -27,7 +26,7 @@ def likely_input(value: Value, seed: int) -> Array:
     sizes = sizes_of(value)
     steps = _first_steps(value)
     held = _held(sizes, steps)
-    x = _texture(held, seed + int(os.environ.get("SEED", 0)) * 50)
+    x = _texture(held, seed)
     if (choices := _compared_with(steps)) is not None:
         return choices[np.arange(x.size) * 37 % choices.size].reshape(held)
     if value.type.dtype is not None and value.dtype.kind != "f" and not _is_measure(steps):
@@ -70,9 +69,9 @@ def _is_measure(steps: list[Node]) -> bool:
 def _compared_with(steps: list[Node]) -> Array | None:
     """The classes of a one-hot code, which is spelt as a difference from all of them."""
     for node in steps:
-        if node.op is ops.Sub and (classes := node.inputs[1].const) is not None:
-            if prod(sizes_of(node.output)) > prod(sizes_of(node.inputs[0])):
-                return corner(classes, shrunk(classes.shape, _MAX_PLACES)).ravel()
+        grows = prod(sizes_of(node.output)) > prod(sizes_of(node.inputs[0]))
+        if node.op is ops.Sub and grows and (classes := node.inputs[1].const) is not None:
+            return corner(classes, shrunk(classes.shape, _MAX_PLACES)).ravel()
     return None
 
 
@@ -80,10 +79,10 @@ def _held(sizes: Sizes, steps: list[Node]) -> Sizes:
     """An image has room for a large first kernel. Anything else has whole rows."""
     if not sizes:
         return ()
-    if any(Trait.IMAGE in ops.steps_of(node)[0].op.traits for node in steps) and sizes[1:]:
-        if sizes[1] <= sizes[-1]:
-            channels = min(sizes[1], _MAX_FEATURES)
-            return (1, channels, *shrunk(sizes[2:], max(3 * _MAX_PLACES // channels, SAMPLES)))
+    is_image = any(Trait.IMAGE in ops.steps_of(node)[0].op.traits for node in steps)
+    if is_image and sizes[1:] and sizes[1] <= sizes[-1]:
+        channels = min(sizes[1], _MAX_FEATURES)
+        return (1, channels, *shrunk(sizes[2:], max(3 * _MAX_PLACES // channels, SAMPLES)))
     width = min(sizes[-1], _MAX_FEATURES)
     return (*shrunk(sizes[:-1], max(3 * _MAX_PLACES // width, SAMPLES)), width)
 
@@ -98,7 +97,7 @@ def _texture(sizes: Sizes, seed: int) -> Array:
         places = np.ix_(*[np.arange(size) >> octave for size in sizes[2:]])
         for channels, weight in ((1, 1), (sizes[1], 0.5)):
             seed += 1
-            x += weight * noise((1, channels, *coarse), seed)[(..., *places)]
+            x += weight * np.stack([plane[places] for plane in noise((channels, *coarse), seed)])
     return (x - x.mean()) / max(x.std(), 1e-3)
 
 
@@ -109,7 +108,7 @@ def _undone(node: Node, y: Array, sizes: Sizes) -> Array:
         return y
     if _is_weighted(node):
         weight = constants[0]
-        rows = corner(weight, (_ROWS_READ, _MAX_FEATURES))
+        rows = corner(weight, _WEIGHTS_READ)
         gains = np.sqrt(np.square(rows).mean(0) * prod(weight.shape[1:]))
         if rows.ndim > 2 or sizes[-1:] != gains.shape:
             gains = np.sqrt(np.square(gains).mean())

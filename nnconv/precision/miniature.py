@@ -91,11 +91,7 @@ def bounded(sizes: Sequence[int]) -> Sizes:
 
 
 def corner(tensor: Tensor, sizes: Sequence[int]) -> Array:
-    """The first elements along each axis, which are all that is read."""
-    for axis, size in enumerate(sizes):
-        if size < tensor.shape[axis]:
-            tensor = tensor.slice(axis, range(size))
-    return tensor.numpy().astype(np.float32, copy=False)
+    return tensor.corner(*sizes).numpy().astype(np.float32, copy=False)
 
 
 def aligned(operands: Sequence[Array], wholes: Sequence[Sizes]) -> list[Array]:

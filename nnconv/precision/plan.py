@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from math import prod, sqrt
 
@@ -19,6 +18,8 @@ from nnconv.precision.trial import Trial
 _BUDGET = 0.02
 """The relative error that a trial may end with. Real ones are up to twice as large."""
 _MAX_TRIALS = 4
+_TRUSTED_GAIN = 4
+"""A cure that must shrink the error by more than this gets another trial."""
 _COST_OF_AN_ELEMENT = 8
 """In multiply-adds."""
 _COST_OF_STORAGE = 4
@@ -53,13 +54,13 @@ def plan_precision(graph: Graph) -> Plan:
         huge.update(trial.with_huge_weights)
         blame = trial.blame()
         variance = sum(map(sum, blame.values()))
-        if os.environ.get("DEBUG"):
-            print(f"   est {variance**.5:.4f} f32={len(plan.float32)} sums={len(plan.float32_sums)}", [(n.name[-20:], f"{c[0]**.5:.3f}", f"{c[1]**.5:.3f}") for n, c in sorted(blame.items(), key=lambda i: -sum(i[1]))[:3]], list(trial.too_large)[:2])
         if not variance > allowed:
             break
         # The more a model magnifies errors, the more they vary from one input to the next.
         aim = max(min(_BUDGET**3 / sqrt(variance), allowed) / 2, _BUDGET**2 / 16)
         _cure(plan, blame, variance, aim)
+        if variance < _TRUSTED_GAIN**2 * aim:
+            break
         allowed = max(2 * aim, _BUDGET**2 / 2)
     plan.exact_weights -= huge  # the writer finds those itself, and says so
     return plan

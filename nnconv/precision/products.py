@@ -17,9 +17,11 @@ from nnconv.tensor import Tensor
 from nnconv.tensor.half import LARGEST_HALF, Array
 
 _MAX_WEIGHTS = 2**22
+_SAMPLED_ROWS = 128
 _MAX_TERMS = 2**15
 _MAX_RESULTS = 2**12
 _PROBES = 3
+_MEAN = np.full((_PROBES, 1), 1 / _PROBES, np.float32)
 _TINY = np.float32(1e-30)
 _FEW_RESULTS = 16
 _HEADROOM = 4
@@ -40,42 +42,44 @@ def sums(
     ncnn adds up `terms` products in a row, and each addition rounds the sum so far.
     """
     count, places = x.shape[2:]
-    probes = x[0][..., np.arange(_PROBES) % places] * _first_parts(count)
-    results = rows @ np.concatenate((x[0], x[1] - x[0], probes), -1)
-    exact, errors = results[..., :places] + bias, results[..., places:-_PROBES]
+    exact_x, firsts = x[0], np.arange(_PROBES) % places
+    lengths = np.sqrt(np.ones((1, count), np.float32) @ np.square(exact_x))
+    # Sums that stop early, for a few places. Those of the others go with their inputs' lengths.
+    probes = exact_x[..., firsts] * _first_parts(count) / (lengths[..., firsts] + _TINY)
+    results = rows @ np.concatenate((exact_x, x[1] - exact_x, probes), -1)
+    y = np.empty((2, *bias.shape[:2], places), np.float32)
+    exact, errors = np.add(results[..., :places], bias, y[0]), results[..., places:-_PROBES]
     if exact.size < _FEW_RESULTS:  # errors that cancel by chance would pass for none
-        errors = np.copysign(np.sqrt(np.square(rows) @ np.square(x[1] - x[0])), errors)
-    y = np.array((exact, exact + errors))
+        errors = np.copysign(np.sqrt(np.square(rows) @ np.square(x[1] - exact_x)), errors)
+    np.add(exact, errors, y[1])
     if not rounding.stores_half:
         return y
 
-    # The probes are of the first few places, and the others' sums go with their lengths.
-    lengths = np.sqrt(np.square(x[0]).sum(1, keepdims=True))
-    probed = lengths[..., np.arange(_PROBES) % places] + _TINY
-    so_far = results[..., -_PROBES:] / probed
-    drift, squares = (np.mean(z, -1, keepdims=True) for z in (so_far, np.square(so_far)))
-    sizes = (np.sqrt(2 * squares) * RELATIVE_ERROR + LEAST_ERROR) * lengths
+    so_far = results[..., -_PROBES:]
+    drift, squares = so_far @ _MEAN, np.square(so_far) @ _MEAN
     weights = np.sqrt(np.vecdot(rows, rows))[..., None]
     rounding.has_huge_weights |= not weights.max() < LARGEST_HALF and peak(rows) > LARGEST_HALF
-    y = rounding.add(y, rounding.noise(y) * sizes)
+    y = rounding.disturb(y, (np.sqrt(2 * squares) * RELATIVE_ERROR + LEAST_ERROR) * lengths)
     if not rounding.adds_half:
         return y
 
-    midway = np.square(bias + drift * lengths) + (squares - drift**2) * lengths**2
-    partial = 0.75 * np.abs(midway) + (bias**2 + exact**2) / 8
+    midway = np.abs(bias * bias + (2 * bias * drift + squares * lengths) * lengths)
+    partial = 0.75 * midway + (bias * bias + exact * exact) / 8
     if tile:
         of_operands, of_sums, of_tiny, of_largest = _WINOGRAD[tile]
-        varying = exact.std(-1, keepdims=True) * hypot(of_operands, of_sums * sqrt(terms))
-        uneven = sqrt(count * mean_square(x[0] - 0.9 * x[0].mean(-1, keepdims=True)))
-        sizes = np.hypot(varying * RELATIVE_ERROR, uneven * of_tiny * LEAST_ERROR)
-        y = rounding.add(y, rounding.noise(y) * sizes, by_arithmetic=True)
-        rounding.overflows |= peak(x[0]) * of_largest * _HEADROOM > LARGEST_HALF
+        mean = np.full((places, 1), 1 / places, np.float32)
+        varying = np.sqrt(np.square(exact - exact @ mean) @ mean)
+        varying *= hypot(of_operands, of_sums * sqrt(terms)) * RELATIVE_ERROR
+        uneven = sqrt(count * mean_square(exact_x - 0.9 * (exact_x @ mean)))
+        y = rounding.disturb(y, np.hypot(varying, uneven * of_tiny * LEAST_ERROR), True)
+        rounding.overflows |= peak(exact_x) * of_largest * _HEADROOM > LARGEST_HALF
         terms //= 9  # its sums run over the channels alone
     lost: Array | float = 0.0
     if terms > _SHORT_SUM:
         least = np.sqrt(partial[..., -1:]) * (terms / count * _LOST_TERM)
-        is_at_risk = least * count > weights * lengths[..., -1:] / 4
-        lost = _lost_terms(rows, x[0], least, is_at_risk) * np.fmin(lengths / lengths[..., -1:], 1)
+        if (is_at_risk := least * count > weights * lengths[..., -1:] / 4).any():
+            lost = _lost_terms(rows, exact_x, least, is_at_risk)
+            lost = lost * np.fmin(lengths / lengths[..., -1:], 1)
     return with_sum_errors(y, partial, terms, rounding, lost)
 
 
@@ -96,11 +100,11 @@ def with_sum_errors(
     Unless what is `lost` is known, the terms are taken to be alike, which stalls a long sum.
     """
     so_far = np.sqrt(partial)
-    rounding.overflows |= peak(so_far) * _HEADROOM > LARGEST_HALF
+    rounding.overflows |= np.fmax.reduce(so_far, None) * _HEADROOM > LARGEST_HALF
     if lost is None:
         lost = np.abs(y[0]) * min(terms * _LOST_TERM / 2, 1) ** 3
-    sizes = (so_far * RELATIVE_ERROR + LEAST_ERROR) * sqrt(terms) + lost
-    return rounding.add(y, rounding.noise(y) * sizes, by_arithmetic=True)
+    sizes = so_far * (RELATIVE_ERROR * sqrt(terms)) + (LEAST_ERROR * sqrt(terms) + lost)
+    return rounding.disturb(y, sizes, by_arithmetic=True)
 
 
 @lru_cache(maxsize=64)
@@ -115,9 +119,8 @@ def _sampled(weight: Tensor, bias: Array, group: int) -> tuple[Array, Array]:
     outputs, inputs, *kernel = weight.shape
     cells, read = prod(kernel), inputs
     if weight.size > _MAX_WEIGHTS:
-        read = max(min(inputs, _MAX_TERMS // cells), 1)
-        outputs = min(outputs // group, max(_MAX_WEIGHTS // 16 // (read * cells), 1))
-        group = 1
+        outputs, group = min(outputs // group, _SAMPLED_ROWS), 1
+        read = max(min(inputs, _MAX_WEIGHTS // 8 // (outputs * cells)), 1)
     rows = corner(weight, (outputs, read))
     rows = rows if read == inputs else rows * sqrt(inputs / read)
     return rows.reshape(group, -1, *rows.shape[1:]), fitted(bias, [outputs]).reshape(group, -1, 1)

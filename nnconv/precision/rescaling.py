@@ -10,7 +10,8 @@ from math import log2
 from nnconv import ops
 from nnconv.ir import FLOAT32, Graph, Node, Trait, Value
 
-_WANTED_PEAK = 64
+_LARGE_PEAK = 256
+"""Where a peak that is too large goes. One that is too small goes to 1."""
 _MAX_EXPONENT = 40
 # For these, f(x * k) = f(x) * k.
 _PROPORTIONAL = (ops.Relu, ops.LeakyRelu, ops.MaxPool, ops.AveragePool, ops.GlobalPool, ops.Resize)
@@ -39,7 +40,7 @@ class Rescaling:
                     pending += user.outputs
                 else:
                     return False
-        exponent = round(log2(_WANTED_PEAK / peak))
+        exponent = round(log2((_LARGE_PEAK if peak > 1 else 1) / peak))
         if abs(exponent) > _MAX_EXPONENT:
             return False
         self.changed |= carriers

@@ -33,10 +33,10 @@ class Rounding:
         """The mean square of the error that reaches a function such as Sigmoid, and its causes."""
         self._seed = 16 * seed
 
-    def noise(self, like: Array) -> Array:
-        """Errors of size 1 for a miniature."""
+    def disturb(self, y: Array, sizes: Array | float, by_arithmetic: bool = False) -> Array:
+        """Add errors of these sizes, and of either sign."""
         self._seed += 1
-        return np.sign(noise(like.shape[1:], self._seed))
+        return self.add(y, np.copysign(sizes, noise(y.shape[1:], self._seed)), by_arithmetic)
 
     def note_logits(self, errors: Array) -> None:
         self.logits = mean_square(errors), self.causes
@@ -51,7 +51,9 @@ class Rounding:
             return y
         share = added / (added + mean_square(y[1] - y[0]))
         arithmetic, storage = (each * (1 - share) for each in self.causes)
-        self.causes = Causes(arithmetic + share * by_arithmetic, storage + share * (not by_arithmetic))
+        self.causes = Causes(
+            arithmetic + share * by_arithmetic, storage + share * (not by_arithmetic)
+        )
         y = y.astype(np.float32)
-        np.add(y[1], errors, out=y[1, ...], where=np.isfinite(errors))
+        y[1] += errors if np.isfinite(errors).all() else np.nan_to_num(errors, posinf=0, neginf=0)
         return y

@@ -69,7 +69,7 @@ class Trial:
                 results = evaluate(node, self.operand, rounding)
             except (ValueError, IndexError, ZeroDivisionError):
                 self.unfollowed.append(node)
-                results = unknown(node, self.operand, rounding)
+                results = unknown(node, self.operand)
         for value, y in zip(node.outputs, results):
             self._held[value] = self._stored(value, y, rounding)
         self._causes[node] = rounding.causes
@@ -108,7 +108,9 @@ class Trial:
         (error, size), count = self._errors[value], prod(sizes_of(value))
         worst = min(max((count / 1000) ** 0.3, 1), 4)
         if self._has_pooled and _FEW_SCORES < count <= _MANY_SCORES:
-            worst /= 4  # a whole image averages out more than its samples, and has a clear best class
+            worst /= (
+                4  # a whole image averages out more than its samples, and has a clear best class
+            )
         return error / size * worst**2 if size else 0
 
     def blame(self) -> dict[Node, Causes]:

@@ -75,6 +75,14 @@ class Tensor(ABC):
             return self.dtype, self.shape, self.numpy().tobytes()
         return self
 
+    def corner(self, *sizes: int) -> Tensor:
+        """The first elements along each axis. Reading them leaves the rest of the file unmapped."""
+        part = self
+        for axis, size in enumerate(sizes):
+            if size < self.shape[axis]:
+                part = part.slice(axis, range(size))
+        return part.unscattered() if isinstance(part, Strided) and part is not self else part
+
     def split(self, count: int, axis: int = 0) -> list[Tensor]:
         step = self.shape[axis] // count
         return [self.slice(axis, range(i * step, (i + 1) * step)) for i in range(count)]
@@ -145,6 +153,11 @@ class Strided(Tensor):
         if scale is not None:
             scale = np.broadcast_to(scale, self.array.shape)[box]
         return Strided(self.array[box], self.file, self.dtype, None, scale)
+
+    def unscattered(self) -> Strided:
+        """Read into memory, if its runs lie far apart in a file."""
+        copy = None if self.file is None else self.file.read_scattered(self.array)
+        return self if copy is None else Strided(copy, None, self.dtype, self.shape, self.scale)
 
     def copy_to(self, out: NDArray[Any]) -> bool:
         """Fill an array shaped like `array`; return whether a value overflowed float16."""

@@ -117,12 +117,6 @@ def _boxes(shape: Sequence[int], limit: int) -> Iterator[tuple[int, Box]]:
                 yield index * inner + first, (slice(index, index + 1), *box)
 
 
-def _copy(part: Strided, out: NDArray[Any]) -> bool:
-    if part.file is not None and (copy := part.file.read_scattered(part.array)) is not None:
-        return Strided(copy, None, part.dtype, None, part.scale).copy_to(out)
-    return part.copy_to(out)
-
-
 class _Writer:
     def __init__(self, file: int, shares: int, size: int) -> None:
         self.file = file
@@ -218,7 +212,7 @@ class _Writer:
             runs = self.mapped_bytes // min(max(run_pitch, 1), _FAULT_BYTES)
             for _, columns in _boxes(source.shape[cut:], runs):
                 inner: Any = (..., *columns)
-                if _copy(tile.part(inner), out[inner]):
+                if tile.part(inner).unscattered().copy_to(out[inner]):
                     self.overflowed.add(chunk.tensor)
 
         pitch = prod(piece.array.shape[cut:]) * chunk.dtype.itemsize

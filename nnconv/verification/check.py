@@ -145,7 +145,11 @@ class Verifier:
         return worst_error(self._compare(OnPhone(converted), tolerance, self._wiring)[2])
 
     def verify(
-        self, path: Path, tolerance: float | None, per_layer: bool, half_tolerance: float | None = None
+        self,
+        path: Path,
+        tolerance: float | None,
+        per_layer: bool,
+        half_tolerance: float | None = None,
     ) -> Verification:
         converted = self._open(path)
         if tolerance is None:
@@ -178,7 +182,7 @@ class Verifier:
         except (ModelError, UnsupportedError) as error:  # ncnn reads files that nnconv finds faulty
             result.notes.append(f"the check was weak: a phone cannot be simulated: {error.args[0]}")
             return result
-        beyond = phone.beyond_half(wiring.feeds(converted, sample.feeds))
+        beyond = phone.beyond_half([wiring.feeds(converted, each.feeds) for each in judge.samples])
         return result._replace(matches=on_phone.matches, beyond_half=beyond, on_phone=on_phone)
 
     def _verified(

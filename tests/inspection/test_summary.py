@@ -6,8 +6,8 @@ import pytest
 
 import nnconv
 from nnconv import ops
-from nnconv.ops.costs import multiply_adds
 from nnconv.ir import FLOAT32, Graph, Origin, Port, Type
+from nnconv.ops.costs import multiply_adds
 from nnconv.tensor import Deferred, Strided
 from tests.support import onnx_models
 from tests.support.espresso_files import Net

@@ -13,11 +13,13 @@ def succeed(status, step):
         raise RuntimeError(f"{step} returned {status}")
 
 
-def run(param_path, bin_path, feeds, output_names, half=False):
+def run(param_path, bin_path, feeds, output_names, precision):
     net = ncnn.Net()
     net.opt.num_threads = 1
-    net.opt.use_vulkan_compute, net.opt.use_bf16_storage = False, half
-    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
+    net.opt.use_vulkan_compute = False
+    if precision != "default":
+        net.opt.use_bf16_storage = precision == "bfloat16"
+        net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
     succeed(net.load_param(param_path), "load_param")
     succeed(net.load_model(bin_path), "load_model")
     unused_inputs = set(feeds) - set(output_names)  # ncnn lists any blob that no layer reads

@@ -20,12 +20,12 @@ class RuntimeFailure(AssertionError):
 class NcnnProcess:
     """ncnn crashes on a bad model, so it lives in a child that is replaced when it dies."""
 
-    def __init__(self):
-        self._child = None
+    def __init__(self, python=None):
+        self._python, self._child = python, None
 
     def run(self, *request):
         if self._child is None:
-            python = os.environ.get("NNCONV_TEST_NCNN_PYTHON", sys.executable)
+            python = self._python or os.environ.get("NNCONV_TEST_NCNN_PYTHON", sys.executable)
             command = [python, "-P", str(Path(__file__).with_name("ncnn_worker.py"))]
             self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         try:
@@ -54,7 +54,13 @@ def run_ncnn(param_path, feeds, output_names, half=False):
     """Run in float32, or bfloat16. `feeds` maps blob names to arrays in the blobs' own layout."""
     path = Path(param_path)
     feeds = {name: np.array(array, order="C") for name, array in feeds.items()}
-    return _NCNN.run(str(path), str(path.with_suffix(".bin")), feeds, list(output_names), half)
+    return _NCNN.run(
+        str(path),
+        str(path.with_suffix(".bin")),
+        feeds,
+        list(output_names),
+        "bfloat16" if half else "float32",
+    )
 
 
 def run_onnx(path, feeds, output_names):

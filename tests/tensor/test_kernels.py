@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nnconv.tensor import _kernels
+from nnconv.tensor.half import product_in_half
 from tests.tensor.random_gathers import assert_same_bits, check_all
 
 HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -88,6 +89,24 @@ def test_broadcast_and_empty_sources(simd):
     repeated = np.broadcast_to(np.arange(20, dtype=np.float32), (11, 20))
     for source in (repeated, repeated.T, repeated[:0]):
         np.testing.assert_array_equal(gather(source, np.float32, simd)[0], source)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 200, 13), (20, 5, 600), (2, 0, 9)])
+def test_products_round_every_partial_sum(simd, shape):
+    rows, terms, columns = shape
+    random = np.random.default_rng(0)
+    a, b, start = (
+        random.normal(size=(2, *sizes)).astype(np.float16).astype(np.float32)
+        for sizes in ((rows, terms), (terms, columns), (rows, columns))
+    )
+    expected, sums = start, start.copy()
+    for k in range(terms):
+        expected = (expected + a[..., k, None] * b[:, None, k]).astype(np.float16).astype("f4")
+    _kernels.add_products_in_half(sums, a, b, simd)
+    assert_same_bits(sums, expected)
+    assert_same_bits(np.ascontiguousarray(product_in_half(a, b, start)), expected)
+    with pytest.raises(ValueError, match="do not fit"):
+        _kernels.add_products_in_half(sums, a, b[:1], simd)
 
 
 def test_mismatched_arguments_are_refused(simd):

@@ -3,7 +3,7 @@ import pytest
 
 import nnconv
 from nnconv.verification.reference import READING
-from tests.support.handmade_h5 import layer, write_classifier, write_sequential
+from tests.support.handmade_h5 import write_classifier
 from tests.support.onnx_models import model, weights
 
 
@@ -66,17 +66,6 @@ def test_sequences_of_unequal_tensors(check):
     text = "(float[2] a, float[3] b) => (seq(float[N]) y) { y = SequenceConstruct(%s) }"
     assert check(model(text % "a, b"), suffix=".onnx").matches
     assert not check(model(text % "a, b"), model(text % "b, a"), ".onnx").matches
-
-
-def test_layers_beyond_float16_are_named_and_can_be_kept(check, tmp_path):
-    big = layer("Dense", "big", {"kernel": np.full((4, 2), 6e4)}, units=2, use_bias=False)
-    source = write_sequential(tmp_path / "m.h5", [4], [big])
-    result = check(source, data={"image": np.ones(4)}, keep_fp32=["big"])
-    assert result.matches
-    assert result.beyond_half == [("big", 24e4)]
-    assert " 31=" in (tmp_path / "out.param").read_text().splitlines()[-1]
-    with pytest.raises(nnconv.OptionError, match="Did you mean 'big'"):
-        check(source, keep_fp32=["bigg"])
 
 
 def test_data_of_the_wrong_shape_is_named(check, tmp_path):

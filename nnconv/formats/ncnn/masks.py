@@ -8,7 +8,7 @@ from math import prod
 
 from nnconv import ops
 from nnconv.errors import OptionError, did_you_mean
-from nnconv.formats.interface import Protection, WriteOptions
+from nnconv.formats.interface import Protection
 from nnconv.formats.ncnn.half_layers import (
     FLOAT32_MASK,
     HALF_LAYERS,
@@ -25,18 +25,15 @@ from nnconv.ir.sizes import typical
 from nnconv.ops.costs import node_multiply_adds
 from nnconv.patterns import each_pattern, matchers
 from nnconv.precision.miniature import sizes_of
-from nnconv.precision.plan import Plan, plan_precision
+from nnconv.precision.plan import Plan
 from nnconv.precision.rescaling import Rescaling
 
+_COMPUTING_LAYERS = HALF_LAYERS - {"Concat", "Crop", "Noop", "Padding", "Reshape", "Slice"}
 _PRODUCT_LAYERS = {"InnerProduct", "Gemm", "MultiHeadAttention", "RNN", "GRU", "LSTM"}
 
 
-def protect(graph: Graph, options: WriteOptions, clean: Callable[[str], str]) -> None:
-    """The graph is lowered and sorted. `clean` turns a source layer's name into ncnn's."""
-    assert graph.core is not None
-    kept = _named(graph, options.keep_fp32, clean)
-    plan = plan_precision(graph.core) if options.protect == "auto" else Plan()
-    chosen = options.protect if isinstance(options.protect, Protection) else Protection()
+def protect(graph: Graph, plan: Plan, chosen: Protection, kept: set[str]) -> None:
+    """The graph is lowered and sorted. `kept` has source layers, even those fused into others."""
     for layer in graph:
         if not layer.inputs or layer.op is ops.Output:
             continue
@@ -47,9 +44,10 @@ def protect(graph: Graph, options: WriteOptions, clean: Callable[[str], str]) ->
             graph.update(layer, attrs={"weights": weights})
         if is_named or layer.detail in plan.float32 or layer.inputs[0].type.dtype == INT32:
             _mask(graph, layer, FLOAT32_MASK)
-        elif layer.name in chosen.float32_sums or layer.detail in plan.float32_sums:
-            if layer.op.name in HALF_LAYERS and layer.op.name != "Reshape":
-                _mask(graph, layer, NO_HALF_ARITHMETIC)
+        elif layer.op.name in _COMPUTING_LAYERS and (
+            layer.name in chosen.float32_sums or layer.detail in plan.float32_sums
+        ):
+            _mask(graph, layer, NO_HALF_ARITHMETIC)
     _widen_inputs(graph)
     graph.info.float32_share = _float32_share(graph)
 
@@ -64,14 +62,17 @@ def _rescale(graph: Graph, layer: Node, rescaling: Rescaling) -> None:
         blob.label = None
 
 
-def _named(graph: Graph, patterns: Iterable[str], clean: Callable[[str], str]) -> set[str]:
-    """Source layers by their own names, by those of the layers that they become, or by pattern."""
+def named_layers(graph: Graph, patterns: Iterable[str], clean: Callable[[str], str]) -> set[str]:
+    """Source layers by their own names, by those of the layers that they become, or by pattern.
+
+    `clean` turns a source layer's name into ncnn's.
+    """
     names = {origin.name for node in graph for origin in node.origins} if patterns else set()
     found: set[str] = set()
     for pattern in each_pattern(patterns, names):
         stems = (pattern, *(re.sub(end, "", pattern) for end in (r"_\d+$", r"_split(_\d+)?$")))
         tests: list[Callable[[str], object]] = [pattern.__eq__]
-        tests += [lambda name, stem=stem: clean(name) == stem for stem in stems]  # type: ignore[misc]
+        tests += [lambda name, stem=stem: clean(name) == stem for stem in stems]
         matches = ({name for name in names if test(name)} for test in tests + matchers(pattern))
         if not (layers := next(filter(None, matches), None)):
             hint = did_you_mean(pattern, names)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+import threading
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.interface import WriteOptions
+from nnconv.formats.interface import Protection, WriteOptions
 from nnconv.formats.naming import Names, name_values
-from nnconv.formats.ncnn.masks import protect
+from nnconv.formats.ncnn.masks import named_layers, protect
 from nnconv.formats.ncnn.net import size_params
 from nnconv.formats.ncnn.param import spelt
 from nnconv.formats.ncnn.vocabulary import MAGIC, RANK_IDS, Param
 from nnconv.formats.staging import StagedFiles
 from nnconv.ir import FLOAT32, Graph, Node
+from nnconv.precision.plan import Plan, plan_precision
 from nnconv.tensor import Chunk, Stored, Tensor, write_chunks
 
 FLOAT32_TAG = bytes(4)
@@ -30,18 +33,50 @@ _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
-    protect(graph, options, _clean)
+    assert graph.core is not None
+    kept = named_layers(graph, options.keep_fp32, _clean)
+    chosen = options.protect if isinstance(options.protect, Protection) else Protection()
+    param_path = files.stage(path)
+    weights_path = files.stage(path.with_suffix(".bin"), companion=True)
+    written: list[Chunk] | None = None
+    if options.protect == "auto":
+        # The estimate takes about as long as the weights, and seldom changes them.
+        estimate = _in_background(partial(plan_precision, graph.core))
+        too_large = write_chunks(weights_path, written := _chunks(graph, options.fp16))
+    protect(graph, estimate() if options.protect == "auto" else Plan(), chosen, kept)
+    if (chunks := _chunks(graph, options.fp16)) != written:
+        too_large = write_chunks(weights_path, chunks)
+    if too_large:
+        write_chunks(weights_path, _chunks(graph, options.fp16, too_large))
+
     layers = [node for node in graph if node.op is not ops.Output]
     if len(layers) > _SAFE_DEPTH:
         _note_depth(graph, layers)
-    files.stage(path).write_bytes(_param_text(graph, layers).encode(errors="surrogateescape"))
-    weights_path = files.stage(path.with_suffix(".bin"), companion=True)
-    too_large = write_chunks(weights_path, list(_chunks(layers, options.fp16)))
-    if too_large:
-        write_chunks(weights_path, list(_chunks(layers, options.fp16, too_large)))
+    param_path.write_bytes(_param_text(graph, layers).encode(errors="surrogateescape"))
     for node in layers:
         if any(weight.tensor in too_large for weight in node.attrs.get("weights", ())):
             graph.info.note(f"the weights of {node.name!r} exceed float16, so they stay float32")
+
+
+def _in_background(work: Callable[[], Plan]) -> Callable[[], Plan]:
+    """Gives a function that waits for the result. Ctrl-C need not, as it would for a pool."""
+    outcome: list[Plan | Exception] = []
+
+    def run() -> None:
+        try:
+            outcome.append(work())
+        except Exception as error:
+            outcome.append(error)
+
+    def result() -> Plan:
+        thread.join()
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return result
 
 
 def _note_depth(graph: Graph, layers: list[Node]) -> None:
@@ -56,15 +91,17 @@ def _note_depth(graph: Graph, layers: list[Node]) -> None:
         )
 
 
-def _chunks(layers: list[Node], fp16: bool, too_large: Collection[Tensor] = ()) -> Iterator[Chunk]:
-    for node in layers:
+def _chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) -> list[Chunk]:
+    chunks: list[Chunk] = []
+    for node in graph:
         for tensor, tagged, exact, stored in node.attrs.get("weights", ()):
             if stored is not None:
-                yield Stored(stored, stored.dtype)
+                chunks.append(Stored(stored, stored.dtype))
             elif tagged and fp16 and not exact and tensor not in too_large:
-                yield from (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
+                chunks += (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
             else:
-                yield from (FLOAT32_TAG if tagged else b"", Stored(tensor, FLOAT32))
+                chunks += (FLOAT32_TAG if tagged else b"", Stored(tensor, FLOAT32))
+    return chunks
 
 
 def _param_text(graph: Graph, layers: list[Node]) -> str:

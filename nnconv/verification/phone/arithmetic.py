@@ -134,7 +134,7 @@ def _depthwise(build: HalfBuilder, x: Array, weight: Array, bias: Array, attrs: 
     return y[None]
 
 
-def _transposed_convolution(build: HalfBuilder, *operands: Array, **attrs: Any) -> Array:
+def _transposed_convolution(build: HalfBuilder, *operands: Any, **attrs: Any) -> Array:
     return windows.transposed_convolution(build.product, *operands, **attrs)
 
 

@@ -71,10 +71,13 @@ class OnPhone(Converted):
                     del blobs[name]
         return {name: blobs[name] for name in names}
 
-    def beyond_half(self, feeds: Arrays) -> list[tuple[str, float]]:
+    def beyond_half(self, samples: Sequence[Arrays]) -> list[tuple[str, float]]:
         """The layers that would have to hold a number that float16 cannot, and the largest."""
-        peaks = super().run(feeds, list(self.layers), peaks=True)
-        peaks |= {name: np.abs(x).max() for name, x in feeds.items() if x.dtype.kind == "f"}
+        peaks: Arrays = {}
+        for feeds in samples:
+            found = super().run(feeds, list(self.layers), peaks=True)
+            found |= {name: np.abs(x).max() for name, x in feeds.items() if x.dtype.kind == "f"}
+            peaks = {name: max(peak, peaks.get(name, 0)) for name, peak in found.items()}
         largest = {
             layer.name: float(max(peaks.get(blob, 0) for blob in layer.inputs + layer.outputs))
             for layer, _ in self._steps

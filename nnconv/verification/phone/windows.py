@@ -21,7 +21,7 @@ _MAX_UNFOLDED = 2**24
 def windows_of(x: Array, kernel: Steps, strides: Steps, dilations: Steps, pads: Pads) -> Array:
     """(1, channels, *space) -> a view as (channels, *places, *kernel)"""
     padded = np.pad(x[0], ((0, 0), *pads))
-    view = sliding_window_view(padded, extents(kernel, dilations), tuple(range(1, padded.ndim)))  # type: ignore[call-overload]
+    view = sliding_window_view(padded, extents(kernel, dilations), tuple(range(1, padded.ndim)))
     return view[(slice(None), *[slice(None, None, step) for step in strides + dilations])]
 
 
@@ -59,8 +59,7 @@ def transposed_convolution(
     y.T[...] = bias
     for tap in np.ndindex(*kernel):
         starts = np.multiply(tap, dilations)
-        grid = y[(..., *map(slice, starts, starts + spans, strides))]
+        grid = y[(slice(None), *map(slice, starts, starts + spans, strides))]
         rows = weight[(..., *tap)].reshape(group, -1, inputs)
-        so_far = grid.reshape(group, outputs // group, -1)
-        grid[...] = product(rows, x.reshape(group, inputs, -1), so_far).reshape(grid.shape)
+        grid += product(rows, x.reshape(group, inputs, -1), 0).reshape(grid.shape)
     return y[(None, ..., *[slice(start, n - end) for n, (start, end) in zip(sizes, pads)])]

@@ -77,3 +77,36 @@ def test_argmax_is_exact():
 def test_factors_beyond_float16(tmp_path, factor, mask):
     nnconv.convert(convert(node("Mul", [1, 4], np.float32(factor))).files[0], tmp_path / "m.param")
     assert masks(tmp_path / "m.param")[1:] == [("BinaryOp", mask)]
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("second", ["second"]),
+        (["first,turn"], ["first", "turn"]),
+        (["s.*"], ["second", "sum"]),
+        (["fir"], ["first"]),
+        (["first_split"], ["first"]),
+    ],
+)
+def test_layers_are_kept_by_name_or_pattern(given, kept):
+    report = convert(model(CHAIN, w=weights(4, 4, 1, 1)), keep_fp32=given)
+    layers = parse_param(Path(report.files[0]))
+    computing = [x for x in layers if x.kind not in ("Split", "DeepCopy") and x.params.get(31)]
+    assert [layer.name.removesuffix("_1") for layer in computing] == kept
+
+
+def test_every_name_in_the_file_can_be_kept():
+    text = (
+        """(float[1,4,6] x) => (y) { ["a norm"] n = LpNormalization(x) ["a/sum"] y = Add(n, x) }"""
+    )
+    layers = parse_param(Path(convert(model(text), protect="none").files[0]))
+    assert len(layers) > 4
+    for layer in layers[2:]:
+        report = convert(model(text), protect="none", keep_fp32=[layer.name])
+        assert (layer.kind, 23) in masks(Path(report.files[0]))
+
+
+def test_an_unknown_name_is_refused():
+    with pytest.raises(nnconv.OptionError, match="Did you mean 'first'"):
+        convert(model(CHAIN, w=weights(4, 4, 1, 1)), keep_fp32=["frist"])

@@ -1,0 +1,84 @@
+"""Convolutions, matrix products and attention in miniature."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.precision import products
+from nnconv.precision.miniature import (
+    aligned,
+    fitted,
+    shrunk,
+    sizes_of,
+)
+from nnconv.precision.rules.layer import Layer, rule
+from nnconv.precision.rules.reductions import softmax
+from nnconv.tensor.half import Array
+
+
+@rule(ops.Dense, ops.Gemm)
+def _dense(layer: Layer) -> Array:
+    lanes = 8 if prod(layer.sizes()[:-1]) == 1 else 1
+    return products.dense(layer[0], layer.weight(1), layer.bias(2), layer.rounding, lanes)
+
+
+@rule(ops.Conv)
+def _convolution(layer: Layer, **attrs: Any) -> Array:
+    weight, space = layer.weight(1), sizes_of(layer.node.output)[2:]
+    attrs["group"] = attrs["group"] if layer.node.inputs[1].const else 1
+    return products.convolution(layer[0], weight, layer.bias(2), attrs, layer.rounding, space)
+
+
+@rule(ops.ConvTranspose)
+def _transposed_convolution(layer: Layer, strides: ops.Steps, group: int, **attrs: Any) -> Array:
+    """Each result meets only every so many cells of the kernel."""
+    weight, space = layer.weight(1), sizes_of(layer.node.output)[2:]
+    for axis, stride in enumerate(strides, 2):
+        weight = weight.slice(axis, range(0, weight.shape[axis], stride))
+    plain = {"strides": (1,) * len(strides), "dilations": (0,), "pads": (), "group": group}
+    return products.convolution(layer[0], weight, layer.bias(2), plain, layer.rounding, space)
+
+
+@rule(ops.MatMul, ops.RowProducts)
+def _matrix_product(layer: Layer) -> Array:
+    a, b = layer[0], layer[1] if layer.node.op is ops.MatMul else layer[1].mT
+    firsts = aligned([a[..., 0, 0], b[..., 0, 0]], [layer.sizes(0)[:-2], layer.sizes(1)[:-2]])
+    stack = shrunk(np.broadcast_shapes(*[x.shape[1:] for x in firsts]), 64)
+    a, b = (x.reshape(2, *[1] * (len(stack) + 3 - x.ndim), *x.shape[1:]) for x in (a, b))
+    a, b = (fitted(x, (*stack, *x.shape[-2:])) for x in (a, b))
+    return products.matrix_product(a, b, layer.sizes()[-1], layer.rounding)
+
+
+@rule(ops.MultiHeadAttention)
+def _attention(layer: Layer, heads: int, scale: float) -> Array:
+    """Its mask is left to the analysis of ranges."""
+    rounding, width = layer.rounding, layer.sizes(3)[0]
+
+    def projected(x: Array, position: int) -> Array:
+        y = products.dense(x, layer.weight(position), layer.bias(position + 1), rounding)
+        return rounding.store(y) if rounding.stores_half else y
+
+    q, k, v = (
+        fitted(projected(layer[i], 3 + 2 * i), [width]).reshape(2, -1, heads, width // heads)
+        for i in range(3)
+    )
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    keys = layer.sizes(1)[1]
+    scores = products.matrix_product(q * scale, k.mT, width // heads, rounding)
+    y = products.matrix_product(softmax(scores, 3, keys), v, keys, rounding)
+    return projected(y.swapaxes(1, 2).reshape(2, 1, y.shape[2], -1), 9)
+
+
+@rule(ops.Recurrent)
+def _recurrent(layer: Layer, **attrs: Any) -> list[Array]:
+    """One gate stands for all, since the states stay in float32."""
+    weight, units = layer.weight(1).slice(0, range(1)), layer.sizes(2)[2]
+    _, rows, inputs = weight.shape
+    gate = weight.slice(1, range(rows - units, rows)).reshape(units, inputs)
+    y = np.tanh(products.dense(layer[0], gate, np.zeros(1, np.float32), layer.rounding)) / 2
+    y = y[:, :, :, None]
+    return [y, y[:, :, -1], y[:, :, -1]]
