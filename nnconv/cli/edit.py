@@ -140,6 +140,7 @@ def main(arguments: Sequence[str]) -> int:
     add = parser.add_argument
     add("--passes", default="none", metavar="A,B", help="optional passes to run afterwards")
     add("--fp16", action="store_true", help="store weights in half precision")
+    add("--protect", choices=("auto", "none"), default="auto", help="ncnn layers from float16")
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--report", metavar="FILE.json", help="write how to feed the result")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
@@ -150,7 +151,7 @@ def main(arguments: Sequence[str]) -> int:
     graph = load_source(args, args.source)
     edited = apply_edits(graph, _steps(args.edits, graph))
     options = {"passes": args.passes, "fp16": args.fp16, "io_layout": args.io_layout}
-    report = api.convert(edited, args.target, report=args.report, **options)
+    report = api.convert(edited, args.target, report=args.report, protect=args.protect, **options)
     print_notes(report.notes)
     if not args.quiet:
         print(*summary(report, [args.report] if args.report else [], False), sep="\n")
