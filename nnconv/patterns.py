@@ -1,9 +1,11 @@
-"""How options name layers and tensors: exactly, or else by regular expression."""
+"""How options name layers and tensors: exactly, or else by regular expression or wildcards."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import partial
 
 
 def each_pattern(given: str | Iterable[str], names: Container[str]) -> Iterator[str]:
@@ -13,9 +15,10 @@ def each_pattern(given: str | Iterable[str], names: Container[str]) -> Iterator[
 
 
 def matchers(pattern: str) -> list[Callable[[str], object]]:
-    """To try in turn: one for whole names, and one for those that start with a match."""
+    """To try in turn: for whole names, for those that start with a match, and for wildcards."""
+    wildcards = partial(fnmatchcase, pat=pattern)
     try:
         expression = re.compile(pattern)
     except (re.error, OverflowError, RecursionError):
-        return []
-    return [expression.fullmatch, expression.match] if pattern else []
+        return [wildcards]
+    return [expression.fullmatch, expression.match, wildcards] if pattern else []

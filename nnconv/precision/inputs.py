@@ -23,20 +23,28 @@ _USUAL_GAIN = 1 / 8
 
 
 def likely_input(value: Value, seed: int) -> Array:
-    sizes = sizes_of(value)
-    steps = _first_steps(value)
+    sizes, steps = sizes_of(value), _first_steps(value)
     held = _held(sizes, steps)
-    x = _texture(held, seed)
+    texture = _texture(held, seed)
     if (choices := _compared_with(steps)) is not None:
-        return choices[np.arange(x.size) * 37 % choices.size].reshape(held)
+        return choices[np.arange(texture.size) * 37 % choices.size].reshape(held)
     if value.type.dtype is not None and value.dtype.kind != "f" and not _is_measure(steps):
-        return (np.arange(x.size) % 4 < 3).astype(np.float32).reshape(held)  # as a mask is
-    texture, x = x, x * _SPREAD
-    for node in reversed(steps):
-        x = _undone(node, x, sizes)
-    if len(sizes) > 2 and 16 < x.std() < 256 and -8 < x.mean() < 256:
-        return np.clip(120 + 60 * texture, 0, 255)  # raw pixels
+        return (np.arange(texture.size) % 4 < 3).astype(np.float32).reshape(held)  # as a mask is
+    x = unstandardised(value, texture * _SPREAD)
+    is_raw = value.type.dtype == np.uint8 or (x.mean() > -8 and 16 < max(x.std(), x.mean()) < 256)
+    return np.clip(120 + 60 * texture, 0, 255) if is_raw and is_picture(sizes) else x
+
+
+def unstandardised(value: Value, x: Array) -> Array:
+    """The input that the model's first layers turn into numbers like `x`."""
+    with np.errstate(all="ignore"):
+        for node in reversed(_first_steps(value)):
+            x = _undone(node, x, sizes_of(value))
     return np.nan_to_num(x, posinf=0, neginf=0)
+
+
+def is_picture(sizes: Sizes) -> bool:
+    return len(sizes) > 3 and min(sizes[-3], sizes[-1]) <= 4
 
 
 def _first_steps(value: Value) -> list[Node]:
@@ -101,6 +109,14 @@ def _texture(sizes: Sizes, seed: int) -> Array:
     return (x - x.mean()) / max(x.std(), 1e-3)
 
 
+def _gain_after(layer: Node) -> float:
+    """That of a norm or a scale that was not folded into the layer."""
+    for user in layer.output.users:
+        if user.op in (ops.BatchNorm, ops.Mul) and (scale := user.inputs[1].const) is not None:
+            return float(np.median(np.abs(corner(scale, shrunk(scale.shape, _MAX_PLACES)))))
+    return 1
+
+
 def _undone(node: Node, y: Array, sizes: Sizes) -> Array:
     """An input for which a step gives `y`."""
     constants = [x.const for x in node.inputs if x.const is not None]
@@ -110,7 +126,8 @@ def _undone(node: Node, y: Array, sizes: Sizes) -> Array:
         weight = constants[0]
         rows = corner(weight, _WEIGHTS_READ)
         gains = np.sqrt(np.square(rows).mean(0) * prod(weight.shape[1:]))
-        if rows.ndim > 2 or sizes[-1:] != gains.shape:
+        gains *= _gain_after(node)
+        if rows.ndim > 2 or y.shape[-1:] != gains.shape:
             gains = np.sqrt(np.square(gains).mean())
         return y / np.where((gains > 0) & (gains < _USUAL_GAIN), gains, 1)
 

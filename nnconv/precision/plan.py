@@ -17,6 +17,8 @@ from nnconv.precision.trial import Trial
 
 _BUDGET = 0.02
 """The relative error that a trial may end with. Real ones are up to twice as large."""
+_SMALL_MODEL, _SMALL_MODELS_BUDGET = 2**24, 0.008
+"""With so few multiply-adds a model is quick whatever it computes in, so more margin is cheap."""
 _MAX_TRIALS = 4
 _TRUSTED_GAIN = 4
 """A cure that must shrink the error by more than this gets another trial."""
@@ -39,7 +41,9 @@ class Plan:
 
 def plan_precision(graph: Graph) -> Plan:
     """The graph has only what ncnn lowers. It gets the rescaled weights."""
-    plan, allowed = Plan(), _BUDGET**2
+    is_small = sum(typical(node_multiply_adds(node)) for node in graph) < _SMALL_MODEL
+    budget = _SMALL_MODELS_BUDGET if is_small else _BUDGET
+    plan, allowed = Plan(), budget**2
     plan.float32 = beyond_half(graph.sorted())
     huge: set[Node] = set()
     for attempt in range(_MAX_TRIALS):
@@ -57,25 +61,27 @@ def plan_precision(graph: Graph) -> Plan:
         if not variance > allowed:
             break
         # The more a model magnifies errors, the more they vary from one input to the next.
-        aim = max(min(_BUDGET**3 / sqrt(variance), allowed) / 2, _BUDGET**2 / 16)
-        _cure(plan, blame, variance, aim)
+        aim = max(min(budget**3 / sqrt(variance), allowed) / 2, budget**2 / 16)
+        _cure(plan, blame, variance, aim, budget)
         if variance < _TRUSTED_GAIN**2 * aim:
             break
-        allowed = max(2 * aim, _BUDGET**2 / 2)
+        allowed = max(2 * aim, budget**2 / 2)
     plan.exact_weights -= huge  # the writer finds those itself, and says so
     return plan
 
 
-def _cure(plan: Plan, blame: dict[Node, Causes], variance: float, aim: float) -> None:
+def _cure(
+    plan: Plan, blame: dict[Node, Causes], variance: float, aim: float, budget: float
+) -> None:
     """Remove the causes that give the most for their cost."""
     cures = [
         (error / _cost(node) / (_COST_OF_STORAGE if is_storage else 1), error, node, is_storage)
         for node, causes in blame.items()
         for is_storage, error in enumerate(causes)
-        if error > _BUDGET**2 / 32 / len(blame) * (_COST_OF_STORAGE**2 if is_storage else 1)
+        if error > budget**2 / 32 / len(blame) * (_COST_OF_STORAGE**2 if is_storage else 1)
     ]
     for _, error, node, is_storage in sorted(cures, key=lambda cure: -cure[0]):
-        if variance <= (max(aim, _BUDGET**2 / 4) if is_storage else aim):
+        if variance <= (max(aim, budget**2 / 4) if is_storage else aim):
             continue
         variance -= error
         if is_storage:

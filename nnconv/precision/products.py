@@ -24,14 +24,13 @@ _PROBES = 3
 _MEAN = np.full((_PROBES, 1), 1 / _PROBES, np.float32)
 _TINY = np.float32(1e-30)
 _FEW_RESULTS = 16
-_HEADROOM = 4
 _SHORT_SUM = 2**8
 _LOST_TERM = 2**-11.5
 """A term below this share of a sum leaves it as it is."""
 _MAX_STALLED = 2**8
 # By the side of a tile: how the transforms magnify the rounding of the operands, of the partial
 # sums and of tiny weights, and the largest numbers. Measured on convolutions of photos.
-_WINOGRAD = {2: (0, 0, 0, 4), 4: (7, 0.7, 680, 16), 6: (25, 3, 10800, 40)}
+_WINOGRAD = {2: (0, 0, 0, 4), 4: (7, 0.7, 680, 10), 6: (25, 3, 10800, 25)}
 
 
 def sums(
@@ -72,7 +71,7 @@ def sums(
         varying *= hypot(of_operands, of_sums * sqrt(terms)) * RELATIVE_ERROR
         uneven = sqrt(count * mean_square(exact_x - 0.9 * (exact_x @ mean)))
         y = rounding.disturb(y, np.hypot(varying, uneven * of_tiny * LEAST_ERROR), True)
-        rounding.overflows |= peak(exact_x) * of_largest * _HEADROOM > LARGEST_HALF
+        rounding.note_partial_sum(peak(exact_x) * of_largest)
         terms //= 9  # its sums run over the channels alone
     lost: Array | float = 0.0
     if terms > _SHORT_SUM:
@@ -100,7 +99,7 @@ def with_sum_errors(
     Unless what is `lost` is known, the terms are taken to be alike, which stalls a long sum.
     """
     so_far = np.sqrt(partial)
-    rounding.overflows |= np.fmax.reduce(so_far, None) * _HEADROOM > LARGEST_HALF
+    rounding.note_partial_sum(np.fmax.reduce(so_far, None))
     if lost is None:
         lost = np.abs(y[0]) * min(terms * _LOST_TERM / 2, 1) ** 3
     sizes = so_far * (RELATIVE_ERROR * sqrt(terms)) + (LEAST_ERROR * sqrt(terms) + lost)

@@ -14,7 +14,7 @@ _LARGE_PEAK = 256
 """Where a peak that is too large goes. One that is too small goes to 1."""
 _MAX_EXPONENT = 40
 # For these, f(x * k) = f(x) * k.
-_PROPORTIONAL = (ops.Relu, ops.LeakyRelu, ops.MaxPool, ops.AveragePool, ops.GlobalPool, ops.Resize)
+PROPORTIONAL = (ops.Relu, ops.LeakyRelu, ops.MaxPool, ops.AveragePool, ops.GlobalPool, ops.Resize)
 
 
 class Rescaling:
@@ -28,7 +28,7 @@ class Rescaling:
         """Say whether the value lies between layers that can take the factor."""
         giver = value.producer
         activation = ops.steps_of(giver)[1]
-        if not _has_weights(giver) or (activation and activation.op not in _PROPORTIONAL):
+        if not _has_weights(giver) or (activation and activation.op not in PROPORTIONAL):
             return False
         carriers, takers, pending = {giver}, set(), [value]
         while pending:
@@ -65,4 +65,4 @@ def _has_weights(node: Node) -> bool:
 
 def _is_proportional(node: Node) -> bool:
     is_zero_pad = node.op is ops.Pad and not node.attrs["value"]
-    return node.op in _PROPORTIONAL or Trait.MOVES_DATA in node.op.traits or is_zero_pad
+    return node.op in PROPORTIONAL or Trait.MOVES_DATA in node.op.traits or is_zero_pad

@@ -11,12 +11,13 @@ from nnconv import ops
 from nnconv.ir import Graph, Node, Trait, Value
 from nnconv.precision.inputs import likely_input
 from nnconv.precision.miniature import bounded, corner, mean_square, peak, sizes_of, twins, within
+from nnconv.precision.raw_pixels import doubts
 from nnconv.precision.rounding import Causes, Rounding
 from nnconv.precision.rules import evaluate, unknown
 from nnconv.tensor.half import LARGEST_HALF, SMALLEST_HALF, Array
 
-_SAFE_PEAK = LARGEST_HALF / 8
-"""Real inputs may give larger numbers than the trial's."""
+_HEADROOM = 8
+"""Real inputs may give numbers this much larger than the trial's."""
 _SUMS = (ops.Add, ops.Sub, ops.Max, ops.Min, ops.Concat, ops.WeightedSum)
 _FEW_SCORES, _MANY_SCORES = 2**6, 2**15
 
@@ -42,6 +43,7 @@ class Trial:
         self._final: dict[Node, float] = {}
         """The square of the relative error that each node leaves in an output."""
         self._has_pooled = False
+        self._doubts = doubts(graph)
         self._order = [node for node in graph.sorted()[:-1] if node.op is not ops.Constant]
         self._held: dict[Value, Array] = {}
         last_readers = {value: node for node in self._order for value in node.inputs}
@@ -61,7 +63,8 @@ class Trial:
     def _run(self, node: Node, seed: int) -> None:
         self._has_pooled |= node.op in (ops.GlobalPool, ops.Reduce) and node.output.rank > 3
         is_half = node not in self.float32
-        rounding = Rounding(seed, is_half, is_half and node not in self.float32_sums)
+        doubt = max([self._doubts.get(value, 1) for value in node.inputs], default=1)
+        rounding = Rounding(seed, is_half, is_half and node not in self.float32_sums, doubt)
         if node.op is ops.Input:
             results = [twins(likely_input(node.output, seed))]
         else:
@@ -90,10 +93,11 @@ class Trial:
     def _stored(self, value: Value, y: Array, rounding: Rounding) -> Array:
         y = within(y, sizes_of(value))
         node, size = value.producer, mean_square(y[0])
-        if size * y[0].size > _SAFE_PEAK**2 and peak(y[0]) > _SAFE_PEAK:
-            self.too_large[value] = peak(y[0])
+        limit = LARGEST_HALF / max(self._doubts.get(value, 1), _HEADROOM)
+        if size * y[0].size > limit**2 and peak(y[0]) > limit:
+            self.too_large[value] = peak(y[0]) * self._doubts.get(value, 1)
             self.float32.update((node, *value.users))
-        elif 0 < size < (4 * SMALLEST_HALF) ** 2:
+        elif value not in self._doubts and 0 < size < (4 * SMALLEST_HALF) ** 2:
             self.too_small[value] = peak(y[0])
         if node.op is ops.Input or node in self.float32:
             is_rounded = any(user.outputs and user not in self.float32 for user, _ in value.uses)
@@ -106,11 +110,11 @@ class Trial:
     def _output_error(self, value: Value) -> float:
         """The square of the largest error to expect, over that of the largest value."""
         (error, size), count = self._errors[value], prod(sizes_of(value))
-        worst = min(max((count / 1000) ** 0.3, 1), 4)
         if self._has_pooled and _FEW_SCORES < count <= _MANY_SCORES:
-            worst /= (
-                4  # a whole image averages out more than its samples, and has a clear best class
-            )
+            worst = 1 / 4  # a whole image averages out more than its samples, and has a best class
+        else:
+            places = count if len(sizes_of(value)) > 3 else count / 10
+            worst = min(max((places / 100) ** 0.3, 1.5), 4)
         return error / size * worst**2 if size else 0
 
     def blame(self) -> dict[Node, Causes]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import OptionError
-from nnconv.ir import Graph, Trait, Value
+from nnconv.ir import FLOAT32, Graph, Trait, Value
 from nnconv.ir.sizes import evaluate, is_fixed, static
+from nnconv.precision.inputs import likely_input, unstandardised
 from nnconv.verification.runtime import Arrays
 
 RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.5, 1.5), (0.0, 255.0), (0.0, 0.01))
@@ -19,6 +20,10 @@ RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.5, 1.5), (0.0, 255.0), (0.0, 0.01))
 
 _INTEGER_RANGES = dict(zip(RANGES, ((1, 100), (0, 2), (1, 2), (1, 4), (0, 1))))
 _PIXELS = (0.0, 255.0)
+_STANDARD = (-1.7, 1.7)
+"""Stands for the inputs that the model's first layers turn into such numbers."""
+
+_UNUSUAL = 16
 
 FREE_SIZES = (64, 224, 16, 512, 1)
 """Tried in turn until the source runs."""
@@ -38,17 +43,15 @@ def _table_rows(value: Value) -> int | None:
 
 
 def ranges_for(lifted: Graph) -> list[tuple[float, float]]:
-    """A model that begins by scaling its input far down takes pixels."""
-    pending = list(lifted.inputs)
-    for value in pending:
-        for user, _ in value.uses:
-            if user.op is ops.Transpose or user.op is ops.Cast:
-                pending += user.outputs
-            elif user.op in (ops.Mul, ops.Div) and (factor := user.inputs[1].const) is not None:
-                size = np.abs(factor.numpy())
-                if (size > 50 if user.op is ops.Div else size < 0.02).all():
-                    return list(dict.fromkeys([_PIXELS, *RANGES]))
-    return list(RANGES)
+    """A model's first layers may tell what it takes."""
+    ranges = list(RANGES)
+    for value in lifted.inputs:
+        x = likely_input(value, 0) if value.type.dtype == FLOAT32 else np.ones(1)
+        if x.min() >= 0 and 64 < x.max() <= 255:
+            ranges.insert(0, _PIXELS)
+        elif not 1 / _UNUSUAL < np.abs(x).max() < _UNUSUAL:
+            ranges.insert(0, _STANDARD)
+    return list(dict.fromkeys(ranges))
 
 
 def _texture(random: np.random.Generator, shape: tuple[int, ...]) -> Any:
@@ -84,7 +87,8 @@ def seeded_feeds(
         if rows := _table_rows(value):
             return random.integers(0, rows, shape)
         if value.dtype.kind == "f":
-            return bounds[0] + (bounds[1] - bounds[0]) * _texture(random, shape)
+            x = bounds[0] + (bounds[1] - bounds[0]) * _texture(random, shape)
+            return unstandardised(value, x) if bounds == _STANDARD else x
         if "mask" in name.lower() and shape:  # the last quarter is padding
             return np.broadcast_to(np.arange(shape[-1]) < shape[-1] - shape[-1] // 4, shape)
         if value.dtype.kind == "b":

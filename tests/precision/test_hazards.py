@@ -100,6 +100,32 @@ HAZARDS = {
         model("(float[1,4] x) => (y) { e = Exp(x) n = ReduceSum(e) y = Div(e, n) }"),
         F([[11, 14, 13, 12]]),
     ),
+    "a softmax over a vocabulary": lambda: (
+        model(
+            "(float[1,4,8] x) => (y) { h = MatMul(x, w) y = Softmax(h) }",
+            w=weights(8, 20000) / 9,
+        ),
+        weights(1, 4, 8),
+    ),
+    "raw pixels into a plain network": lambda: (
+        model(
+            "(float[1,3,14,14] x) => (y) { a = Conv(x, v) b = Relu(a) y = Conv(b, w) }",
+            v=np.abs(weights(16, 3, 3, 3)) * 3,
+            w=weights(16, 16, 3, 3) / 12,
+        ),
+        np.random.default_rng(0).integers(0, 2, (1, 3, 14, 14)).astype(F) * 255,
+    ),
+    "large features that a later norm shrinks": lambda: (
+        model(
+            """(float[1,8] x) => (y) { h = MatMul(x, w)
+                y = BatchNormalization(h, one, zero, zero, wide) }""",
+            w=weights(8, 16),
+            one=np.ones(16, F),
+            zero=np.zeros(16, F),
+            wide=np.full(16, 1e11, F),
+        ),
+        weights(1, 8) * 1e5,
+    ),
     "a long sum that cancels": stalling_sum,
     "large activations": lambda: two_layers("Elu", 1e4, 1e-2),
     "small weights before Winograd's transform": lambda: (

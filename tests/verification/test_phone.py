@@ -98,6 +98,15 @@ def test_the_layers_that_it_names_can_be_kept(run):
     run(f"m.onnx m.param --verify --data x.npy --keep-fp32 {','.join(dict(beyond))}", 0)
 
 
+def test_made_up_inputs_are_as_large_as_the_model_expects(check):
+    text = "(float[1,8] x) => (y) { d = Sub(x, mean) s = Div(d, deviation) y = MatMul(s, w) }"
+    source = model(text, mean=F(2e-6), deviation=F(1e-6), w=weights(8, 4))
+    assert check(source).matches
+    source = model(text, mean=F(2010), deviation=F(0.5), w=weights(8, 4))
+    assert check(source).matches
+    assert not check(source, protect="none").matches
+
+
 def test_verify_changes_nothing_that_is_written(run):
     run("m.onnx plain.param", 0)
     run("m.onnx checked.param --verify", 0)

@@ -15,20 +15,27 @@ from nnconv.precision.miniature import (
     fitted,
     sizes_of,
 )
+from nnconv.precision.rounding import Rounding
 from nnconv.precision.rules.layer import Layer, rule
 from nnconv.tensor.half import Array
 
+_STALLING_TERMS = 2**13
 
-def softmax(x: Array, axis: int, length: int) -> Array:
+
+def softmax(x: Array, axis: int, length: int, rounding: Rounding, lanes: int = 1) -> Array:
+    """ncnn adds up the powers in float16, which loses the small ones of a long row."""
     powers = np.exp(x - x.max(axis, keepdims=True))
-    return np.nan_to_num(powers / powers.sum(axis, keepdims=True) * (x.shape[axis] / length))
+    y = np.nan_to_num(powers / powers.sum(axis, keepdims=True) * (x.shape[axis] / length))
+    lost = min(length / lanes / _STALLING_TERMS, 1) ** 2
+    return rounding.disturb(y, y[0] * lost) if rounding.stores_half and length > SAMPLES else y
 
 
 @rule(ops.Softmax)
 def _softmax(layer: Layer, axis: int) -> Array:
-    errors = layer[0][1] - layer[0][0]
+    errors, sizes = layer[0][1] - layer[0][0], layer.sizes()
     layer.rounding.note_logits(errors - errors.mean(axis, keepdims=True))
-    return softmax(layer[0], axis + 1, layer.sizes()[axis])
+    lanes = 8 if prod(sizes) == sizes[axis] else 1
+    return softmax(layer[0], axis + 1, sizes[axis], layer.rounding, lanes)
 
 
 def _normalized(x: Array, axes: tuple[int, ...], epsilon: float, is_centred: bool = True) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,16 @@ from nnconv.precision import products
 from nnconv.precision.miniature import (
     aligned,
     fitted,
+    mean_square,
+    noise,
     shrunk,
     sizes_of,
 )
 from nnconv.precision.rules.layer import Layer, rule
 from nnconv.precision.rules.reductions import softmax
 from nnconv.tensor.half import Array
+
+_NEAR_TIES = 0.4
 
 
 @rule(ops.Dense, ops.Gemm)
@@ -69,7 +73,12 @@ def _attention(layer: Layer, heads: int, scale: float) -> Array:
     q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
     keys = layer.sizes(1)[1]
     scores = products.matrix_product(q * scale, k.mT, width // heads, rounding)
-    y = products.matrix_product(softmax(scores, 3, keys), v, keys, rounding)
+    scores = rounding.store(scores) if rounding.stores_half else scores
+    y = products.matrix_product(softmax(scores, 3, keys, rounding), v, keys, rounding)
+    # Few samples have clear winners, but on other inputs the errors of the scores tip near ties.
+    errors = scores[1] - scores[0]
+    tipped = min(sqrt(mean_square(errors - errors.mean(-1, keepdims=True))), 1) * _NEAR_TIES
+    y[1] += noise(y.shape[1:], 0) * (tipped * sqrt(mean_square(y[0])))
     return projected(y.swapaxes(1, 2).reshape(2, 1, y.shape[2], -1), 9)
 
 

@@ -23,7 +23,7 @@ from nnconv.verification.phone.winograd import winograd
 
 Attrs = Mapping[str, Any]
 
-_LARGEST_EXPONENT = 10.7421875  # ncnn's float16 exp clamps what it is given
+_LEAST_EXPONENT, _LARGEST_EXPONENT = -10.05, 10.7421875  # ncnn's float16 exp goes no further
 _LANES = {"InnerProduct": 8, "RNN": 4, "GRU": 4, "LSTM": 4}
 
 
@@ -149,21 +149,24 @@ def _average_pool(
     return sums(x) / (np.prod(kernel) if count_pads else sums(np.ones_like(x[:, :1])))
 
 
-def _sigmoid(x: Array, is_half: bool) -> Array:
-    if not is_half:
-        return 1 / (1 + np.exp(-x))
-    return 1 / rounded(1 + rounded(np.exp(np.minimum(-rounded(x), _LARGEST_EXPONENT))))
+def _exp(x: Array) -> Array:
+    powers = rounded(np.exp(np.minimum(x, _LARGEST_EXPONENT)))
+    return np.where(x < _LEAST_EXPONENT, np.float32(0), powers)
+
+
+def _sigmoid(build: HalfBuilder, x: Array) -> Array:
+    return 1 / (rounded(1 + _exp(-rounded(x))) if build.rounds_steps else 1 + np.exp(-x))
 
 
 def _softmax(build: HalfBuilder, x: Array, axis: int) -> Array:
+    """Vectors run along the rows only if those are innermost and the blob is not packed."""
     x = rounded(x)
-    powers = rounded(np.exp(rounded(x - x.max(axis, keepdims=True))))
-    if axis == x.ndim - 1:
-        return powers * rounded(1 / powers.sum(axis, keepdims=True))
-    ones = np.ones((x.shape[axis], 1), np.float32)
-    rows = np.moveaxis(powers, axis, -1)
-    sums = product_in_half(rows.reshape(-1, len(ones)), ones).reshape(*rows.shape[:-1], 1)
-    return powers * rounded(1 / np.moveaxis(sums, -1, axis))
+    powers = np.moveaxis(_exp(rounded(x - x.max(axis, keepdims=True))), axis, -1)
+    is_packed = x.shape[1] % 4 == 0
+    lanes = 8 if (axis == 1 and is_packed) or (axis == x.ndim - 1 and not is_packed) else 1
+    rows = powers.reshape(-1, x.shape[axis])
+    sums = HalfBuilder("Softmax", 0).product(rows, np.ones((x.shape[axis], 1), "f4"), 0, lanes)
+    return np.moveaxis(powers * rounded(1 / sums).reshape(*powers.shape[:-1], 1), -1, axis)
 
 
 _KERNELS: dict[Op, Callable[..., Array]] = {
@@ -172,6 +175,6 @@ _KERNELS: dict[Op, Callable[..., Array]] = {
     ops.Conv: _convolution,
     ops.ConvTranspose: _transposed_convolution,
     ops.AveragePool: _average_pool,
-    ops.Sigmoid: lambda build, x: _sigmoid(x, build.rounds_steps),
+    ops.Sigmoid: _sigmoid,
     ops.Softmax: _softmax,
 }

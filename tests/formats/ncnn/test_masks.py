@@ -85,6 +85,7 @@ def test_factors_beyond_float16(tmp_path, factor, mask):
         ("second", ["second"]),
         (["first,turn"], ["first", "turn"]),
         (["s.*"], ["second", "sum"]),
+        (["*d"], ["second"]),
         (["fir"], ["first"]),
         (["first_split"], ["first"]),
     ],
