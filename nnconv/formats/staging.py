@@ -62,6 +62,11 @@ class StagedFiles:
         self.paths.append(path)
         return temporary
 
+    def resume(self, path: Path) -> Path:
+        """Where to write a path that was staged earlier."""
+        self._latest = path
+        return self._staged[Path(os.path.realpath(path))]
+
     def __enter__(self) -> StagedFiles:
         return self
 

@@ -102,7 +102,7 @@ class Trial:
         if node.op is ops.Input or node in self.float32:
             is_rounded = any(user.outputs and user not in self.float32 for user, _ in value.uses)
         else:
-            is_rounded = Trait.MOVES_DATA not in node.op.traits and node.op is not ops.Relu
+            is_rounded = not (_copies(node) or node.op is ops.Relu or node.op.domain)
         y = rounding.store(y) if is_rounded else y
         self._errors[value] = mean_square(y[1] - y[0]), size
         return y

@@ -113,7 +113,7 @@ def test_ctrl_c_prints_nothing_wherever_it_lands(convert, name):
     assert (result.returncode, result.stderr, files()) == (130, "", OLD)
 
 
-@pytest.mark.parametrize(("limit", "name"), [(50, "out.param"), (600, "out.json")])
+@pytest.mark.parametrize(("limit", "name"), [(50, "out.bin"), (600, "out.json")])
 def test_no_room_for_one_file_keeps_all(convert, limit, name):
     result = convert("--report", "out.json", limit=limit)
     assert result.stderr == f"nnconv: cannot write {name!r}: File too large\n"

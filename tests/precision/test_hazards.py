@@ -181,7 +181,9 @@ def test_a_power_of_two_is_the_cheapest_cure(first, second):
 
 
 def test_a_long_sum_keeps_float16_storage():
-    report = error_on_phone(*stalling_sum())[1]
+    source = model("(float[1,4,16384] x) => (y) { y = MatMul(x, w) }", w=weights(16384, 8) / 128)
+    error, report = error_on_phone(source, weights(1, 4, 16384))
+    assert error < 2e-3
     assert (report.float32_share, masks(report)[-1]) == (1, 1)
 
 

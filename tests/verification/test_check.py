@@ -51,7 +51,7 @@ def test_only_random_outputs_are_excused(check):
 def test_a_step_may_tip_but_not_be_wrong(check):
     text = "(float[1,64] x) => (y) { h = MatMul(x, w) y = %s(h) }"
     floor, ceil = (model(text % op, w=weights(64, 8000) / 4) for op in ("Floor", "Ceil"))
-    result = check(floor, fp16=True)
+    result = check(floor, fp16=True, protect="none")
     assert result.matches
     assert result.outputs[0].ties
     assert not check(floor, ceil, fp16=True).matches

@@ -36,7 +36,7 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
     assert graph.core is not None
     kept = named_layers(graph, options.keep_fp32, _clean)
     chosen = options.protect if isinstance(options.protect, Protection) else Protection()
-    param_path = files.stage(path)
+    files.stage(path)
     weights_path = files.stage(path.with_suffix(".bin"), companion=True)
     written: list[Chunk] | None = None
     if options.protect == "auto":
@@ -52,7 +52,7 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
     layers = [node for node in graph if node.op is not ops.Output]
     if len(layers) > _SAFE_DEPTH:
         _note_depth(graph, layers)
-    param_path.write_bytes(_param_text(graph, layers).encode(errors="surrogateescape"))
+    files.resume(path).write_bytes(_param_text(graph, layers).encode(errors="surrogateescape"))
     for node in layers:
         if any(weight.tensor in too_large for weight in node.attrs.get("weights", ())):
             graph.info.note(f"the weights of {node.name!r} exceed float16, so they stay float32")

@@ -63,5 +63,6 @@ def test_fp16_overflow_stays_float32(keras2, cause):
     seed_weights(model)
     weight = dense.kernel if cause == "kernel" else norm.gamma
     weight.assign(weight * 1e6)
-    (note,) = check(model, seed=None, fp16=True, tolerance=3e-3).notes
+    check(model, seed=None, fp16=True, tolerance=3e-3)
+    (note,) = check(model, seed=None, fp16=True, tolerance=3e-3, protect="none").notes
     assert "float32" in note
