@@ -14,11 +14,12 @@ from nnconv import formats
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.report import Report, report_of
 from nnconv.edit.cut import cut
-from nnconv.errors import ModelError, OptionError, about
+from nnconv.errors import ModelError, NnconvError, OptionError, UnsupportedError, about
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Protection, ReadOptions, WriteOptions
 from nnconv.formats.staging import StagedFiles
 from nnconv.ir import Graph, Port, Target
+from nnconv.ir.sizes import is_fixed
 from nnconv.passes.io_layout import name_image_axes, use_native_layout
 from nnconv.passes.layout import layout
 from nnconv.passes.legalize import legalize
@@ -29,6 +30,8 @@ from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
 
 FilePath = str | PathLike[str]
+
+_TRIAL_SIZES = (32, 256)
 
 
 @contextmanager
@@ -205,13 +208,18 @@ def pipeline_steps(target: str, passes: str | Iterable[str] = "default") -> list
     return ["read", "lift", "layout", *chosen, *tail]
 
 
-def _lifted(source: Graph, target: Target, io_layout: str, observer: Observer | None) -> Graph:
+def _lifted(
+    source: Graph, target: Target, io_layout: str, observer: Observer | None, is_trial: bool = False
+) -> Graph:
     if io_layout not in ("native", "source"):
         raise OptionError(f"io_layout must be 'native' or 'source', not {io_layout!r}")
 
     def lift(source: Graph) -> Graph:
         graph = formats.source_format(source.info.source_format).lift(source, target)
         graph.erase_dead()
+        if not is_trial:
+            trials = partial(_refusals_at_fixed_sizes, source, target, io_layout)
+            graph.info.refusals_at_fixed_sizes = trials
         if any(node.refusal for node in graph):
             _lowered(graph, None)  # raises, with the target's objections in the same list
         name_image_axes(graph)
@@ -220,6 +228,29 @@ def _lifted(source: Graph, target: Target, io_layout: str, observer: Observer | 
         return graph
 
     return run_step("layout", layout, run_step("lift", lift, source, observer), observer)
+
+
+def _refusals_at_fixed_sizes(source: Graph, target: Target, io_layout: str) -> Iterator[set[str]]:
+    for usual in _TRIAL_SIZES:
+        trial = source.copy()
+        trial.info.input_shapes = {
+            port.source_name: [
+                size if is_fixed(size) else 1 if port.has_batch and not axis else usual
+                for axis, size in enumerate(value.shape)
+            ]
+            for value, port in zip(trial.inputs, trial.input_ports)
+            if value.type.shape is not None
+        }
+        try:
+            fix_input_shapes(trial, trial.info.input_shapes)
+            _lowered(_lifted(trial, target, io_layout, None, is_trial=True), None)
+        except UnsupportedError as error:
+            if error.problems:
+                yield {problem.layer for problem in error.problems}
+        except NnconvError:
+            continue  # the model does not take this size
+        else:
+            yield set()
 
 
 def _lowered(graph: Graph, observer: Observer | None) -> Graph:

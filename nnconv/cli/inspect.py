@@ -13,8 +13,10 @@ from nnconv.cli.tables import printable, table
 from nnconv.inspection.layer import read_layer
 from nnconv.inspection.summary import Count, Inspection, TargetInfo, TensorInfo, inspect
 from nnconv.ir import Graph
+from nnconv.rewrite.refusals import by_cause
 
 _MAX_ATTRIBUTE_LENGTH = 400
+_MAX_FORMULA = 48
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -66,13 +68,17 @@ def _show(model: Inspection) -> None:
         elif same != name:
             print(f"does not convert to {name}, for the same reasons as {same}")
         else:
-            print(f"does not convert to {name}:", *_reasons(target), sep="\n  ")
+            print(printable(f"does not convert to {name}: {_verdict(target)}"))
     print_notes(model.notes)
 
 
-def _reasons(target: TargetInfo) -> list[str]:
-    lines = target.reason.split("\n") if target.reason else map(str, target.blockers)
-    return [*map(printable, lines)]
+def _verdict(target: TargetInfo) -> str:
+    if target.reason:
+        return " ".join(line.strip() for line in target.reason.split("\n")[:2])
+    first, *others = by_cause(target.blockers)
+    causes = [*dict.fromkeys((problem.kind, problem.reason) for problem in target.blockers)]
+    kinds = ", ".join(dict.fromkeys(kind for kind, _ in causes[1:]))
+    return first + f"; converting lists {len(others)} more, in {kinds}" * bool(others)
 
 
 def _show_layer(graph: Graph, name: str, save: Path | None) -> None:
@@ -93,7 +99,7 @@ def _show_layer(graph: Graph, name: str, save: Path | None) -> None:
 
 
 def _shape(tensor: TensorInfo) -> str:
-    return "?" if tensor.shape is None else f"[{', '.join(map(str, tensor.shape))}]"
+    return "?" if tensor.shape is None else f"[{', '.join(map(_size, tensor.shape))}]"
 
 
 def _type(tensor: TensorInfo) -> str:
@@ -101,4 +107,10 @@ def _type(tensor: TensorInfo) -> str:
 
 
 def _number(count: Count | None) -> str:
-    return f"{count:,}" if isinstance(count, int) else count or "?"
+    return f"{count:,}" if isinstance(count, int) else _size(count or "?")
+
+
+def _size(size: Count) -> str:
+    """--json has whole formulas, and tells sizes that depend on the data apart."""
+    text = "?" if "?" in str(size) else str(size)
+    return text if len(text) <= _MAX_FORMULA else f"{text[:_MAX_FORMULA]}..."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,6 +71,8 @@ class ModelInfo:
         """Whether the file's sizes are only one example, so that inputs may be given others."""
         self.input_shapes: Mapping[str, Sequence[int | None]] = {}
         """The shapes that the user gave."""
+        self.refusals_at_fixed_sizes: Callable[[], Iterable[set[str]]] = tuple
+        """Converts the source with some fixed sizes in turn, and gives the layers still refused."""
         self.source_layers = 0
         self.is_changed = False
         """Whether it was cut, so that its file no longer computes the same."""

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from nnconv.errors import ModelError, NnconvError, Problem, QuantisedModelError, UnsupportedError
-from nnconv.ir import Graph, Origin
+import re
+import shlex
+from collections.abc import Collection
+
+from nnconv.errors import ModelError, Problem, QuantisedModelError, UnsupportedError
+from nnconv.ir import Graph, Node, Origin
 from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves
 from nnconv.rewrite.tail_cut import propose_cut
 
-_MAX_LISTED = 50
+_MAX_NAMED = 3
+_MAX_ADVICE = 50
+_MAX_FORMULA = 32
 
 
 def raise_refusals(graph: Graph) -> None:
@@ -15,61 +21,89 @@ def raise_refusals(graph: Graph) -> None:
 
     A refusal's first line is its reason. Further lines are advice, shown once after the list.
     """
-    errors: dict[Origin, NnconvError] = {}
+    refused: dict[Origin, Node] = {}
     for node in graph:
         if node.refusal:
             origin = node.origins[0] if node.origins else Origin(0, node.name, node.op.name)
-            errors.setdefault(origin, node.refusal)
-    if not errors:
+            refused.setdefault(origin, node)
+    if not refused:
         return
-    quantised = [key for key, error in errors.items() if isinstance(error, QuantisedModelError)]
-    if quantised:
-        origin = min(quantised)
-        problem = Problem(origin.name, origin.kind, errors[origin].args[0])
-        raise UnsupportedError(str(problem), [problem])
-    problems = []
+    refused = dict(sorted(refused.items()))
+    for origin, node in refused.items():
+        if isinstance(node.refusal, QuantisedModelError):
+            problem = Problem(origin.name, origin.kind, node.refusal.args[0])
+            raise UnsupportedError(str(problem), [problem])
+
+    helped, problems = _helped_by_fixed_sizes(graph, refused.values()), []
     advice: dict[str, None] = {}
-    for origin in sorted(errors):
-        reason, _, lines = errors[origin].args[0].partition("\n")
-        problems.append(Problem(origin.name, origin.kind, reason + _way_out(graph, errors[origin])))
+    for origin, node in refused.items():
+        reason, _, lines = _in_plain_words(node).partition("\n")
+        if node in helped and "--input-shape" not in reason:
+            reason += _input_shape_options(graph)
+        problems.append(Problem(origin.name, origin.kind, reason))
         advice |= {lines: None} if lines else {}
-    message = str(problems[0])
+    first, *others = causes = by_cause(problems)
+    message = first
     if len(problems) > 1:
-        message = f"{len(problems)} layers cannot be converted:" + _listed(problems)
-    is_malformed = all(isinstance(error, ModelError) for error in errors.values())
+        message = "\n  ".join([f"{len(problems)} layers cannot be converted:", *causes])
+    is_malformed = all(isinstance(node.refusal, ModelError) for node in refused.values())
     if not is_malformed and (option := propose_cut(graph)):
         advice[f"To convert the rest and do these last steps in your app, add: {option}"] = None
     if advice:
-        others = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        closing = f"Not converted: {problems[0]}{others}"
-        message = "\n\n".join([message, *list(advice)[:_MAX_LISTED], closing])
+        closing = f"Not converted: {first}" + f" (and {len(others)} more)" * bool(others)
+        message = "\n\n".join([message, *list(advice)[:_MAX_ADVICE], closing])
     if is_malformed:
         raise ModelError(message)
     raise UnsupportedError(message, problems)
 
 
-def _listed(problems: list[Problem]) -> str:
-    """One line for each layer or, past a screenful, for each reason."""
-    if len(problems) <= _MAX_LISTED:
-        return "".join(f"\n  {problem}" for problem in problems)
-    names: dict[tuple[str, str], list[str]] = {}
-    for name, kind, reason in problems:
-        names.setdefault((kind, reason), []).append(repr(name))
-    return "".join(
-        f"\n  layers {', '.join(layers)} ({kind}): {reason}"
-        for (kind, reason), layers in names.items()
-    )
+def by_cause(problems: Collection[Problem]) -> list[str]:
+    """One line for all the layers of a kind that are refused for the same reason."""
+    groups: dict[tuple[str, str], list[Problem]] = {}
+    for problem in problems:
+        groups.setdefault((problem.kind, problem.reason), []).append(problem)
+    lines = []
+    for (kind, reason), group in groups.items():
+        names = ", ".join(repr(problem.layer) for problem in group[:_MAX_NAMED])
+        more = f" and {len(group) - _MAX_NAMED} more" * (len(group) > _MAX_NAMED)
+        lines.append(f"layers {names}{more} ({kind}): {reason}" if group[1:] else str(group[0]))
+    return lines
 
 
-def _way_out(graph: Graph, error: NnconvError) -> str:
-    if not isinstance(error, FreeSizeError):
-        return ""
-    wanted = set(leaves(error.size))
+def _in_plain_words(node: Node) -> str:
+    """Without long formulas, or the numbers that tell unknown sizes apart."""
+    assert node.refusal is not None
+    text: str = node.refusal.args[0]
+    sizes = {size for value in (*node.inputs, *node.outputs) for size in value.type.shape or ()}
+    sizes |= {node.refusal.size} if isinstance(node.refusal, FreeSizeError) else set()
+    for size in sorted(sizes, key=lambda size: -len(str(size))):
+        if len(str(size)) > _MAX_FORMULA:
+            names = ", ".join(sorted({atom.name for atom in leaves(size)}))
+            text = text.replace(str(size), f"a function of {names}")
+    text = re.sub(r"but (is|depends on) [^,;]*\?\d[^,;\n]*", "but depends on the data", text)
+    return re.sub(r"\?\d+", "?", text)
+
+
+def _helped_by_fixed_sizes(graph: Graph, refused: Collection[Node]) -> list[Node]:
+    """A trial with fixed sizes shows it. Where none fits the model, the refusals have to tell."""
+    if not _input_shape_options(graph):
+        return []
+    names = {node.name for node in refused}
+    for remaining in graph.info.refusals_at_fixed_sizes():
+        if remaining <= names:
+            return [node for node in refused if node.name not in remaining]
+    errors = {node: node.refusal for node in refused if isinstance(node.refusal, FreeSizeError)}
+    return [n for n, error in errors.items() if all(a.kind == "free" for a in leaves(error.size))]
+
+
+def _input_shape_options(graph: Graph) -> str:
     options = []
     for value, port in zip(graph.inputs, graph.input_ports):
-        if any(atom in wanted for size in value.type.shape or () for atom in leaves(size)):
-            sizes = [str(size) if is_fixed(size) else "N" for size in port.source_shape or ()]
+        if not all(map(is_fixed, value.type.shape or ())) and port.source_shape:
+            sizes = [str(size) if is_fixed(size) else "N" for size in port.source_shape]
             if port.has_batch and sizes[0] == "N" and is_fixed(value.shape[0]):
                 sizes[0] = "1"
-            options.append(f"--input-shape {port.source_name}={','.join(sizes)}")
-    return f"; give {' '.join(options)} with a number for each N" if options else ""
+            options.append(f"--input-shape {shlex.quote(port.source_name)}={','.join(sizes)}")
+    more = " and so on," * (len(options) > _MAX_NAMED)
+    named = " ".join(options[:_MAX_NAMED])
+    return f"; give {named}{more} with a number for each N" if options else ""

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnconv.verification import samples as sampling
 from nnconv.verification.converted import Converted
+from nnconv.verification.detections import detection_outputs, paired_rows
 from nnconv.verification.differences import Difference, difference, errors, is_comparable
 from nnconv.verification.makeup import NO_CHANNEL, Kind, Makeups
 from nnconv.verification.matching import Link, Wiring
@@ -39,7 +40,7 @@ class OutputCheck(NamedTuple):
     @property
     def where(self) -> str:
         """The element with the largest error, and the channel and part that it belongs to."""
-        if self.difference.fault or not self.difference.error:
+        if self.difference.fault or not self.difference.error or self.makeup is None:
             return ""
         found = errors(self.got, self.expected, self.scale)
         index = np.unravel_index(found.argmax(), found.shape)
@@ -59,6 +60,7 @@ class Judge:
         self._makeups = Makeups(reference.lifted, shapes)
         self._random = sampling.random_outputs(reference.lifted)
         self._stepped = sampling.stepped_outputs(reference.lifted) - self._random
+        self._detections = detection_outputs(reference.lifted)
 
     def judged(
         self, converted: Converted, wiring: Wiring, sample: Sample, tolerance: float
@@ -91,6 +93,9 @@ class Judge:
         name = link.source_name
         expected = sample.expected[name]
         want = link.arranged(expected)
+        if name in self._detections:
+            got, want = paired_rows(got, want)
+            return OutputCheck(name, difference(got, want), want, got)
         if got.squeeze().shape == want.squeeze().shape:  # tools keep different axes of size 1
             got = got.reshape(want.shape)
             want = got if name in self._random else want

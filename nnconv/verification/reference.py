@@ -61,15 +61,23 @@ class Reference:
 
             check_external_data(source)
             self._runs_as_it_is = not any(map(has_plugin_rule, source))
+        info = source.info
+        self._runs_in_ncnn = (
+            info.source_format == "ncnn" and not info.is_changed and bool(find_spec("ncnn"))
+        )
         self._written: dict[bool, api.Report] = {}
 
     @property
     def name(self) -> str:
         if self._package:
             return f"Keras ({self._package})"
+        if self._runs_in_ncnn:
+            return "the source, in ncnn"
         return "the source, in onnxruntime" if self._runs_as_it_is else READING
 
     def run(self, feeds: Arrays) -> Arrays:
+        if self._runs_in_ncnn:
+            return self._run_ncnn(feeds, self.outputs)
         if not self._package:
             return self._run_reading(feeds, every_tensor=False)
         try:
@@ -82,12 +90,23 @@ class Reference:
 
     def tensors(self, feeds: Arrays) -> Arrays:
         """Every layer's output: Keras's own where it gives it, as the reading may be the fault."""
+        if self._runs_in_ncnn:
+            blobs = [
+                value for node in self.source.sorted() if node.inputs for value in node.outputs
+            ]
+            return self._run_ncnn(feeds, [value.label.name for value in blobs if value.label])
         results = self._run_reading(feeds, every_tensor=True)
         tensors = {name: x for name, x in results.items() if isinstance(x, np.ndarray)}
         if self._package:
             with suppress(RunError):
                 tensors |= self._run_keras(feeds, list(tensors), inner=True)
         return tensors
+
+    def _run_ncnn(self, feeds: Arrays, names: list[str]) -> Arrays:
+        """Its blobs lack the batch axis that the graph gives them."""
+        blobs = {name: np.ascontiguousarray(x[0]) for name, x in feeds.items()}
+        results = self.runner.run("ncnn", Path(self.source.info.path), blobs, names)
+        return {name: x[None] for name, x in results.items()}
 
     def _run_keras(self, feeds: Arrays, names: list[str], inner: bool = False) -> Arrays:
         path = Path(self.source.info.path)

@@ -10,7 +10,7 @@ from nnconv.formats.barracuda.codes import LAYERS
 from nnconv.formats.barracuda.file import Fields
 from nnconv.formats.barracuda.registry import LAYER_RULES, Layer
 from nnconv.formats.barracuda.rules.elementwise import activation
-from nnconv.formats.rules import MALFORMED
+from nnconv.formats.rules import MALFORMED, in_plain_words
 from nnconv.ir import FLOAT32, Graph, Node, Target, Value
 from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder
@@ -55,7 +55,7 @@ def _lift_layer(
         if layer.kind != "Activation" and layer.fields.activation != "None":
             y = _fused_activation(node.name, layer, build, y)
     except MALFORMED as error:
-        raise ModelError(f"its fields or operands are malformed ({error!r})") from error
+        raise ModelError(f"its fields or operands are malformed: {in_plain_words(error)}") from error
     if any(at_most(size, 0) for size in y.shape):
         raise ModelError(f"its result would have the shape {list(y.shape)}")
     return [y]

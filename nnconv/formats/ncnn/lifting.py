@@ -13,7 +13,7 @@ from nnconv.formats.ncnn.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
 from nnconv.formats.ncnn.net import Weight
 from nnconv.formats.ncnn.registry import LAYER_RULES, STAYING, Layer, exact
 from nnconv.formats.ncnn.vocabulary import FEATURE_MASK
-from nnconv.formats.rules import MALFORMED
+from nnconv.formats.rules import MALFORMED, in_plain_words
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
 from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder
@@ -94,7 +94,7 @@ def apply_rule(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence
     try:
         results = LAYER_RULES[layer.kind](layer, build, *blobs)
     except MALFORMED as error:
-        raise ModelError(f"its parameters or inputs are malformed ({error!r})") from error
+        raise ModelError(f"its parameters or inputs are malformed: {in_plain_words(error)}") from error
     results = [results] if isinstance(results, Value) else results
     for key in sorted(layer.params.keys() - layer.read - {_SHAPE_HINTS, FEATURE_MASK}):
         exact(not layer.params[key], f"nnconv has no rule for its parameter {key}")

@@ -45,7 +45,10 @@ def lower(core: Graph) -> Graph:
             continue
         net.origins = id_net.origins = node.origins
         net.lowering = id_net.lowering = node
-        if node.op.domain == "ncnn" and not node.refusal:
+        is_kept = node.op.domain == "ncnn" and not node.refusal
+        if is_kept and failed:  # it is copied as it is, so it has no problem to show
+            net.stand_in(node)
+        elif is_kept:
             from nnconv.formats.ncnn.kept import lower_kept
 
             for value, blob in zip(node.outputs, lower_kept(net, node)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnconv import rewrite
-from nnconv.errors import ModelError, UnsupportedError
+from nnconv.errors import ModelError, QuantisedModelError, UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, check_sizes, computed_dtype
 from nnconv.formats.onnx.functions import check_packed_bits, find_function, function_body
 from nnconv.formats.onnx.inference import output_types
@@ -18,12 +18,13 @@ from nnconv.formats.onnx.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.reader import add_nodes, add_weights
 from nnconv.formats.onnx.registry import OP_RULES, check_attributes, keyword_names, odd_flag
+from nnconv.formats.onnx.rules.refused import LASTING_REASONS
 from nnconv.formats.onnx.types import possibly_empty_sizes
 from nnconv.formats.onnx.unchanged import remember
-from nnconv.formats.rules import MALFORMED
+from nnconv.formats.rules import MALFORMED, in_plain_words
 from nnconv.installed import look_up
 from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type, Value
-from nnconv.ir.sizes import evaluate, unknown
+from nnconv.ir.sizes import evaluate, leaves, unknown
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
 from nnconv.passes.fold import FoldingBuilder
@@ -83,6 +84,14 @@ def _without_sizes(type: Type) -> Type:
     return Type(type.dtype, type.shape and tuple(unknown() for _ in type.shape))
 
 
+def _if_decided(type: Type) -> Type:
+    """Whatever follows a size that depends on the data would be refused for that alone."""
+    atoms = [atom for size in type.shape or () for atom in leaves(size)]
+    if type.dtype is None or any(atom.kind == "unknown" for atom in atoms):
+        return UNKNOWN
+    return Type(computed_dtype(type.dtype, True), type.shape)
+
+
 class _Lifter:
     def __init__(self, model: ModelDetail, float32_only: bool) -> None:
         self.model = model
@@ -100,7 +109,10 @@ class _Lifter:
         folding.made = build.made
         operands = [*map(counterpart, node.inputs)]
         if self.float32_only:
-            return self._apply(node, operands, folding, self.model.opsets)
+            try:
+                return self._apply(node, operands, folding, self.model.opsets)
+            except UnsupportedError as error:
+                return self._refused(node, operands, build, error)
         results, self.is_disputed = None, False
         if self.model.opsets.get("", 0) >= _FIRST_OPTIMISED_OPSET:
             with suppress(UnsupportedError, ModelError):  # ONNX can hold what has no rule
@@ -123,6 +135,20 @@ class _Lifter:
         return build.graph.add(
             node.op, operands, node.attrs, types, node.origins, node.detail
         ).outputs
+
+    def _refused(
+        self, node: Node, operands: list[Value], build: Builder, error: UnsupportedError
+    ) -> Results:
+        """With the types that ONNX infers, the nodes after it can show their own problems."""
+        if isinstance(error, QuantisedModelError):
+            raise error
+        types = [UNKNOWN] * len(node.outputs)
+        if not all(value.const is not None for value in operands) or not operands:
+            with suppress(ModelError, UnsupportedError):
+                types = list(map(_if_decided, output_types(self.model, node, operands)))
+        kept = build.graph.add(node.op, operands, node.attrs, types, node.origins, node.detail)
+        kept.refusal = error
+        return kept.outputs
 
     def _apply(
         self, node: Node, operands: list[Value], build: Builder, opsets: Mapping[str, int]
@@ -149,6 +175,8 @@ class _Lifter:
             self._dispute_shape()
             raise UnsupportedError(f"its attribute {flag!r} must be 0 or 1")
         if any(part is None for value in operands for part in value.type):
+            if self.float32_only and (reason := LASTING_REASONS.get(proto.op_type)):
+                raise UnsupportedError(reason)
             return None
         given = iter([self._computed(build, value) for value in operands])
         inputs = [next(given) if name else None for name in proto.input]
@@ -181,7 +209,7 @@ class _Lifter:
         try:
             result = rule.function(context, build, *inputs, **attributes)
         except MALFORMED as error:
-            raise ModelError(f"its inputs or attributes are malformed ({error})") from error
+            raise ModelError(f"its inputs or attributes are malformed: {in_plain_words(error)}") from error
         results = [result] if isinstance(result, Value) else list(result)
         results += [None] * (len(node.outputs) - len(results))
         for index, (value, wanted) in enumerate(zip(results, context.wanted)):

@@ -31,6 +31,8 @@ _NEVER = {
     "it makes a map, and ncnn only tensors": "ai.onnx.ml.ZipMap",
 }
 _REASONS = {name.split(".")[-1]: why for why, names in _NEVER.items() for name in names.split()}
+LASTING_REASONS = _REASONS | _FOLDED
+"""They hold for computed operands of any type."""
 _MAX_EVALUATED = 2**20
 _MAX_BOXES = 2**10  # they are compared in pairs
 
