@@ -65,8 +65,9 @@ def run_ncnn(
             _succeed(extractor.input(name, ncnn.Mat(array).clone()), f"take the input {name!r}")
         for name in names:
             status, mat = extractor.extract(name)
-            _succeed(status or mat.empty(), f"compute the blob {name!r}")
-            results[name] = np.abs(np.array(mat)).max() if peaks else np.array(mat)
+            _succeed(status, f"compute the blob {name!r}")
+            blob = np.zeros(0, np.float32) if mat.empty() else np.array(mat)  # no box was found
+            results[name] = np.abs(blob).max(initial=0) if peaks else blob
     return results
 
 

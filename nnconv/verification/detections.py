@@ -24,7 +24,7 @@ def paired_rows(got: Any, want: Any) -> tuple[Any, Any]:
     The worst few are left out: a box at the threshold of score or overlap may be in one alone.
     """
     if not got.size or not want.size or got.shape[-1] != want.shape[-1]:
-        return got, want
+        return got.ravel(), want.ravel()
     got, want = (x.reshape(-1, x.shape[-1]) for x in (got, want))
     got, want = np.vstack([got, _closest(want, got)]), np.vstack([_closest(got, want), want])
     kept = np.abs(got - want).max(axis=1).argsort()[: len(got) - len(got) // _ROWS_PER_TIE]

@@ -55,7 +55,9 @@ def _lift_layer(
         if layer.kind != "Activation" and layer.fields.activation != "None":
             y = _fused_activation(node.name, layer, build, y)
     except MALFORMED as error:
-        raise ModelError(f"its fields or operands are malformed: {in_plain_words(error)}") from error
+        raise ModelError(
+            f"its fields or operands are malformed: {in_plain_words(error)}"
+        ) from error
     if any(at_most(size, 0) for size in y.shape):
         raise ModelError(f"its result would have the shape {list(y.shape)}")
     return [y]

@@ -94,7 +94,9 @@ def apply_rule(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence
     try:
         results = LAYER_RULES[layer.kind](layer, build, *blobs)
     except MALFORMED as error:
-        raise ModelError(f"its parameters or inputs are malformed: {in_plain_words(error)}") from error
+        raise ModelError(
+            f"its parameters or inputs are malformed: {in_plain_words(error)}"
+        ) from error
     results = [results] if isinstance(results, Value) else results
     for key in sorted(layer.params.keys() - layer.read - {_SHAPE_HINTS, FEATURE_MASK}):
         exact(not layer.params[key], f"nnconv has no rule for its parameter {key}")

@@ -209,7 +209,9 @@ class _Lifter:
         try:
             result = rule.function(context, build, *inputs, **attributes)
         except MALFORMED as error:
-            raise ModelError(f"its inputs or attributes are malformed: {in_plain_words(error)}") from error
+            raise ModelError(
+                f"its inputs or attributes are malformed: {in_plain_words(error)}"
+            ) from error
         results = [result] if isinstance(result, Value) else list(result)
         results += [None] * (len(node.outputs) - len(results))
         for index, (value, wanted) in enumerate(zip(results, context.wanted)):
