@@ -45,6 +45,9 @@ MAX_DESCRIPTION_BYTES = 2**28
 FREE_DESCRIPTION_BYTES = 2**24
 """`FREE_INFLATION` for JSON, which takes many times its size once it is parsed."""
 
+MAX_PREPROCESSING_BYTES = 2**20
+"""Size of an Espresso model's `model/coremldata.bin`. An image input takes about 200 bytes."""
+
 MAX_SCRIPT_BYTES = 2**31
 """Size of an edit script, which may hold weights."""
 

@@ -140,12 +140,6 @@ def elementwise(
     return build.Relu(build.cast(y, FLOAT32)) if fused_relu else y
 
 
-def _channel_axis(build: Builder, x: Value) -> tuple[Value, int]:
-    """The tensor with an axis k, and that axis."""
-    x = build.reshape(x, with_rank(x.shape, 3))
-    return x, x.rank - 3
-
-
 @espresso_layer("softmax", reads=("C",))
 def softmax(layer: Layer, build: Builder, x: Value) -> Value:
     if x.rank < 3:
@@ -158,18 +152,33 @@ def softmax_nd(layer: Layer, build: Builder, x: Value, *, nd_axis: int) -> Value
     return build.Softmax(x, axis=ops.normal_axis(nd_axis, x.rank))
 
 
-_REDUCTIONS: dict[int, Callable[[Builder, Value, int], Value]] = {
-    0: lambda build, x, axis: build.reduce("sum", x, [axis]),
-    1: lambda build, x, axis: build.reduce("mean", x, [axis]),
-    2: lambda build, x, axis: build.reduce("prod", x, [axis]),
-    4: lambda build, x, axis: build.reduce("sum", build.Square(x), [axis]),
-    5: lambda build, x, axis: build.Sqrt(build.reduce("sum", build.Square(x), [axis])),
-    8: lambda build, x, axis: build.reduce("sum", build.Abs(x), [axis]),
-    9: lambda build, x, axis: build.reduce("max", x, [axis]),
-    10: lambda build, x, axis: build.reduce("min", x, [axis]),
-    11: lambda build, x, axis: build.ArgMax(x, axis=axis),
-    12: lambda build, x, axis: build.ArgMax(build.Neg(x), axis=axis),
+def _arg_max(build: Builder, x: Value, axes: list[int]) -> Value:
+    if len(axes) != 1:
+        raise UnsupportedError("how it counts places over these axes is not known")
+    return build.ArgMax(x, axis=axes[0])
+
+
+_REDUCTIONS: dict[int, Callable[[Builder, Value, list[int]], Value]] = {
+    0: lambda build, x, axes: build.reduce("sum", x, axes),
+    1: lambda build, x, axes: build.reduce("mean", x, axes),
+    2: lambda build, x, axes: build.reduce("prod", x, axes),
+    4: lambda build, x, axes: build.reduce("sum", build.Square(x), axes),
+    5: lambda build, x, axes: build.Sqrt(build.reduce("sum", build.Square(x), axes)),
+    8: lambda build, x, axes: build.reduce("sum", build.Abs(x), axes),
+    9: lambda build, x, axes: build.reduce("max", x, axes),
+    10: lambda build, x, axes: build.reduce("min", x, axes),
+    11: _arg_max,
+    12: lambda build, x, axes: _arg_max(build, build.Neg(x), axes),
 }
+_CHANNELS, _AXIS_MODES = 4, range(8)
+
+
+def _shrunk_axes(layer: Layer, x: Value) -> list[int]:
+    """The axes that the recorded shapes show to be reduced. One of size 1 could be either."""
+    before, after = (with_rank(s, x.rank) for s in (layer.input_shapes[0], layer.shapes[0]))
+    if any(old == 1 != new for old, new in zip(before[-3:], x.shape[-3:])):
+        raise UnsupportedError("its axes are known only for the recorded input size")
+    return [axis for axis in range(x.rank) if before[axis] != after[axis]]
 
 
 @espresso_layer("reduce")
@@ -184,13 +193,16 @@ def reduction(
     nd_axis: int = 0,
 ) -> Value:
     if nd_mode:
-        axis = ops.normal_axis(nd_axis, x.rank)
+        axes = [ops.normal_axis(nd_axis, x.rank)]
+    elif axis_mode in _AXIS_MODES:
+        x = build.reshape(x, with_rank(x.shape, 3))
+        axes = [x.rank - 3] if axis_mode == _CHANNELS else _shrunk_axes(layer, x)
     else:
-        x, axis = known({4: _channel_axis}, "axis_mode", axis_mode)(build, x)
-    return known(_REDUCTIONS, "mode", mode)(build, x, axis)
+        raise UnsupportedError(f"the meaning of axis_mode {axis_mode} is not known")
+    return known(_REDUCTIONS, "mode", mode)(build, x, axes)
 
 
-@espresso_layer("batch_matmul", only={"channel_mode": False})
+@espresso_layer("batch_matmul")
 def batch_matmul(
     layer: Layer,
     build: Builder,

@@ -9,16 +9,16 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.espresso.lifting import Layer, as_images, espresso_layer, known, like_images
-from nnconv.formats.espresso.reader import PREPROCESSING
+from nnconv.formats.espresso.preprocessing import PREPROCESSING, WITHOUT_IT
 from nnconv.ir import Value
-from nnconv.ir.sizes import product, static
+from nnconv.ir.sizes import fixed, product, static
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder, Pads, Sampling, Steps, indexing
 
-_WINDOW_KEYS = ("pad_t", "pad_b", "pad_l", "pad_r", "pad_mode", "stride_", "dilation_")
-_PLAIN_PADDING = {"pad_fill_mode": 0, "pad_value": 0}
-_PLAIN_CONV = {**_PLAIN_PADDING, "fused_tanh": 0, "has_batch_norm": 0, "n_parallel": 1}
-_CONV_KEYS = (*_WINDOW_KEYS, "C", "K", "Nx", "Ny")
+_PAD_KEYS = ("pad_t", "pad_b", "pad_l", "pad_r", "pad_mode", "pad_fill_mode", "pad_value")
+_WINDOW_KEYS = (*_PAD_KEYS, "stride_", "dilation_")
+_CONV_KEYS = (*_WINDOW_KEYS, "C", "K", "Nx", "Ny", "fused_relu", "fused_tanh")
+_DECONV_SIZES = ("deconv_out_height", "deconv_out_width")
 
 
 def _steps(layer: Layer, prefix: str) -> Steps:
@@ -28,6 +28,11 @@ def _steps(layer: Layer, prefix: str) -> Steps:
 def given_pads(layer: Layer) -> Pads:
     top, bottom, left, right = (layer.config.get(f"pad_{side}", 0) for side in "tblr")
     return (top, bottom), (left, right)
+
+
+def _require_zero_fill(layer: Layer) -> None:
+    for key in ("pad_fill_mode", "pad_value"):
+        known({0: None}, key, layer.config.get(key, 0))
 
 
 def _window(layer: Layer, x: Value, kernel: Steps) -> dict[str, Any]:
@@ -42,6 +47,8 @@ def _window(layer: Layer, x: Value, kernel: Steps) -> dict[str, Any]:
         pads = ops.same_padding(
             x.shape[2:], ops.extents(kernel, dilations), strides, mode == "upper"
         )
+    if pads != ((0, 0), (0, 0)):
+        _require_zero_fill(layer)
     return {"strides": strides, "dilations": dilations, "pads": pads}
 
 
@@ -52,43 +59,53 @@ def _kernel_and_bias(layer: Layer) -> tuple[Any, Any]:
     return kernel, layer.weights.get("bias", np.zeros(kernel.shape[0]))
 
 
-@espresso_layer("convolution", reads=_CONV_KEYS, only=_PLAIN_CONV)
-def convolution(
-    layer: Layer, build: Builder, x: Value, *, n_groups: int = 1, fused_relu: int = 0
-) -> Value:
+def _fused(layer: Layer, build: Builder, y: Value, prefix: str) -> Value:
+    """The two commute, so their order need not be known."""
+    y = build.Relu(y) if layer.config.get(f"{prefix}_relu") else y
+    has_tanh = known({0: False, 1: True}, f"{prefix}_tanh", layer.config.get(f"{prefix}_tanh", 0))
+    return build.Tanh(y) if has_tanh else y
+
+
+@espresso_layer("convolution", reads=_CONV_KEYS)
+def convolution(layer: Layer, build: Builder, x: Value, *, n_groups: int = 1) -> Value:
     kernel, bias = _kernel_and_bias(layer)
     images = as_images(build, x)
     y = build.Conv(images, kernel, bias, group=n_groups, **_window(layer, images, kernel.shape[2:]))
-    return like_images(build, build.Relu(y) if fused_relu else y, x)
+    return like_images(build, _fused(layer, build, y, "fused"), x)
 
 
-@espresso_layer("deconvolution", reads=(*_CONV_KEYS, "deconv_out_"), only=_PLAIN_CONV)
-def deconvolution(
-    layer: Layer, build: Builder, x: Value, *, n_groups: int = 1, fused_relu: int = 0
-) -> Value:
-    kernel, bias = _kernel_and_bias(layer)
-    if kernel.shape[1] != 1 and kernel.shape[0] != n_groups:
-        raise UnsupportedError("the order of its weights is known only where it is depthwise")
-    images = as_images(build, x)
+def _crops(layer: Layer, axis: int, extent: int, stride: int) -> tuple[int, int]:
+    """What a deconvolution takes from the ends of h (0) or w (1). A negative crop adds cells."""
     mode = known({0: "given", 1: "same", 2: "valid"}, "pad_mode", layer.config.get("pad_mode", 0))
-    window = _window(layer, images, kernel.shape[2:])
+    before, after = given_pads(layer)[axis] if mode == "given" else (0, 0)
     if mode == "same":
-        extents = ops.extents(kernel.shape[2:], window["dilations"])
-        excess = [extent - stride for extent, stride in zip(extents, window["strides"])]
-        if any(cells < 0 or cells % 2 for cells in excess):
+        if extent < stride or (extent - stride) % 2:
             raise UnsupportedError("which side its uneven padding crops is not known")
-        window["pads"] = tuple([(cells // 2, cells // 2) for cells in excess])
-    y = build.ConvTranspose(images, kernel, bias, group=n_groups, **window)
-    for side, size in zip(("height", "width"), y.shape[2:]):
-        if layer.config.get(f"deconv_out_{side}", 0) not in (0, size):
-            raise UnsupportedError(f"its deconv_out_{side} is not {size}, which its window gives")
-    return like_images(build, build.Relu(y) if fused_relu else y, x)
+        before = after = (extent - stride) // 2
+    recorded = fixed(with_rank(layer.input_shapes[0], 2)[axis - 2], "its size")
+    size, key = (recorded - 1) * stride + extent - before - after, _DECONV_SIZES[axis]
+    extra = (layer.config.get(key) or size) - size
+    if extra and (after or not 0 < extra < stride):
+        raise UnsupportedError(f"its {key} is not {size}, which its window gives")
+    return before, after - extra
 
 
-@espresso_layer("inner_product", reads=("nB", "nC"), only={"has_tanh": 0, "has_prelu": 0})
-def inner_product(
-    layer: Layer, build: Builder, x: Value, *, has_relu: int = 0, is_lookup: int = 0
-) -> Value:
+@espresso_layer("deconvolution", reads=(*_CONV_KEYS, *_DECONV_SIZES))
+def deconvolution(layer: Layer, build: Builder, x: Value, *, n_groups: int = 1) -> Value:
+    kernel, bias = _kernel_and_bias(layer)
+    if n_groups not in (1, kernel.shape[0]) and kernel.shape[1] != 1:
+        raise UnsupportedError("the order of its weights is not known for groups of this size")
+    _require_zero_fill(layer)
+    strides, dilations = _steps(layer, "stride"), _steps(layer, "dilation")
+    extents = ops.extents(kernel.shape[2:], dilations)
+    crops = tuple([_crops(layer, axis, extents[axis], strides[axis]) for axis in (0, 1)])
+    window = {"strides": strides, "dilations": dilations, "pads": crops}
+    y = build.ConvTranspose(as_images(build, x), kernel, bias, group=n_groups, **window)
+    return like_images(build, _fused(layer, build, y, "fused"), x)
+
+
+@espresso_layer("inner_product", reads=("nB", "nC", "has_relu", "has_tanh"))
+def inner_product(layer: Layer, build: Builder, x: Value, *, is_lookup: int = 0) -> Value:
     """It maps an image to the channels of one cell, or else the last axis."""
     kernel, bias = _kernel_and_bias(layer)
     outputs, width = kernel.shape[0], 1 if is_lookup else kernel.shape[1]
@@ -102,7 +119,7 @@ def inner_product(
         y = build.reshape(y, (*rows.shape[:-1], outputs))
     else:
         y = build.Dense(rows, kernel, bias)
-    y = build.Relu(y) if has_relu else y
+    y = _fused(layer, build, y, "has")
     return build.unsqueeze(y, [-2, -1]) if on_channels else y
 
 
@@ -113,7 +130,7 @@ def _rounded_up(size: int, pads: tuple[int, int], extent: int, stride: int) -> t
     return (before, after + overhang) if after + overhang < extent else pads
 
 
-@espresso_layer("pool", reads=(*_WINDOW_KEYS, "size_"), only=_PLAIN_PADDING)
+@espresso_layer("pool", reads=(*_WINDOW_KEYS, "size_"))
 def pool(
     layer: Layer,
     build: Builder,
@@ -133,12 +150,18 @@ def pool(
     else:
         window: dict[str, Any] = {**_window(layer, images, kernel), "kernel": kernel}
         counts_pads = kind == "L2" or not average_count_exclude_padding
-        if known({0: False, 2: True}, "top_shape_style", top_shape_style):
+        if known({0: False, 1: True, 2: True}, "top_shape_style", top_shape_style):
             sizes = static(images.shape[2:], "its size")
             extents = ops.extents(kernel, window["dilations"])
             grown = list(map(_rounded_up, sizes, window["pads"], extents, window["strides"]))
-            if tuple(grown) != window["pads"] and kind == "mean" and counts_pads:
-                raise UnsupportedError("whether its last window counts its overhang is not known")
+            if tuple(grown) != window["pads"]:
+                _require_zero_fill(layer)
+                if top_shape_style == 1:
+                    raise UnsupportedError("whether top_shape_style 1 rounds up is not known")
+                if kind == "mean" and counts_pads:
+                    raise UnsupportedError(
+                        "whether its last window counts its overhang is not known"
+                    )
             window["pads"] = tuple(grown)
         if kind == "max":
             y = build.MaxPool(images, **window)
@@ -149,11 +172,7 @@ def pool(
     return like_images(build, y, x)
 
 
-@espresso_layer(
-    "upsample",
-    reads=("scaling_factor_", "fractional_scaling_"),
-    only={"use_fractional_scale_factors": False},
-)
+@espresso_layer("upsample", reads=("scaling_factor_", "fractional_scaling_"))
 def upsample(
     layer: Layer,
     build: Builder,
@@ -166,14 +185,16 @@ def upsample(
     sampling = known(
         {0: Sampling("nearest", "asymmetric", "floor"), 1: Sampling("linear")}, "mode", mode
     )
-    if mode and (is_legacy_mode or align_corners):
+    images, factors = as_images(build, x), _steps(layer, "scaling_factor")
+    # Every grid gives the same along an axis that has one cell or keeps its size.
+    interpolates = any(1 not in pair for pair in zip(images.shape[2:], factors))
+    if mode and interpolates and (is_legacy_mode or align_corners):
         raise UnsupportedError("its bilinear grid is known only for half-pixel centres")
-    images = as_images(build, x)
-    sizes = tuple(size * k for size, k in zip(images.shape[2:], _steps(layer, "scaling_factor")))
+    sizes = tuple(size * k for size, k in zip(images.shape[2:], factors))
     return like_images(build, build.Resize(images, sizes=sizes, sampling=sampling), x)
 
 
-@espresso_layer(PREPROCESSING, only={"center_mean": 0})
+@espresso_layer(PREPROCESSING)
 def preprocessing(
     layer: Layer,
     build: Builder,
@@ -185,13 +206,17 @@ def preprocessing(
     bias_b: float = 0.0,
     bias_a: float = 0.0,
     is_network_bgr: int = 0,
+    biases: list[float] | None = None,
 ) -> Value:
-    channels, biases = with_rank(x.shape, 5)[2], [bias_r, bias_g, bias_b]
-    is_plain = len(set(biases)) == 1 and (channels == 3 or bias_a == bias_r)
-    if not is_plain and (channels != 3 or is_network_bgr):
-        raise UnsupportedError(
-            "which channel takes which bias is not known; convert with --no-preprocessing and "
-            "scale the pixels yourself"
-        )
-    shift = float(bias_r) if is_plain else np.array(biases, np.float32).reshape(3, 1, 1)
+    channels = with_rank(x.shape, 5)[2]
+    if biases is None:
+        biases = [bias_r, bias_g, bias_b]
+        is_order_known = channels == 3 and not is_network_bgr
+        candidates = biases if channels == 3 else [*biases, bias_a]
+    else:
+        is_order_known, candidates = channels == len(biases), biases
+    is_plain = len(set(candidates)) == 1
+    if not is_plain and not is_order_known:
+        raise UnsupportedError(f"which channel takes which bias is not known; {WITHOUT_IT}")
+    shift = float(biases[0]) if is_plain else np.array(biases, np.float32).reshape(3, 1, 1)
     return build.Add(build.Mul(x, float(scale)), shift)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnconv.errors import UnsupportedError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.espresso.lifting import Layer, as_images, espresso_layer, like_images
 from nnconv.ir import Value
 from nnconv.ir.types import with_rank
@@ -27,10 +27,11 @@ def batchnorm(
         y = build.GroupNorm(images, gamma, beta, groups=len(gamma), epsilon=float(training_eps))
     elif training or training_instancenorm or training_eps:
         raise UnsupportedError("what these training keys do together is only a guess")
-    elif (spread != 1).any():
-        raise UnsupportedError("whether it stores variances or their roots is only a guess")
+    elif not (spread > 0).all():
+        raise ModelError("its stored deviations are not all positive")
     else:
-        y = build.BatchNorm(images, gamma, beta - mean * gamma, axis=1)
+        scale = gamma / spread  # the compiler stores sqrt(variance + epsilon)
+        y = build.BatchNorm(images, scale, beta - mean * scale, axis=1)
     return like_images(build, y, x)
 
 

@@ -8,13 +8,19 @@ from typing import Any, NamedTuple
 
 from nnconv.errors import ModelError
 from nnconv.formats.espresso.files import Blobs, companion, find_net, read_json
+from nnconv.formats.espresso.preprocessing import (
+    PARAMETERS_FILE,
+    PREPROCESSING,
+    WITHOUT_IT,
+    Transform,
+    read_transforms,
+)
 from nnconv.formats.espresso.weights import take_weights
 from nnconv.formats.naming import Names
 from nnconv.formats.rules import MALFORMED
 from nnconv.ir import FLOAT32, Graph, Label, ModelInfo, Op, Origin, Port, Shape, Type, Value
 
 AXES = ("seq", "n", "k", "h", "w")
-PREPROCESSING = "transform_params"
 
 _STRUCTURE = ("type", "name", "bottom", "top", "weights", "attributes", "debug_info")
 
@@ -45,7 +51,7 @@ def read_graph(source: Path, preprocessing: bool) -> Graph:
         info.is_resizable = True
         info.metadata["format_version"] = net.get("format_version")
         reader = _Reader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
-        reader.transforms = net.get(PREPROCESSING) or {}
+        reader.find_transforms(net_path.parent, net.get(PREPROCESSING) or {}, preprocessing)
         return reader.read(net["layers"], preprocessing)
     except MALFORMED as error:
         raise ModelError(f"its description is malformed ({error!r})") from None
@@ -60,9 +66,25 @@ class _Reader:
         self.graph = graph
         self.shapes = shapes
         self.blobs = blobs
-        self.transforms: dict[str, Any] = {}
+        self.transforms: dict[str, Transform] = {}
+        self.lacks_parameters = False
         self.values: dict[str, Value] = {}
         self.names = Names()
+
+    def find_transforms(self, folder: Path, in_net: dict[str, Any], are_needed: bool) -> None:
+        info, self.transforms = self.graph.info, in_net
+        try:
+            if (folder / PARAMETERS_FILE).exists():
+                info.companions = [*info.companions, folder / PARAMETERS_FILE]
+                self.transforms = read_transforms(folder / PARAMETERS_FILE, in_net)
+            elif not in_net and (folder / PARAMETERS_FILE.name).exists():
+                self.lacks_parameters = True
+            for name in self.transforms.keys() - self.shapes.keys():
+                raise ModelError(f"its image preprocessing is for {name!r:.60}, which is no input")
+        except ModelError as error:
+            if are_needed:
+                raise ModelError(f"{error}; {WITHOUT_IT}") from None
+            info.note(str(error))
 
     def read(self, layers: list[dict[str, Any]], preprocessing: bool) -> Graph:
         tops = {top: layer for layer in layers for top in _names(layer["top"])}
@@ -107,18 +129,26 @@ class _Reader:
         type, info = self._type(name), self.graph.info
         port = Port(name, name, has_batch=len(type.shape or ()) > 1)
         self.values[name] = value = self.graph.add_input(port, type, self._origin(name, "input"))
+        may_be_image = value.rank == 4 and value.shape[1] in (1, 3) and 1 not in value.shape[2:]
+        if self.lacks_parameters and may_be_image and preprocessing:
+            raise ModelError(
+                f"{PARAMETERS_FILE}, which holds any image preprocessing of {name!r}, is missing; "
+                f"copy the whole compiled folder, or {WITHOUT_IT}"
+            )
         if not (transform := self.transforms.get(name)):
             return
         info.metadata.setdefault("preprocessing", {})[name] = {
             **transform,
             "built_in": preprocessing,
         }
-        if not preprocessing:
+        if preprocessing:
+            info.note(f"the image preprocessing of {name!r} is built in: feed pixels from 0 to 255")
+        else:
             info.note(f"the image preprocessing of {name!r} is left out: scale the pixels yourself")
-            return
-        info.note(f"the image preprocessing of {name!r} is built in: feed pixels from 0 to 255")
         if transform.get("is_network_bgr"):
-            info.note(f"{name!r} is marked as a BGR image, and its channels are not reordered")
+            info.note(f"{name!r} is a BGR image: feed its channels as blue, green, red")
+        if not preprocessing:
+            return
         origin = self._origin(f"{name}_preprocessing", PREPROCESSING)
         detail, keys = Operands((value.shape,)), dict(transform)
         node = self.graph.add(layer_op(PREPROCESSING), [value], keys, [type], origin, detail)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
+from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.espresso.layers import given_pads
 from nnconv.formats.espresso.lifting import (
@@ -17,7 +17,7 @@ from nnconv.formats.espresso.lifting import (
     like_images,
 )
 from nnconv.formats.espresso.reader import AXES
-from nnconv.ir import Value
+from nnconv.ir import FLOAT32, Value
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder, indexing
 
@@ -44,12 +44,58 @@ def flatten(layer: Layer, build: Builder, x: Value, *, mode: int = 0) -> Value:
     return build.reshape(x, (*with_rank(x.shape, 4)[:-3], -1, 1, 1))
 
 
-@espresso_layer("reshape", reads=("dst_",), only={"mode": 0, "dynamic_shape": False})
-def reshape(layer: Layer, build: Builder, x: Value) -> Value:
+@espresso_layer("reshape", reads=("dst_",))
+def reshape(
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    shape: Value | None = None,
+    *,
+    mode: int = 0,
+    dynamic_shape: bool = False,
+) -> Value:
+    is_channels_last = known({0: False, 1: True}, "mode", mode)
+    if shape is not None and not is_channels_last:
+        return _reshape_to_computed(layer, build, x, shape)
+    if shape is not None or dynamic_shape:
+        raise UnsupportedError("this kind of dynamic shape is not known")
     sizes = [
         layer.config.get(f"dst_{axis}", 1) or old for axis, old in zip(AXES, with_rank(x.shape, 5))
     ]
-    return build.reshape(x, sizes)
+    if not is_channels_last:
+        return build.reshape(x, sizes)
+    x = _to_rank(build, x, 3)
+    outer = [] if sizes[0] == 1 else sizes[:1]
+    y = build.move_axis(x, x.rank - 3, x.rank - 1)
+    y = build.reshape(y, [*outer, sizes[1], *sizes[3:], sizes[2]])
+    return build.move_axis(y, y.rank - 1, y.rank - 3)
+
+
+def _reshape_to_computed(layer: Layer, build: Builder, x: Value, shape: Value) -> Value:
+    if (sizes := ops.sizes_of(shape)) is None:
+        raise UnsupportedError("its shape depends on the values of an input")
+    y = build.reshape(x, sizes)
+    # Create ML's classifiers end so: rows of scores, which are recorded as channels.
+    is_scores = y.rank == 2 and layer.shapes[0][-3:] == (y.shape[1], 1, 1)
+    if is_scores and all(reader.name == "softmax" for reader in layer.readers):
+        return build.unsqueeze(y, [2, 3])
+    return y
+
+
+@espresso_layer("get_shape", only={"axis": -1})
+def get_shape(layer: Layer, build: Builder, x: Value) -> Value:
+    return build.shape_of(x, FLOAT32)
+
+
+@espresso_layer("gather_nd", only={"mode": 0})
+def gather(layer: Layer, build: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    """A plain gather. Its axis is taken to be N-D only where a fixed one would not fit as well."""
+    sizes, places = layer.input_shapes
+    chosen, other = ops.normal_axis(axis, x.rank), x.rank - 1 - axis
+    results = {(*sizes[:at], *places, *sizes[at + 1 :]) for at in (chosen, other)}
+    if axis >= 0 and chosen != other and len(results) == 1:
+        raise UnsupportedError("from which end its axis is counted is not known")
+    return indexing.take(build, x, indices, chosen)
 
 
 @espresso_layer("transpose", reads=("axis_",))
@@ -76,9 +122,10 @@ def sequence_concat(layer: Layer, build: Builder, *parts: Value) -> Value:
     return _joined(build, parts, 5)
 
 
-@espresso_layer("general_concat", only={"interleave": False})
+@espresso_layer("general_concat")
 def general_concat(layer: Layer, build: Builder, *parts: Value, axis: int) -> Value:
-    return build.concat(parts, axis)
+    rank = max(part.rank for part in parts)
+    return _joined(build, parts, rank - ops.normal_axis(axis, rank))
 
 
 @espresso_layer("stack_nd")
@@ -87,26 +134,31 @@ def stack(layer: Layer, build: Builder, *parts: Value, nd_axis: int) -> Value:
 
 
 @espresso_layer("split_nd", reads=("begin_",))
-def split(layer: Layer, build: Builder, x: Value, *, nd_axis: int) -> Sequence[Value]:
+def split(
+    layer: Layer, build: Builder, x: Value, *, nd_axis: int, num_splits: int = 0
+) -> Sequence[Value]:
+    """Despite their name, the `begin_` keys are the sizes. They are 0 for equal parts."""
     sizes = [shape[nd_axis] for shape in layer.shapes]
-    begins = [layer.config.get(f"begin_{i}", 0) for i in range(len(sizes))]
-    if any(begins) and begins != [0, *accumulate(sizes[:-1])]:
+    given = [layer.config.get(f"begin_{i}", 0) for i in range(len(sizes))]
+    if num_splits not in (0, len(sizes)):
+        raise ModelError(f"it has {len(sizes)} outputs for {num_splits} parts")
+    if any(given) and given != sizes:
         raise UnsupportedError("the meaning of its begin keys is not known")
-    if layer.is_resized and sum(sizes) != x.shape[nd_axis]:
-        raise UnsupportedError("its parts are known only for the recorded input size")
+    if layer.is_resized and sum(sizes) != (length := x.shape[nd_axis]):
+        if any(given) or len(set(sizes)) > 1 or length % len(sizes) != 0:
+            raise UnsupportedError("its parts are known only for the recorded input size")
+        return indexing.split_evenly(build, x, len(sizes), nd_axis)
     return build.split(x, nd_axis, sizes)
 
 
 @espresso_layer("slice")
 def slice_(layer: Layer, build: Builder, x: Value, *, axis: int, start: int, end: int) -> Value:
-    x = _to_rank(build, x, known({0: 1, 1: 2, 2: 3}, "axis", axis))
+    x = _to_rank(build, x, known(dict(enumerate(range(1, 6))), "axis", axis))
     return build.slice(x, -1 - axis, *indexing.span_of(start, end, 1, x.shape[-1 - axis]))
 
 
 @espresso_layer(
-    "general_slice",
-    reads=("begin_", "end_", "stride_", "squeeze_mask_", "static_sizes_"),
-    only={"use_static_sizes": False},
+    "general_slice", reads=("begin_", "end_", "stride_", "squeeze_mask_", "static_sizes_")
 )
 def general_slice(layer: Layer, build: Builder, x: Value) -> Value:
     """Its suffixes run backwards: `_w` is axis 0."""
@@ -119,8 +171,6 @@ def general_slice(layer: Layer, build: Builder, x: Value) -> Value:
         )
         is_squeezed = config.get(f"squeeze_mask_{suffix}")
         key.append(begin or 0 if is_squeezed else slice(begin, end, config[f"stride_{suffix}"]))
-    if x.rank > 2 and indexing.index(build, x, [slice(None)] * 2 + key[2:]).shape != x.shape:
-        raise UnsupportedError("which axes its keys for k, n and seq address is only a guess")
     return indexing.index(build, x, key)
 
 
@@ -141,9 +191,17 @@ def expand_dims(layer: Layer, build: Builder, x: Value) -> Value:
 
 @espresso_layer("general_padding", reads=("pad_t", "pad_b", "pad_l", "pad_r"))
 def general_padding(
-    layer: Layer, build: Builder, x: Value, *, pad_pad_mode: int = 0, pad_value: float = 0.0
+    layer: Layer,
+    build: Builder,
+    x: Value,
+    *,
+    pad_pad_mode: int = 0,
+    pad_fill_mode: int = 0,
+    pad_value: float = 0.0,
 ) -> Value:
     mode = known({0: "constant", 1: "reflect", 2: "edge"}, "pad_pad_mode", pad_pad_mode)
+    fills = {0: mode} if mode == "edge" else {0: mode, 2: "reflect"}
+    mode = known(fills, "pad_fill_mode", pad_fill_mode)
     x = _to_rank(build, x, 2)
     pads = (*[(0, 0)] * (x.rank - 2), *given_pads(layer))
     return build.Pad(x, pads=pads, mode=mode, value=float(pad_value))

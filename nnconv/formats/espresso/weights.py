@@ -35,7 +35,12 @@ def take_weights(kind: str, config: Config, blobs: Blobs, width: int) -> dict[st
         shape = (config["C"], config["K"] // config.get("n_groups", 1), config["Ny"], config["Nx"])
     else:
         return {}
-    kernel = _kernel(config, blobs, shape)
+    if kind == "deconvolution" and config.get("n_groups", 1) == 1 and 1 not in shape[:2]:
+        # Its inputs come first. Which axis the scales of 8-bit weights would follow is not known.
+        stored = _floats(config, blobs, (shape[1], shape[0], *shape[2:]))
+        kernel = None if stored is None else stored.transpose(1, 0, 2, 3)
+    else:
+        kernel = _kernel(config, blobs, shape)
     weights = {} if kernel is None else {"kernel": kernel}
     biases = config.pop("blob_biases", None)
     if config.pop("has_biases", 0):
@@ -43,11 +48,17 @@ def take_weights(kind: str, config: Config, blobs: Blobs, width: int) -> dict[st
     return weights
 
 
-def _kernel(config: Config, blobs: Blobs, shape: tuple[int, ...]) -> Tensor | None:
-    per_output = (shape[0], *[1] * (len(shape) - 1))
+def _floats(config: Config, blobs: Blobs, shape: tuple[int, ...]) -> Tensor | None:
     for key, dtype in (("blob_weights", "<f4"), ("blob_weights_f16", "<f2")):
         if key in config:
             return blobs.read(config.pop(key), dtype, shape).as_float32()
+    return None
+
+
+def _kernel(config: Config, blobs: Blobs, shape: tuple[int, ...]) -> Tensor | None:
+    if (floats := _floats(config, blobs, shape)) is not None:
+        return floats
+    per_output = (shape[0], *[1] * (len(shape) - 1))
     for key, dtype in (("W_U8", "u1"), ("W_S8", "i1")):
         if key in config:
             if config.get("quantization_mode") in (0, 1):
