@@ -1,4 +1,4 @@
-"""Espresso: the net and shape JSON, the table of weights, and LZFSE."""
+"""Espresso: the net and shape JSON, the table of weights, the preprocessing file and LZFSE."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ import lzfse
 
 from tests.fuzz.harness import SHAPES
 from tests.fuzz.mutations import change_tree, changed_json, damage_file, damaged, integer
+from tests.support.espresso_files import PARAMETERS
 
 NET, SHAPE, WEIGHTS = (f"model.espresso.{part}" for part in ("net", "shape", "weights"))
 
@@ -17,7 +18,9 @@ def write_input(rng, seeds, folder):
     draw = rng.random()
     if rng.random() < 0.4:
         _resize(rng, source, folder)
-    if draw < 0.55:
+    if (source / PARAMETERS).exists() and rng.random() < 0.7:
+        damage_file(rng, source / PARAMETERS)
+    elif draw < 0.55:
         _change_layers(rng, source, donor)
     elif draw < 0.8:
         name = rng.choice([NET, SHAPE, SHAPE])

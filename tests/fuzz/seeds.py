@@ -108,8 +108,12 @@ def _barracuda(folder, is_quick):
 def _espresso(folder, is_quick):
     from tests.formats.espresso.test_espresso_files import small
     from tests.formats.espresso.test_espresso_layers import CASES, net_of
+    from tests.formats.espresso.test_espresso_models import classifier_head
+    from tests.formats.espresso.test_espresso_preprocessing import IMAGES, image_net
 
-    for index, net in enumerate([*map(net_of, CASES), *[small()] * 10]):
+    images = [image_net(colours, in_net) for colours in IMAGES for in_net in (False, True)]
+    nets = [*map(net_of, CASES), *[small(), classifier_head()] * 10, *images * 5]
+    for index, net in enumerate(nets):
         net.write(folder / f"{index:03}")
 
 

@@ -19,6 +19,8 @@ _PAD_KEYS = ("pad_t", "pad_b", "pad_l", "pad_r", "pad_mode", "pad_fill_mode", "p
 _WINDOW_KEYS = (*_PAD_KEYS, "stride_", "dilation_")
 _CONV_KEYS = (*_WINDOW_KEYS, "C", "K", "Nx", "Ny", "fused_relu", "fused_tanh")
 _DECONV_SIZES = ("deconv_out_height", "deconv_out_width")
+_GRIDS = {(1, 0): "asymmetric", (0, 0): "half_pixel", (0, 1): "align_corners"}
+"""Core ML's three bilinear grids. The legacy one is that of models older than the other two."""
 
 
 def _steps(layer: Layer, prefix: str) -> Steps:
@@ -79,9 +81,9 @@ def _crops(layer: Layer, axis: int, extent: int, stride: int) -> tuple[int, int]
     mode = known({0: "given", 1: "same", 2: "valid"}, "pad_mode", layer.config.get("pad_mode", 0))
     before, after = given_pads(layer)[axis] if mode == "given" else (0, 0)
     if mode == "same":
-        if extent < stride or (extent - stride) % 2:
-            raise UnsupportedError("which side its uneven padding crops is not known")
-        before = after = (extent - stride) // 2
+        if extent < stride:
+            raise UnsupportedError("where its gaps between windows end is not known")
+        before, after = (extent - stride) // 2, (extent - stride + 1) // 2
     recorded = fixed(with_rank(layer.input_shapes[0], 2)[axis - 2], "its size")
     size, key = (recorded - 1) * stride + extent - before - after, _DECONV_SIZES[axis]
     extra = (layer.config.get(key) or size) - size
@@ -182,16 +184,36 @@ def upsample(
     is_legacy_mode: int = 1,
     align_corners: int = 0,
 ) -> Value:
-    sampling = known(
-        {0: Sampling("nearest", "asymmetric", "floor"), 1: Sampling("linear")}, "mode", mode
-    )
     images, factors = as_images(build, x), _steps(layer, "scaling_factor")
+    sampling = Sampling("nearest", "asymmetric", "floor")
     # Every grid gives the same along an axis that has one cell or keeps its size.
     interpolates = any(1 not in pair for pair in zip(images.shape[2:], factors))
-    if mode and interpolates and (is_legacy_mode or align_corners):
-        raise UnsupportedError("its bilinear grid is known only for half-pixel centres")
+    if known({0: False, 1: True}, "mode", mode) and interpolates:
+        flags = (is_legacy_mode, align_corners)
+        sampling = Sampling("linear", known(_GRIDS, "is_legacy_mode and align_corners", flags))
     sizes = tuple(size * k for size, k in zip(images.shape[2:], factors))
     return like_images(build, build.Resize(images, sizes=sizes, sampling=sampling), x)
+
+
+@espresso_layer(
+    "crop_and_resize",
+    reads=("target_size_",),
+    only={"spatial_scale": 1, "crop_index_mode": 0, "mode": 1},
+)
+def resize_bilinear(
+    layer: Layer, build: Builder, x: Value, *boxes: Value, grid_sampling_mode: int
+) -> Value:
+    """The modes are numbered as Core ML's sampling methods."""
+    if boxes:
+        raise UnsupportedError("how it reads its boxes is not known")
+    sizes = layer.config["target_size_h"], layer.config["target_size_w"]
+    grids = {0: "align_corners", 1: "align_corners", 2: "asymmetric"}
+    grid = known(grids, "grid_sampling_mode", grid_sampling_mode)
+    images = as_images(build, x)
+    if grid == "align_corners" and any(n == 1 != old for n, old in zip(sizes, images.shape[2:])):
+        raise UnsupportedError("where it samples a single cell is not known")
+    y = build.Resize(images, sizes=sizes, sampling=Sampling("linear", grid))
+    return like_images(build, y, x)
 
 
 @espresso_layer(PREPROCESSING)

@@ -26,6 +26,7 @@ _NEUTRAL = {
     **dict.fromkeys(["training", "training_instancenorm", "is_global", "center_mean"], 0),
     **dict.fromkeys(["dynamic_shape", "use_static_sizes", "use_fractional_scale_factors"], 0),
     **dict.fromkeys(["interleave", "channel_mode", "transpose_x", "transpose_y"], 0),
+    **dict.fromkeys(["batch_dims", "align_corners"], 0),
     **dict.fromkeys(["stride_x", "stride_y", "dilation_x", "dilation_y"], 1),
     **dict.fromkeys(["n_groups", "n_parallel", "alpha"], 1),
 }

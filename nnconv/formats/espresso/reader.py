@@ -79,8 +79,6 @@ class _Reader:
                 self.transforms = read_transforms(folder / PARAMETERS_FILE, in_net)
             elif not in_net and (folder / PARAMETERS_FILE.name).exists():
                 self.lacks_parameters = True
-            for name in self.transforms.keys() - self.shapes.keys():
-                raise ModelError(f"its image preprocessing is for {name!r:.60}, which is no input")
         except ModelError as error:
             if are_needed:
                 raise ModelError(f"{error}; {WITHOUT_IT}") from None
@@ -91,6 +89,11 @@ class _Reader:
         for name in dict.fromkeys(name for layer in layers for name in _names(layer["bottom"])):
             if name not in tops:
                 self._add_input(name, preprocessing)
+        for name in self.transforms if preprocessing else ():
+            if name in tops or name not in self.shapes:
+                raise ModelError(
+                    f"its image preprocessing is for {name!r:.60}, which is no input; {WITHOUT_IT}"
+                )
         for layer in layers:
             try:
                 self._add_layer(layer)

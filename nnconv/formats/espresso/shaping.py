@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from nnconv import ops
@@ -87,7 +88,7 @@ def get_shape(layer: Layer, build: Builder, x: Value) -> Value:
     return build.shape_of(x, FLOAT32)
 
 
-@espresso_layer("gather_nd", only={"mode": 0})
+@espresso_layer("gather_nd", reads=("allow_negative_indices", "validate_indices"), only={"mode": 0})
 def gather(layer: Layer, build: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     """A plain gather. Its axis is taken to be N-D only where a fixed one would not fit as well."""
     sizes, places = layer.input_shapes
@@ -137,12 +138,12 @@ def stack(layer: Layer, build: Builder, *parts: Value, nd_axis: int) -> Value:
 def split(
     layer: Layer, build: Builder, x: Value, *, nd_axis: int, num_splits: int = 0
 ) -> Sequence[Value]:
-    """Despite their name, the `begin_` keys are the sizes. They are 0 for equal parts."""
+    """The compiler puts the sizes in the `begin_` keys, or 0 for equal parts."""
     sizes = [shape[nd_axis] for shape in layer.shapes]
     given = [layer.config.get(f"begin_{i}", 0) for i in range(len(sizes))]
     if num_splits not in (0, len(sizes)):
         raise ModelError(f"it has {len(sizes)} outputs for {num_splits} parts")
-    if any(given) and given != sizes:
+    if any(given) and given not in (sizes, [0, *accumulate(sizes[:-1])]):
         raise UnsupportedError("the meaning of its begin keys is not known")
     if layer.is_resized and sum(sizes) != (length := x.shape[nd_axis]):
         if any(given) or len(set(sizes)) > 1 or length % len(sizes) != 0:

@@ -1,6 +1,7 @@
 """Each layer and code against NumPy, through the real runtimes."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -99,6 +100,8 @@ for mode, y in {
     12: X.argmin(3),
 }.items():
     case(f"reduce{mode}", "reduce", "x", y[..., None], mode=mode, nd_mode=True, nd_axis=-1)
+case("reduce_plane", "reduce", "x", X.mean((2, 3), keepdims=True), mode=1, axis_mode=3)
+case("reduce_width", "reduce", "x", X.argmax(3, keepdims=True), mode=11, axis_mode=1)
 case("softmax", "softmax", "x", np.exp(X) / np.exp(X).sum(1, keepdims=True), C=2)
 case("softmax_nd", "softmax_nd", "m", np.exp(M) / np.exp(M).sum(1, keepdims=True), nd_axis=-1)
 
@@ -110,6 +113,10 @@ for mode, pads in {0: [(2, 0), (0, 1)], 1: [(0, 1)] * 2, 2: [(0, 0)] * 2, 4: [(1
     y = np.concatenate(y)[None] + B[:, None, None]
     given = {} if mode else {"pad_t": 2, "pad_r": 1}
     case(f"convolution{mode}", "convolution", "x", y, pad_mode=mode, **CONV, **given)
+y = np.tanh(np.einsum("nkhw,ck->nchw", X, FC))
+POINTWISE = {"C": 6, "K": 4, "Ny": 1, "Nx": 1, "blob_weights": FC}
+case("fused_tanh", "convolution", "x", y, fused_tanh=1, **POINTWISE)
+case("unused_fill", "convolution", "x", y, fused_tanh=1, pad_fill_mode=2, **POINTWISE)
 spread, TAPS = np.zeros((1, 4, 14, 18)), rng.normal(size=(4, 1, 4, 4))
 for i, j in np.ndindex(4, 4):
     spread[:, :, i : i + 12 : 2, j : j + 16 : 2] += X * TAPS[:, :, i, j, None]
@@ -117,6 +124,16 @@ DECONV = {"C": 4, "K": 4, "n_groups": 4, "Nx": 4, "Ny": 4, "stride_x": 2, "strid
 DECONV["blob_weights"] = TAPS
 case("deconvolution", "deconvolution", "x", spread[:, :, 1:, :-2], pad_t=1, pad_r=2, **DECONV)
 case("deconvolution_same", "deconvolution", "x", spread[:, :, 1:-1, 1:-1], pad_mode=1, **DECONV)
+spread, MIXING = np.zeros((1, 3, 14, 18)), rng.normal(size=(4, 3, 3, 3))
+for i, j in np.ndindex(3, 3):
+    spread[:, :, i : i + 12 : 2, j : j + 16 : 2] += np.einsum("nkhw,kc->nchw", X, MIXING[..., i, j])
+spread += B[:3, None, None]
+DECONV |= {"C": 3, "n_groups": 1, "Nx": 3, "Ny": 3, "blob_weights": MIXING}
+DECONV |= {"has_biases": 1, "blob_biases": B}
+case("deconvolution_mixing", "deconvolution", "x", spread[:, :, :13, :17], **DECONV)
+case("deconvolution_uneven", "deconvolution", "x", spread[:, :, :12, :16], pad_mode=1, **DECONV)
+sizes = {"deconv_out_height": 14, "deconv_out_width": 18}
+case("deconvolution_extended", "deconvolution", "x", spread, **DECONV, **sizes)
 
 LOW, HIGH = B - 1, B + 1
 for name, (kernel, keys) in {
@@ -136,12 +153,15 @@ for name, (kernel, keys) in {
     y = (kernel @ X[0, :, 0, 0]).reshape(1, 6, 1, 1)
     case(f"inner_product_{name}", "inner_product", "v", y, nB=4, nC=6, **keys)
 case("rows", "inner_product", "m", (M @ M.T).clip(0), nB=8, nC=6, blob_weights=M, has_relu=1)
+case("tanh", "inner_product", "m", np.tanh(M @ M.T), nB=8, nC=6, blob_weights=M, has_tanh=1)
 case("lookup", "inner_product", "ids", FC.T[[3, 0, 2]], nB=4, nC=6, blob_weights=FC, is_lookup=1)
 case("matmul", "batch_matmul", "x,y", X @ Y.swapaxes(2, 3), transpose_y=True)
 
 POOL = {"size_x": 3, "size_y": 3, "stride_x": 2, "stride_y": 2}
 cells = windows(X, (3, 3), (2, 2), [(0, 1), (0, 1)], np.nan)
 case("max_ceil", "pool", "x", np.nanmax(cells, (4, 5)), avg_or_max=1, top_shape_style=2, **POOL)
+y = X.reshape(1, 4, 3, 2, 8).max(3)
+case("exact_fit", "pool", "x", y, avg_or_max=1, top_shape_style=1, size_y=2, stride_y=2)
 POOL["pad_mode"] = 1
 case("mean", "pool", "x", np.nansum(cells, (4, 5)) / 9, avg_or_max=0, **POOL)
 case("l2_pool", "pool", "x", np.nansum(cells**2, (4, 5)) ** 0.5, avg_or_max=2, **POOL)
@@ -154,8 +174,8 @@ gamma, beta, mean, _ = G.T[:, :, None, None]
 keys = {"C": 4, "training": 1, "training_instancenorm": 1, "training_eps": 0.01}
 y = standardized(X, (2, 3)) * gamma + beta
 case("instance_norm", "batchnorm", "x", y, blob_batchnorm_params=G, **keys)
-y = (X - mean) * gamma + beta
-case("batch_norm", "batchnorm", "x", y, C=4, blob_batchnorm_params=np.c_[G[:, :3], np.ones(4)])
+y = (X - mean) / HIGH[:4, None, None] ** 2 * gamma + beta
+case("batch_norm", "batchnorm", "x", y, C=4, blob_batchnorm_params=np.c_[G[:, :3], HIGH[:4] ** 2])
 y = standardized(M, 1) * M[0] + M[1]
 case("layer_norm", "instancenorm_1d", "m", y, eps=0.01, wGamma=M[0], wBeta=M[1])
 near = np.stack([(X[:, max(c - 1, 0) : c + 2] ** 2).sum(1) for c in range(4)], 1)
@@ -166,20 +186,32 @@ case("copy", "copy", "x", X)
 case("flatten0", "flatten", "x", X.reshape(1, -1, 1, 1), mode=0)
 case("flatten1", "flatten", "x", X.transpose(0, 2, 3, 1).reshape(1, -1, 1, 1), mode=1)
 case("reshape", "reshape", "x", X.reshape(1, 2, 32, 3), dst_n=0, dst_k=2, dst_h=-1, dst_w=3)
+y = X.transpose(0, 2, 3, 1).reshape(1, 32, 3, 2).transpose(0, 3, 1, 2)
+case("reshape_channels_last", "reshape", "x", y, mode=1, dst_n=0, dst_k=2, dst_h=-1, dst_w=3)
+case("neutral_keys", "copy", "x", X, fused_relu=0, pad_fill_mode=0, n_parallel=1, stride_x=1)
+case("get_shape", "get_shape", "x", np.array(X.shape), axis=-1, nd_mode=1)
+case("gather", "gather_nd", "m,ids", M[INPUTS["ids"].astype(int)], mode=0, axis=0, batch_dims=0)
 case("transpose", "transpose", "x", X.transpose(0, 2, 3, 1), axis_k=1, axis_h=0, axis_w=2)
 case("concat", "concat", "x,y", np.concatenate([X, Y], 1))
 case("sequence", "sequence_concat", "x,y", np.stack([X, Y]), simple_concat=1)
 case("general_concat", "general_concat", "x,y", np.concatenate([X, Y], 2), axis=-2)
 case("stack", "stack_nd", "m,m", np.stack([M, M], -1), nd_axis=-1)
 case("split", "split_nd", "x", np.split(X, [1], 1), nd_axis=1)
+sizes = {"begin_0": 1, "begin_1": 3, "num_splits": 2}
+case("split_sizes", "split_nd", "x", np.split(X, [1], 1), nd_axis=1, **sizes)
 case("slice", "slice", "x", X[:, 1:], axis=2, start=1, end=99)
 keys = {"begin_w": 1, "end_mask_w": True, "stride_w": 2, "begin_h": 2, "end_h": 5, "stride_h": 1}
 case("general_slice", "general_slice", "m", M[1::2, 2:5], **keys)
+keys = {f"{side}_mask_{axis}": True for side in ("begin", "end") for axis in "wh"}
+keys |= {f"stride_{axis}": 1 for axis in "whkn"} | {"begin_k": 1, "end_k": 4}
+case("general_slice4", "general_slice", "x", X[:, :, 1:4, 2:7], begin_n=2, end_n=7, **keys)
 case("squeeze", "squeeze", "v", X[:, :, 0, 0], size_of_axes=2, axes_0=2, axes_1=3)
 case("expand_dims", "expand_dims", "m", M[:, None], size_of_axes=1, axes_0=1)
 for mode, name in enumerate(["constant", "reflect", "edge"]):
     y = np.pad(X, [(0, 0), (0, 0), (1, 0), (0, 2)], name)
     case(f"pad_{name}", "general_padding", "x", y, pad_pad_mode=mode, pad_t=1, pad_r=2)
+y = np.pad(X, [(0, 0), (0, 0), (2, 0), (0, 3)], "reflect")
+case("fill_reflect", "general_padding", "x", y, pad_pad_mode=0, pad_fill_mode=2, pad_t=2, pad_r=3)
 case("zero_pad", "tensor_zero_pad", "x", np.pad(X, [(0, 0), (0, 2), (0, 0), (0, 0)]), pads_3=2)
 case("crop", "crop", "x", X[:, :, 1:-2, :-3], t=1, b=2, l=0, r=3)
 case("tile", "tile", "x", np.tile(X, (2, 1, 3)), dst_k=2, dst_w=3)
@@ -188,6 +220,16 @@ case(
 )
 y = np.apply_along_axis(lambda row: np.interp(np.arange(16) / 2 - 0.25, range(8), row), 3, X)
 case("bilinear", "upsample", "x", y, mode=1, is_legacy_mode=0, scaling_factor_x=2)
+for name, places, flags, mode in [
+    ("legacy", np.arange(16) / 2, {"is_legacy_mode": 1}, 2),
+    ("corners", np.linspace(0, 7, 16), {"is_legacy_mode": 0, "align_corners": 1}, 1),
+]:
+    y = np.apply_along_axis(partial(np.interp, places, range(8)), 3, X)
+    case(f"bilinear_{name}", "upsample", "x", y, mode=1, scaling_factor_x=2, **flags)
+    sizes = {"target_size_h": 6, "target_size_w": 16, "spatial_scale": 1}
+    case(f"resize_{name}", "crop_and_resize", "x", y, grid_sampling_mode=mode, **sizes)
+keys = {"mode": 1, "is_legacy_mode": 1, "align_corners": 1, "scaling_factor_x": 3}
+case("bilinear_one_cell", "upsample", "v", INPUTS["v"].repeat(3, 3), **keys)
 y = np.concatenate([X[:, :, i::2, j::2] for i, j in np.ndindex(2, 2)], 1)
 case("space_to_depth", "space_to_depth", "x", y, block_size=2)
 y = X.reshape(2, 2, 6, 8).transpose(2, 0, 3, 1).reshape(1, 1, 12, 16)

@@ -128,6 +128,46 @@ def test_relu6_becomes_one_layer(steps, tmp_path):
     assert_close(run_converted(report, [x]), [x.clip(0, 6)])
 
 
+def classifier_head(last="softmax", **keys):
+    """scores.reshape(scores.shape[0], -1), as Create ML writes it."""
+    net, one = Net(x=(1, 5, 1, 1)), dict.fromkeys("nkhw", 1)
+    first, rest = (
+        net.add("load_constant", "", (1,), constant_blob=net.blob([n]), **one) for n in (0, -1)
+    )
+    y = net.add("get_shape", "x", (4,), axis=-1, nd_mode=1)
+    y = net.add("gather_nd", f"{y},{first}", (1,), axis=0, mode=0)
+    y = net.add("expand_dims", y, (1, 1), size_of_axes=1, axes_0=0)
+    y = net.add("general_concat", f"{y},{rest}", (2, 1), axis=0)
+    y = net.add("reshape", f"x,{y}", (1, 5, 1, 1), dst_n=0, dst_k=0, dst_h=0, dst_w=0)
+    net.add(last, y, (1, 5, 1, 1), **keys)
+    return net
+
+
+@pytest.mark.parametrize(("suffix", "batch"), [("onnx", 1), ("param", 1), ("onnx", 3)])
+def test_shape_arithmetic_leaves_no_layers(suffix, batch, tmp_path):
+    x = PIXELS[0, 0, :batch, :5, None, None] / 100
+    source, target = classifier_head().write(tmp_path / "m"), tmp_path / f"out.{suffix}"
+    report = nnconv.convert(source, target, input_shapes={"x": x.shape})
+    assert_close(run_converted(report, [x]), [np.exp(x) / np.exp(x).sum(1, keepdims=True)])
+    assert set(report.layer_counts) <= {"Input", "Reshape", "Softmax"}
+
+
+def test_computed_shape_that_the_recorded_one_contradicts(tmp_path):
+    source = classifier_head("softmax_nd", nd_axis=-1).write(tmp_path / "m")
+    with pytest.raises(nnconv.NnconvError, match="records"):
+        nnconv.convert(source, tmp_path / "out.onnx")
+
+
+def test_equal_parts_and_extended_deconvolution_at_another_size(tmp_path):
+    net, x = Net(x=(1, 1, 2, 2)), PIXELS[:, :1, :3, :4]
+    keys = {"C": 1, "K": 1, "Nx": 1, "Ny": 1, "stride_x": 2, "deconv_out_width": 4}
+    y = net.add("deconvolution", "x", (1, 1, 2, 4), blob_weights=net.blob([2]), **keys)
+    net.add("split_nd", y, [(1, 1, 2, 2)] * 2, nd_axis=3, num_splits=2)
+    source = net.write(tmp_path / "m")
+    report = nnconv.convert(source, tmp_path / "out.onnx", input_shapes={"x": x.shape})
+    assert_close(run_converted(report, [x]), np.split(np.kron(x, [2, 0]), 2, 3))
+
+
 @pytest.mark.parametrize("suffix", ["onnx", "param"])
 @pytest.mark.parametrize("preprocessing", [True, False])
 def test_preprocessing_at_another_size(preprocessing, suffix, tmp_path):
