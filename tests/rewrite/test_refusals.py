@@ -41,8 +41,8 @@ def test_one_cause_takes_one_line():
 
 
 def test_input_shape_is_suggested_where_it_helps():
-    lines = ["Input x 0 1 x", "Convolution c 1 1 x c 0=1 1=1 6=3", "Interp i 1 1 c y 0=2 1=.5 2=.5"]
-    Path("m.param").write_text("\n".join(["7767517", "3 3", *lines]).replace("=.", "=0."))
+    lines = ["Convolution c 1 1 x c 0=1 1=1 6=3", "Interp i 1 1 c y 0=2 1=0.5 2=0.5"]
+    Path("m.param").write_text("\n".join(["7767517", "3 3", "Input x 0 1 x", *lines]))
     Path("m.bin").write_bytes(bytes(16))
     assert "--input-shape x=" in str(refusal("m.param", "out.onnx"))
     nnconv.convert("m.param", "out.onnx", input_shapes={"x": (1, 3, 8, 8)})

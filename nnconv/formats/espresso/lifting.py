@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nnconv import ops, rewrite
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.rules import MALFORMED, keyword_names
+from nnconv.formats.rules import MALFORMED, in_plain_words, keyword_names
 from nnconv.ir import FLOAT32, Graph, Node, Op, Shape, Target, Value
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder
@@ -139,7 +139,7 @@ def _lift_layer(node: Node, counterpart: Callable[[Value], Value], build: Builde
             zip([result] if isinstance(result, Value) else result, layer.shapes, strict=True)
         )
     except MALFORMED as error:
-        raise ModelError(f"its keys or inputs are malformed ({error!r})") from error
+        raise ModelError(f"its keys or inputs are malformed: {in_plain_words(error)}") from error
     if is_resized:
         results = [(value, _at_rank(value.shape, len(shape))) for value, shape in results]
     return [_as_recorded(build, value, shape) for value, shape in results]

@@ -17,7 +17,7 @@ from nnconv.formats.espresso.preprocessing import (
 )
 from nnconv.formats.espresso.weights import take_weights
 from nnconv.formats.naming import Names
-from nnconv.formats.rules import MALFORMED
+from nnconv.formats.rules import MALFORMED, in_plain_words
 from nnconv.ir import FLOAT32, Graph, Label, ModelInfo, Op, Origin, Port, Shape, Type, Value
 
 AXES = ("seq", "n", "k", "h", "w")
@@ -54,7 +54,7 @@ def read_graph(source: Path, preprocessing: bool) -> Graph:
         reader.find_transforms(net_path.parent, net.get(PREPROCESSING) or {}, preprocessing)
         return reader.read(net["layers"], preprocessing)
     except MALFORMED as error:
-        raise ModelError(f"its description is malformed ({error!r})") from None
+        raise ModelError(f"its description is malformed: {in_plain_words(error)}") from None
 
 
 def _names(joined: str) -> list[str]:
@@ -98,7 +98,8 @@ class _Reader:
             try:
                 self._add_layer(layer)
             except (ModelError, *MALFORMED) as error:
-                cause = error if isinstance(error, ModelError) else f"it is malformed ({error!r})"
+                malformed = f"it is malformed: {in_plain_words(error)}"
+                cause = error if isinstance(error, ModelError) else malformed
                 raise ModelError(f"layer {layer['name']!r} ({layer['type']}): {cause}") from None
         outputs = [
             top for top, layer in tops.items() if layer.get("attributes", {}).get("is_output")
