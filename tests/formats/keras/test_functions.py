@@ -403,6 +403,12 @@ def test_random_models(generation):
         random_keras.check_case(random_keras.random_case(seed, generation, random_functions.MAKERS))
 
 
+def test_whole_quotients_are_not_cut_short():
+    x = np.arange(-96, 96, dtype="f4").reshape(1, *SHAPE)
+    expressions = ["tf.floor(x / 8.0)", "tf.math.ceil(x / 3.0)", "tf.cast(x / 49.0, 'int32')"]
+    check(model_of(keras2(), expressions), inputs=[x, x])
+
+
 def test_free_sizes():
     check(model_of(keras2(), FREE_SIZES, (None, None, 4)), sizes=[(5, 7), (8, 4)])
 

@@ -23,6 +23,7 @@ from nnconv.formats.keras.functions.arguments import (
     tensors,
 )
 from nnconv.formats.keras.functions.table import function
+from nnconv.formats.whole_numbers import cast_to, to_whole
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
 
@@ -79,9 +80,6 @@ for _name in (
     "Log",
     "Log1p",
     "Erf",
-    "Floor",
-    "Ceil",
-    "Trunc",
     "Reciprocal",
     "Sin",
     "Cos",
@@ -91,6 +89,8 @@ for _name in (
     "Tanh",
 ):
     unary(f"{_ALL}.{_name.lower()}", _name)
+for _name in ("Floor", "Ceil", "Trunc"):
+    unary(f"{_ALL}.{_name.lower()}", lambda build, x, *, kind=_name: to_whole(build, x, kind))
 for _name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"):
     unary(f"tf,math.{_name.lower()} ops,np.arc{_name[1:]}", _name)
 unary(f"{_ALL},operator.abs ops,np.absolute ops,np,math.fabs", "Abs", tensor)
@@ -236,7 +236,7 @@ def cast(build: Builder, x: Any, dtype: Any = None) -> Value:
     value = tensor(build, x)
     if str(getattr(dtype, "__name__", dtype)).endswith(("float16", "half")):
         build.graph.info.note("casts to 16-bit floats do not round: the model computes in float32")
-    return build.cast(value, element_type(dtype, value.dtype))
+    return cast_to(build, value, element_type(dtype, value.dtype))
 
 
 for _name in ("float32", "float64", "int32", "int64"):

@@ -13,6 +13,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, known_array
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.registry import onnx_op
+from nnconv.formats.whole_numbers import cast_to, to_whole
 from nnconv.ir import BOOL, Value
 from nnconv.ir.types import DType
 from nnconv.ops import Builder
@@ -20,7 +21,7 @@ from nnconv.ops.define import require
 from nnconv.ops.indexing import one_hot
 
 _PLAIN = (
-    "Abs Neg Sign Floor Ceil Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh "
+    "Abs Neg Sign Round Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh "
     "Cosh Tanh Asinh Acosh Atanh Not Relu Sigmoid Softplus Softsign Mish HardSwish Identity Where "
     "Log1p Expm1"
 )
@@ -30,6 +31,11 @@ _BINARY = "Add Sub Mul Div Equal Greater Less GreaterOrEqual LessOrEqual And Or 
 @onnx_op(*_PLAIN.split())
 def plain(node: OnnxNode, build: Builder, *inputs: Value) -> Value:
     return getattr(build, node.op_type)(*inputs)
+
+
+@onnx_op("Floor", "Ceil")
+def whole(node: OnnxNode, build: Builder, x: Value) -> Value:
+    return to_whole(build, x, node.op_type)
 
 
 @onnx_op(*_BINARY.split(), ignores=("broadcast",))
@@ -64,7 +70,7 @@ def remainder(node: OnnxNode, build: Builder, a: Value, b: Value, *, fmod: int =
 def _cast(build: Builder, x: Value, dtype: DType) -> Value:
     if any(given.kind not in "fiub" or given.isbuiltin != 1 for given in (x.dtype, dtype)):
         raise UnsupportedError(f"it casts {x.dtype} to {dtype}")
-    return build.cast(x, dtype)
+    return cast_to(build, x, dtype)
 
 
 @onnx_op("Cast", ignores=("saturate", "round_mode"))
