@@ -16,9 +16,13 @@ from nnconv.ops.define import require
 from nnconv.ops.movement import Span, replaced
 
 
-def _is_from_end(index: Size) -> bool:
-    """Where sizes are free, an index that could have either sign is taken not to be negative."""
-    return index != 0 and at_most(index, 0)
+def _from_start(index: Size, size: Size) -> Size:
+    """A negative index counts from the end. Where sizes are free, they may decide its sign."""
+    if at_most(0, index):
+        return index
+    if at_most(index, -1):
+        return index + size
+    return index - size * maximum(minimum(index, 0), -1)
 
 
 def span_of(start: Size | None, stop: Size | None, step: int, size: Size) -> Span:
@@ -35,12 +39,14 @@ def span_of(start: Size | None, stop: Size | None, step: int, size: Size) -> Spa
     first, last = (0, size) if step > 0 else (-1, size - 1)
     if low is None or at_most(low, 1 - 2**31):
         low = first
-    elif _is_from_end(low):
-        low = maximum(size + low, first)
+    elif not at_most(0, low):
+        low = maximum(_from_start(low, size), first)
     if high is None or at_most(2**31 - 1, high):
         high = last
+    elif at_most(high, -1):
+        high = size + high
     else:
-        high = size + high if _is_from_end(high) else minimum(high, last)
+        high = minimum(_from_start(high, size), last)
     if abs(step) >= 2**31 - 1:
         return (low, low + 1, 1) if step > 0 else (high, high + 1, 1)
     return (low, high, step) if step > 0 else (high, low, step)
@@ -73,7 +79,7 @@ def index(build: Builder, x: Value, key: Sequence[Any]) -> Value:
         else:
             is_outside = at_most(size, item) or at_most(item, -size - 1)
             require(not is_outside, f"index {item} is outside an axis of size {size}")
-            place = item + size if _is_from_end(item) else item
+            place = _from_start(item, size)
             spans.append((place, place + 1, 1))
     if spans != [(0, size, 1) for size in x.shape]:
         x = build.Slice(x, spans=tuple(spans))

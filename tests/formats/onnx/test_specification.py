@@ -83,7 +83,7 @@ def test_index_from_the_end_that_follows_from_a_free_size():
     text = f"{LENGTH} h = Div(n, two) a = Neg(h) t = Slice(x, a, far, two) u = Shape(t)"
     text += " k = Gather(u, two) y = Slice(x, zero, k, two)"
     report = check(model(f"(float[1,3,L] x) => (y) {{ {text} }}", NUMBERS), sizes={"L": 7})
-    assert any("never to change its sign" in note for note in report.notes)
+    assert not report.notes
 
 
 def test_history_may_be_empty():

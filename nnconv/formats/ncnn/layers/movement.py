@@ -111,25 +111,35 @@ def _crop_end(stop: Size, size: Size) -> int | None:
     return None if end == UNSET else end
 
 
+def _crop(net: Net, blob: Value, spans: dict[int, Span]) -> Value:
+    axes = list(spans)
+    starts = [_relative(spans[axis][0], blob.shape[axis]) for axis in axes]
+    ends = [_crop_end(spans[axis][1], blob.shape[axis]) for axis in axes]
+    params: dict[int, Any] = {9: starts, 10: ends, 11: axes}
+    expressions = net.expressions(blob)
+    if None in starts or None in ends or UNSET in starts:
+        lists: list[Any] = [*zip(*[span[:2] for span in spans.values()]), axes]
+        try:
+            params = dict(zip(EXPRESSION_IDS["Crop"], map(expressions.spell, lists)))
+        except UnsupportedError:
+            if len(axes) == 1:
+                raise
+            for axis, span in spans.items():  # one axis at a time needs shorter expressions
+                blob = _crop(net, blob, {axis: span})
+            return blob
+    lengths = {axis: ops.span_length(span) for axis, span in spans.items()}
+    shape = tuple(lengths.get(axis, size) for axis, size in enumerate(blob.shape))
+    return net.layer("Crop", expressions.blobs, shape, params)
+
+
 @lowers(ops.Slice)
 def crop(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     cut = [axis for axis, span in enumerate(spans) if span != (0, x.shape[axis], 1)]
     if not cut:
         return net.blob(x)
     frame = fit(x.shape, net.held(x), alone=cut)
-    inputs = [net.blob(x, framed(x.shape, frame))]
-    axes = [place(axis, frame) for axis in cut]
-    starts = [_relative(spans[axis][0], x.shape[axis]) for axis in cut]
-    ends = [_crop_end(spans[axis][1], x.shape[axis]) for axis in cut]
-    params: dict[int, Any] = {9: starts, 10: ends, 11: axes}
-    if None in starts or None in ends or UNSET in starts:
-        expressions = net.expressions(inputs[0])
-        lists: list[Any] = [*zip(*[spans[axis][:2] for axis in cut]), axes]
-        inputs, params = (
-            expressions.blobs,
-            dict(zip(EXPRESSION_IDS["Crop"], map(expressions.spell, lists))),
-        )
-    return net.layer("Crop", inputs, framed(node.output.shape, frame), params)
+    blob = net.blob(x, framed(x.shape, frame))
+    return _crop(net, blob, {place(axis, frame): spans[axis] for axis in cut})
 
 
 respells(ops.Slice)(stepped_slice)

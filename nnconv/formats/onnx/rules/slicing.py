@@ -16,14 +16,10 @@ from nnconv.ops.indexing import index, span_of
 _ENDLESS = (2**31 - 1, 2**63 - 1)
 
 
-def _check_signs(node: OnnxNode, build: Builder, indices: Sequence[Size]) -> None:
-    """A negative index counts from the end, so one that follows from free sizes needs a sign."""
+def _keep_if_signs_vary(node: OnnxNode, indices: Sequence[Size]) -> None:
+    """ONNX itself counts a negative index from the end, with no arithmetic to tell the sign."""
     if not all(is_fixed(i) or at_most(0, i) or at_most(i, -1) for i in indices):
         node.keep_in_onnx()
-        build.graph.info.note(
-            "an index that is computed from free sizes was taken never to change its sign; "
-            "--input-shape removes this guess"
-        )
 
 
 @onnx_op("Slice", "DynamicSlice")
@@ -41,7 +37,7 @@ def slice_(
         starts, ends = known_sizes(first, "starts"), known_sizes(last, "ends")
     axes = (axes if along is None else known_ints(along, "axes")) or range(len(starts))
     steps = [1] * len(starts) if by is None else known_ints(by, "steps")
-    _check_signs(node, build, [*starts, *ends])
+    _keep_if_signs_vary(node, [*starts, *ends])
     spans: list[ops.Span] = [(0, size, 1) for size in x.shape]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step < 0 and is_fixed(start) and at_most(start, -x.shape[axis] - 1):
@@ -62,7 +58,7 @@ def gather(node: OnnxNode, build: Builder, x: Value, indices: Value, *, axis: in
     known = ops.sizes_of(indices) if indices.shape in ((), (1,)) else None
     if known is None:
         return build.Gather(x, indices, axis=axis)
-    _check_signs(node, build, known)
+    _keep_if_signs_vary(node, known)
     return index(build, x, [*[slice(None)] * axis, *known, *[None] * indices.rank])
 
 
