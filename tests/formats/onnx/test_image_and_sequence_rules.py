@@ -155,7 +155,7 @@ def test_case(name, target):
     [
         (model(LOOP.replace("row = Gather(x, i)", "row = Neg(x)"), trips=np.int64(2**40)), "steps"),
         (node("Resize", FREE_IMAGE, None, scales(1.7, 1.7)), "scaled by 1.7"),
-        (node("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2), "output 1"),
+        (node("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=2, storage_order=1), "by column"),
         (node("SplitToSequence", IMAGE, axis=1), "Sequence"),
     ],
 )

@@ -19,5 +19,6 @@ from nnconv.formats.onnx.rules import (  # noqa: F401
     sequences,
     shapes,
     slicing,
+    unpooling,
     windows,
 )

@@ -71,6 +71,38 @@ def linear_regressor(
     return build.Dense(rows, weight, intercepts or np.zeros(targets))
 
 
+@onnx_op("ai.onnx.ml.LinearClassifier", ignores=("multi_class", "classlabels_strings"))
+@spelt_out
+def linear_classifier(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    *,
+    coefficients: Sequence[float],
+    classlabels_ints: Sequence[int] = (),
+    intercepts: Sequence[float] = (),
+    post_transform: str = "NONE",
+) -> tuple[Value | None, Value]:
+    if len(intercepts) < 2:
+        raise UnsupportedError("runtimes disagree unless it has an intercept for each class")
+    if post_transform not in ("NONE", "SOFTMAX", "LOGISTIC"):
+        raise UnsupportedError(f"its transform {post_transform} is not supported")
+    scores = linear_regressor(
+        node, build, x, coefficients=coefficients, intercepts=intercepts, targets=len(intercepts)
+    )
+    labels = None
+    if node.wanted[0]:
+        if not classlabels_ints:
+            raise UnsupportedError("its labels are text; --outputs can take its scores alone")
+        require(len(classlabels_ints) == len(intercepts), "it needs one label for each class")
+        labels = build.squeeze(build.ArgMax(scores, axis=1), [1])
+        if list(classlabels_ints) != list(range(len(intercepts))):
+            labels = build.Gather(np.array(classlabels_ints, np.int64), labels, axis=0)
+    if post_transform == "SOFTMAX":
+        return labels, build.Softmax(scores, axis=1)
+    return labels, build.Sigmoid(scores) if post_transform == "LOGISTIC" else scores
+
+
 @onnx_op("ImageScaler")
 @spelt_out
 def image_scaler(

@@ -11,7 +11,7 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode, known_array, known_ints, known_sizes
 from nnconv.formats.onnx.registry import onnx_op, spelt_out
 from nnconv.ir import INT64, Value
-from nnconv.ir.sizes import fixed, is_fixed, product, static
+from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder, Steps, indexing, scatter
 from nnconv.ops.define import require
@@ -145,32 +145,6 @@ def triangle(
     compare = build.GreaterOrEqual if upper else build.LessOrEqual
     is_kept = compare(offsets, 0 if k is None else build.reshape(k, ()))
     return build.Where(is_kept, x, build.constant(0, x.dtype))
-
-
-@onnx_op("MaxUnpool")
-@spelt_out
-def max_unpool(
-    node: OnnxNode,
-    build: Builder,
-    x: Value,
-    indices: Value,
-    sizes: Value | None = None,
-    *,
-    kernel_shape: Steps,
-    pads: Steps = (),
-    strides: Steps = (),
-) -> Value:
-    rank = len(kernel_shape)
-    space = [
-        (size - 1) * stride + kernel - sum(pads[axis::rank])
-        for axis, (size, kernel, stride) in enumerate(
-            zip(x.shape[2:], kernel_shape, strides or [1] * rank, strict=True)
-        )
-    ]
-    shape = (*x.shape[:2], *space) if sizes is None else known_sizes(sizes, "shape")
-    zeros = build.full([product(shape)], 0, x.dtype)
-    y = scatter.scatter_nd(build, zeros, build.unsqueeze(indices, [-1]), x, None)
-    return build.reshape(y, shape)
 
 
 @onnx_op("Col2Im")

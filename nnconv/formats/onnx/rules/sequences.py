@@ -50,13 +50,15 @@ def split(
     axis: int = 0,
     keepdims: int = 1,
 ) -> Value:
+    if lengths is not None and not lengths.rank and not keepdims:
+        node.dispute_shape()  # inference keeps the axis; PyTorch and onnxruntime drop it
     node.keep_in_onnx()
     if lengths is not None and lengths.rank:
         return build.Sequence(*build.split(x, axis, known_sizes(lengths, "lengths")))
     size = fixed(x.shape[axis], "the axis to split")
     (step,) = (1,) if lengths is None else known_ints(lengths, "lengths")
     require(step > 0 and size <= step * MAX_PARTS, f"it cannot split {size} into parts of {step}")
-    if lengths is None and not keepdims:
+    if step == 1 and not keepdims:
         return build.Sequence(*unstack(build, x, axis))
     sizes = [min(step, size - start) for start in range(0, size, step)]
     return build.Sequence(*build.split(x, axis, sizes))

@@ -9,8 +9,9 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.context import OnnxNode
 from nnconv.formats.onnx.registry import onnx_op
+from nnconv.formats.onnx.rules.unpooling import indices_of_maxima
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import at_most, fixed, is_fixed
+from nnconv.ir.sizes import at_most, fixed, is_fixed, static
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.define import require
 
@@ -142,7 +143,7 @@ def _drops_a_window(x: Value, extents: Steps, strides: Steps, pads: Pads) -> boo
     )
 
 
-@onnx_op("MaxPool", "AveragePool", "LpPool", ignores=("storage_order",))
+@onnx_op("MaxPool", "AveragePool", "LpPool")
 def pool(
     node: OnnxNode,
     build: Builder,
@@ -155,8 +156,9 @@ def pool(
     dilations: Steps = (),
     p: float = 2,
     pads: Steps = (),
+    storage_order: int = 0,
     strides: Steps = (),
-) -> Value:
+) -> Value | tuple[Value, Value]:
     if node.op_type != "MaxPool":
         _require_floats(x)
     strides, dilations = _or_ones(strides, x), _or_ones(dilations, x)
@@ -174,7 +176,17 @@ def pool(
     window = {"kernel": kernel_shape, "strides": strides, "dilations": dilations}
     if node.op_type == "MaxPool":
         numbers = build.cast(x, FLOAT32) if node.float32_only else x
-        return build.cast(build.MaxPool(numbers, pads=padding, **window), x.dtype)
+        y = build.MaxPool(numbers, pads=padding, **window)
+        if not any(node.wanted[1:]):
+            return build.cast(y, x.dtype)
+        node.keep_in_onnx()
+        if storage_order:
+            raise UnsupportedError("its indices count column by column")
+        if isinstance(padding, str):
+            static(x.shape[2:], "the size of an input whose indices it gives")
+        assert not isinstance(padding, str)
+        indices = indices_of_maxima(build, numbers, y, kernel_shape, strides, dilations, padding)
+        return build.cast(y, x.dtype), indices
     if node.op_type == "LpPool":
         mean = build.AveragePool(
             build.Pow(build.Abs(x), p), pads=padding, count_pads=True, **window
