@@ -11,6 +11,7 @@ from nnconv.cli.options import add_check_options, add_source_options, load_plugi
 from nnconv.cli.summary import print_notes
 from nnconv.cli.tables import printable
 from nnconv.errors import OptionError
+from nnconv.formats.ncnn.paths import find_weights
 from nnconv.inspection.running import run_ncnn, run_source
 from nnconv.verification.feeds import load_feeds
 
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
     if args.model.suffix.lower() == ".param":
         if args.inputs or args.outputs:
             raise OptionError("a .param runs as it is; to cut it, convert it first")
-        protected = [args.model, args.model.with_suffix(".bin")]
+        protected = [args.model, find_weights(args.model)]
         run = run_ncnn(args.model, given, args.seed, dict(args.input_shape), args.timeout)
     else:
         source = load_source(args, args.model)

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from nnconv.errors import ModelError
-from nnconv.formats.signatures import is_onnx
+from nnconv.formats.signatures import LFS_POINTER, is_onnx
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _MODEL_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".param", ".nn")
@@ -23,7 +23,7 @@ _UNCOMPILED = (
 
 # Patterns for the start of a file.
 _OTHER_FILES = {
-    rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch that with `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer, not the model; fetch that with `git lfs pull`",
     rb"....ORTM": "in onnxruntime's own format; convert the .onnx file that it was made from",
     rb"....TFL3": "a TensorFlow Lite model; convert the Keras model that it was made from",
     rb"\x80\x02\x8a\x0al\xfc\x9c": _PYTORCH,
@@ -50,7 +50,9 @@ def detect_format(path: Path) -> str:
         _check_core_ml_folder(path)
         if (path / "saved_model.pb").exists() or (path / "saved_model.pbtxt").exists():
             raise ModelError(f"this is {_SAVED_MODEL}")
-        for name in sorted(part.name for part in path.iterdir() if part.suffix in _MODEL_SUFFIXES):
+        for name in sorted(
+            part.name for part in path.iterdir() if part.suffix.lower() in _MODEL_SUFFIXES
+        ):
             raise ModelError(f"this is a folder; name the model's file in it, such as {name}")
         if has_config:  # the reader says what is missing
             return "keras"
@@ -101,8 +103,9 @@ def detect_format(path: Path) -> str:
         return "onnx"
     if path.suffix.lower() == ".param":  # the reader says what is wrong
         return "ncnn"
-    if path.suffix.lower() == ".bin" and path.with_suffix(".param").is_file():
-        raise ModelError(f"these are the weights of an ncnn model; name {path.stem}.param instead")
+    for param in map(path.with_suffix, (".param", ".PARAM")):
+        if path.suffix.lower() == ".bin" and param.is_file():
+            raise ModelError(f"these are the weights of an ncnn model; name {param.name} instead")
     raise ModelError(
         "this is not a model in a format that nnconv reads "
         "(Keras, ONNX, ncnn, Espresso or Barracuda)"

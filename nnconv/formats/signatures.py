@@ -1,8 +1,10 @@
-"""How ONNX's forms begin. None has a magic number."""
+"""How a Git LFS pointer begins, and ONNX's forms, none of which has a magic number."""
 
 from __future__ import annotations
 
 import re
+
+LFS_POINTER = b"version https://git-lfs"
 
 _MODEL_KEYS = rb"(ir_?[vV]ersion|producer_?[nN]ame|opset_?[iI]mport)"
 _OTHER_KEYS = (

@@ -56,6 +56,9 @@ def run_ncnn(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: 
         model = open_converted(path, runner, Path(scratch))
         layers = parse_param(path)
         declared = {layer.outputs[0]: layer for layer in layers if layer.kind == "Input"}
+        with suppress(ModelError, UnsupportedError):  # the reader puts old Input lines in order
+            for x, name in zip(api.load(path).inputs, declared):
+                declared[name] = declared[name]._replace(params=x.producer.detail.params)
         inputs = Graph()
         inputs.info.is_resizable = True  # ncnn ignores the sizes in Input layers
         for name, dtype, _ in model.inputs:

@@ -40,7 +40,9 @@ def _load_ncnn(path: str, stamp: object, exact: bool, threads: int = 0) -> Any:
     ):
         setattr(net.opt, f"use_{option}", False)
     _succeed(net.load_param(path), "load its layers")
-    _succeed(net.load_model(str(Path(path).with_suffix(".bin"))), "load its weights")
+    suffixes = (".BIN", ".bin") if Path(path).suffix.isupper() else (".bin", ".BIN")
+    weights = max(map(Path(path).with_suffix, suffixes), key=Path.exists)
+    _succeed(net.load_model(str(weights)), "load its weights")
     return net
 
 

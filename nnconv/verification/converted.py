@@ -13,6 +13,7 @@ from nnconv.errors import ModelError, about
 from nnconv.formats.detect import detect_format
 from nnconv.formats.ncnn.inputs import stated_sizes
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
+from nnconv.formats.ncnn.paths import find_weights
 from nnconv.formats.ncnn.writer import FLOAT16_TAG
 from nnconv.ir.sizes import is_fixed
 from nnconv.verification.reference import exposed
@@ -58,7 +59,7 @@ class _Ncnn(Converted):
     def __init__(self, path: Path, runner: Runner) -> None:
         super().__init__(path, runner)
         layers = parse_param(path)
-        if not (weights := path.with_suffix(".bin")).is_file():
+        if not (weights := find_weights(path)).is_file():
             raise ModelError(f"its weights {weights.name!r} are missing")
         ids = _ids(layers)
         self.inputs = [_ncnn_input(layer, ids) for layer in layers if layer.kind == "Input"]

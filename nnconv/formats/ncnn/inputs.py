@@ -21,6 +21,7 @@ _RANKS = {"Pooling1D": 2, "Pooling": 3, "Pooling3D": 4, "Embed": 1, "Gemm": 2}
 _RANKS |= dict.fromkeys(["InstanceNorm", "LRN", "PixelShuffle", "Reorg", "ShuffleChannel"], 3)
 _RANKS |= dict.fromkeys([*GATES, "MultiHeadAttention"], 2)
 _RANKS |= {kind: axes + 1 for kind, axes in CONVOLUTIONS.items()}
+_PER_CHANNEL = {"BatchNorm", "Scale"}
 _MAX_VISITED = 256
 
 Sizes = tuple[int | None, ...]
@@ -32,6 +33,8 @@ class Declared(NamedTuple):
     params: dict[int, int]
     needed: Sizes | None
     """The sizes that its layers depend on; ncnn takes any others."""
+    is_guess: bool = False
+    """Whether it was taken for a vector, though its layers would treat rows in another way."""
 
 
 def _downstream(start: Value, through: set[str] | None) -> list[tuple[Node, int]]:
@@ -50,25 +53,24 @@ def _has_scalar(node: Node) -> bool:
     return node.op.name == "BinaryOp" and node.attrs["params"].get(1) == 1
 
 
-def _rank(value: Value) -> int | None:
+def _ranks_needed(value: Value) -> set[int]:
     uses = _downstream(value, _KEEP_SHAPE | _KEEP_RANK)
-    ranks = {_RANKS[node.op.name] for node, at in uses if at == 0 and node.op.name in _RANKS}
-    if ranks:
-        return ranks.pop() if len(ranks) == 1 else None
-    return 1 if _may_be_a_vector(value) else None
+    return {_RANKS[node.op.name] for node, at in uses if at == 0 and node.op.name in _RANKS}
+
+
+def _is_flattened(value: Value) -> bool:
+    return value.has_one_use and any(user.op.name == "Flatten" for user in value.users)
 
 
 def _may_be_a_vector(value: Value) -> bool:
-    """Whether it feeds dense layers that are written back the same whatever its rank."""
+    """Whether it feeds only dense layers and what goes between them."""
     later = [node for node, _ in _downstream(value, None)]
-    if value.has_one_use and later and later[0].op.name == "Flatten":
-        return True
     widths = [node.attrs["params"].get(0) for node in later if node.op.name == "InnerProduct"]
     kinds = {*_ACTIVATIONS.split(), "InnerProduct", "Softmax"}
 
     def suits(node: Node) -> bool:
         first = node.attrs["params"].get(0, 0)
-        if node.op.name in ("BatchNorm", "Scale"):
+        if node.op.name in _PER_CHANNEL:
             return first in widths
         if node.op.name == "Softmax":
             return first in (0, -1)
@@ -79,7 +81,8 @@ def _may_be_a_vector(value: Value) -> bool:
 
 def _needed(value: Value, rank: int, width: int | None) -> Sizes:
     sizes: list[int | None] = [None] * rank
-    for node, position in _downstream(value, _KEEP_SHAPE):
+    through = _KEEP_SHAPE | ({"LRN", "Pooling"} if rank == 3 else set())  # they keep the channels
+    for node, position in _downstream(value, through):
         kind, p = node.op.name, Counts(node.op.name, node.attrs["params"])
         if position or _RANKS.get(kind, rank) != rank or not node.attrs["arrays"]:
             continue
@@ -87,7 +90,7 @@ def _needed(value: Value, rank: int, width: int | None) -> Sizes:
             if kind in CONVOLUTIONS:
                 taps = prod(p(key, p(1)) for key in KERNEL[: rank - 1])
                 sizes[0] = p(6) // (p(0) * taps) * (p(7, 1) if "Depth" in kind else 1)
-            elif kind in ("BatchNorm", "Scale") or (kind == "PReLU" and p(0) > 1):
+            elif kind in _PER_CHANNEL or (kind == "PReLU" and p(0) > 1):
                 sizes[0] = p(0)
             elif kind == "InnerProduct" and (rank == 1 or (rank, width) == (2, p(2) // p(0))):
                 sizes[-1] = p(2) // p(0)
@@ -113,9 +116,18 @@ def input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, D
     """An input's type has a batch axis of 1 before the blob's own."""
     is_ids = any(node.op.name == "Embed" for node, _ in _downstream(value, _COPIES))
     dtype = INT32 if is_ids else FLOAT32
-    rank = len(stated_sizes(params) or ()) or _rank(value)
-    if rank is None:
+    stated, is_guess = stated_sizes(params), False
+    ranks = {len(stated)} if stated else _ranks_needed(value)
+    if not ranks and _is_flattened(value):
+        ranks = {1}
+    elif not ranks and _may_be_a_vector(value):
+        ranks = {1}
+        is_guess = any(node.op.name in _PER_CHANNEL for node, _ in _downstream(value, None))
+    if len(ranks) != 1:
         return Type(dtype, None), Declared(params, None)
+    (rank,) = ranks
     needed = _needed(value, rank, params.get(0))
+    if stated and rank == 3 and needed[0] and stated[2] == needed[0] != stated[0]:
+        params = params | {0: params[2], 2: params[0]}  # early converters put the channels first
     sizes = tuple(size or max(params.get(key, 0), 0) for size, key in zip(needed, size_ids(rank)))
-    return Type(dtype, shape_of(name, sizes)), Declared(params, needed)
+    return Type(dtype, shape_of(name, sizes)), Declared(params, needed, is_guess)

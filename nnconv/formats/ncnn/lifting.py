@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from inspect import signature
 
 from nnconv import rewrite
 from nnconv.errors import ModelError, OptionError, UnsupportedError
@@ -19,7 +20,9 @@ from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder
 
 _SHAPE_HINTS = 30
+_AXES_AND_THEIR_FLAG = {"Reduction": (3, 5), "Softmax": (0, 1)}
 _LAST_TERM_WITH_FLOAT_RESULTS = 100
+_signature = cache(signature)
 
 
 def lift(graph: Graph, target: Target) -> Graph:
@@ -50,7 +53,9 @@ def _free_input_sizes(graph: Graph) -> dict[int, dict[int, int]]:
         chosen = given.get(port.source_name) or given.get("")
         if not chosen:
             kept[value.producer.position] = declared.params
-        if declared.needed is not None:
+        if not chosen and declared.is_guess:
+            value.type = Type(value.type.dtype, None)
+        elif declared.needed is not None:
             chosen = chosen[1:] if chosen else [None] * len(declared.needed)
             sizes = tuple(size or needed for size, needed in zip(chosen, declared.needed))
             value.type = Type(value.type.dtype, shape_of(port.source_name, sizes))
@@ -75,6 +80,12 @@ def _weights(node: Node) -> tuple[Weight, ...]:
 
 
 def _layer(node: Node) -> Layer:
+    axes, flag = _AXES_AND_THEIR_FLAG.get(node.op.name, (None, None))
+    if node.attrs["params"].get(axes) and not node.attrs["params"].get(flag):
+        raise ModelError(
+            "it was written for an ncnn that counted axes differently, and today's does not load "
+            f"it; if its parameter {axes} is right as ncnn counts now, add {flag}=1"
+        )
     arrays = {role: array.tensor for role, array in zip(node.attrs["arrays"], _weights(node))}
     return Layer(node.op.name, node.attrs["params"], arrays, len(node.outputs))
 
@@ -87,6 +98,11 @@ def _quantisation(layer: Layer) -> int:
 def apply_rule(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence[Value] | None:
     exact(layer.kind in LAYOUTS, "it is a custom layer")
     exact(layer.kind in LAYER_RULES, "nnconv has no rule for this kind of layer")
+    try:
+        _signature(LAYER_RULES[layer.kind]).bind(layer, build, *blobs)
+    except TypeError:
+        inputs = "1 input" if len(blobs) == 1 else f"{len(blobs)} inputs"
+        raise ModelError(f"it has {inputs}, which ncnn's {layer.kind} does not take") from None
     if any(value.type.shape is None for value in blobs):
         unranked = [x for x in blobs if x.type.shape is None and x in build.graph.inputs]
         exact(not unranked, "the file does not give the rank of its input; give --input-shape")
@@ -94,7 +110,7 @@ def apply_rule(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence
     try:
         results = LAYER_RULES[layer.kind](layer, build, *blobs)
     except MALFORMED as error:
-        raise ModelError(f"its parameters or inputs are malformed ({error!r})") from error
+        raise ModelError("its parameters do not fit each other or its inputs") from error
     results = [results] if isinstance(results, Value) else results
     for key in sorted(layer.params.keys() - layer.read - {_SHAPE_HINTS, FEATURE_MASK}):
         exact(not layer.params[key], f"nnconv has no rule for its parameter {key}")

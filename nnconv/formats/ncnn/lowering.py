@@ -10,7 +10,7 @@ from nnconv.formats.frames import MAX_RANK
 from nnconv.formats.lowerings import Lowerings, raise_failures
 from nnconv.formats.ncnn.ids import find_ids
 from nnconv.formats.ncnn.net import Net, Weight, check_shape
-from nnconv.ir import FLOAT32, INT32, Graph, Port, Shape, Type, Value
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Port, Shape, Type, Value
 from nnconv.tensor import Strided
 
 LOWERINGS = Lowerings("ncnn")
@@ -39,13 +39,16 @@ def lower(core: Graph) -> Graph:
                 f"feed {port.name!r} as float32: ncnn cannot compute with {value.dtype}"
             )
 
-    failed = []
+    failed: list[Node] = []
     for node in order:
         if node.op is ops.Constant:
             continue
         net.origins = id_net.origins = node.origins
         net.lowering = id_net.lowering = node
-        if node.op.domain == "ncnn" and not node.refusal:
+        is_kept = node.op.domain == "ncnn" and not node.refusal
+        if is_kept and failed:  # it may lack its inputs, and has no problems of its own to show
+            net.stand_in(node)
+        elif is_kept:
             from nnconv.formats.ncnn.kept import lower_kept
 
             for value, blob in zip(node.outputs, lower_kept(net, node)):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from nnconv.errors import UnsupportedError
 from nnconv.formats.frames import fit, framed
 from nnconv.formats.ncnn.expressions import Expressions
+from nnconv.formats.ncnn.storage import Decoded, is_float16
 from nnconv.formats.ncnn.vocabulary import Param, size_ids
 from nnconv.formats.nets import MAX_COUNT, LazyNet, check_holds
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Shape, Size, Type, Value
@@ -95,7 +96,11 @@ class Net(LazyNet):
         return framed(shape, fit(shape))
 
     def _add_constant(self, value: Value, shape: Shape) -> Value:
-        return self.layer("MemoryData", [], shape, size_params(shape), [weight_of(value)])
+        weight, params = weight_of(value), size_params(shape)
+        is_small = is_float16(weight.tensor) or isinstance(weight.tensor, Decoded)
+        if is_small and self.graph.info.source_format == "ncnn":  # a tag lets it stay so
+            weight, params = weight._replace(tagged=True), params | {21: 0}
+        return self.layer("MemoryData", [], shape, params, [weight])
 
     def _add_reshape(self, tensor: Value, shape: Shape) -> Value:
         inputs, params = [tensor], size_params(shape)

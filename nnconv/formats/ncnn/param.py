@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from nnconv.limits import MAX_NODES
 
 _PARAM_IDS = 32
 _WORD = re.compile(r'[^\s"]*"[^"]*"|\S+', re.ASCII)
+_COMMENT = re.compile("#|//")
 _BARE_TEXT = re.compile(r"[A-Za-z][!-~]*")
 _FIRST_READ, _MAX_TEXT = 15, 254  # ncnn reads a value up to a comma or a space, then the rest
 
@@ -33,28 +35,37 @@ def parse_param(path: Path) -> list[ParamLayer]:
         raise ModelError(f"this is not an ncnn .param file, which starts with {MAGIC}")
     if len(lines) > MAX_NODES:
         raise ModelError(f"it has more layers than the limit of {MAX_NODES:,}")
-    layers = []
-    for number, line in lines[2:]:
-        try:
-            layers.append(_layer(line))
-        except (ValueError, IndexError):
-            raise ModelError(f"line {number} is not a layer: {line.strip()[:80]!r}") from None
     header = re.fullmatch(r"\s*(\d{1,9})\s+(\d{1,9})\s*", lines[1][1], re.ASCII)
     if header is None:
         raise ModelError(f"line {lines[1][0]} does not hold the counts of layers and blobs")
-    if int(header[1]) != len(layers):
+    count = int(header[1])
+    layers: list[ParamLayer] = []
+    for number, line in lines[2:]:
+        # ncnn stops at the first word after its last layer that is no parameter.
+        is_past_the_end = len(layers) >= count
+        if is_past_the_end and _COMMENT.match(line.strip()):
+            continue
+        try:
+            layers.append(_layer(line, is_last=len(layers) == count - 1))
+        except (ValueError, IndexError):
+            if not is_past_the_end or re.match(r"\s*-?\d+=", line):
+                raise ModelError(f"line {number} is not a layer: {line.strip()[:80]!r}") from None
+    if count != len(layers):
         raise ModelError(f"its header counts {header[1]} layers, but it has {len(layers)}")
     if int(header[2]) < (blobs := sum(len(layer.outputs) for layer in layers)):
         raise ModelError(f"its header counts {header[2]} blobs, but it has {blobs}")
     return layers
 
 
-def _layer(line: str) -> ParamLayer:
+def _layer(line: str, is_last: bool) -> ParamLayer:
     kind, name, inputs, outputs, *rest = re.split(r"[ \t\r]+", line.strip(" \t\r"))
     reads, blobs = int(inputs), int(inputs) + int(outputs)
     if not 0 <= reads <= blobs <= len(rest):
         raise ValueError
-    params = dict(map(_param, _WORD.findall(" ".join(rest[blobs:]))))
+    words = _WORD.findall(" ".join(rest[blobs:]))
+    params = dict(
+        map(_param, takewhile(lambda word: not (is_last and _COMMENT.match(word)), words))
+    )
     return ParamLayer(kind, name, rest[:reads], rest[reads:blobs], params)
 
 

@@ -10,7 +10,8 @@ from nnconv.formats.ncnn.inputs import input_type
 from nnconv.formats.ncnn.lifting import lift
 from nnconv.formats.ncnn.net import layer_op
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
-from nnconv.formats.ncnn.vocabulary import FEATURE_MASK
+from nnconv.formats.ncnn.paths import find_weights
+from nnconv.formats.ncnn.vocabulary import FEATURE_MASK, Param
 from nnconv.formats.ncnn.weights import Arrays, about, read_arrays
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Value
 
@@ -18,7 +19,7 @@ __all__ = ["lift", "read"]
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
-    layers, weights_path = parse_param(path), path.with_suffix(".bin")
+    layers, weights_path = parse_param(path), find_weights(path)
     graph = Graph(ModelInfo(str(path), "ncnn"))
     graph.info.companions, graph.info.is_resizable = [weights_path], True
     graph.info.source_layers = len(layers)
@@ -42,6 +43,14 @@ def read(path: Path, options: ReadOptions) -> Graph:
     return graph
 
 
+def _upgraded(layer: ParamLayer) -> dict[int, Param]:
+    """A Reduction without 5=1 is from when its axes counted the batch. Today's ncnn rejects it."""
+    axes = layer.params.get(3)
+    if layer.kind != "Reduction" or layer.params.get(5) or not isinstance(axes, list) or 0 in axes:
+        return layer.params
+    return layer.params | {3: [axis - (axis > 0) for axis in axes], 5: 1}
+
+
 def _add_layer(
     graph: Graph, layer: ParamLayer, arrays: Arrays, position: int, blobs: dict[str, Value]
 ) -> list[Value]:
@@ -61,7 +70,7 @@ def _add_layer(
     for role, array in arrays.items():
         operands.append(graph.add_constant(array.tensor))
         operands[-1].label = Label(f"{layer.name}.{role}")
-    attrs = {"params": layer.params, "arrays": tuple(arrays)}
+    attrs = {"params": _upgraded(layer), "arrays": tuple(arrays)}
     types = [UNKNOWN] * len(layer.outputs)
     node = graph.add(layer_op(layer.kind), operands, attrs, types, origins, tuple(arrays.values()))
     for name, value in zip(layer.outputs, node.outputs):

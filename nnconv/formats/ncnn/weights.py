@@ -12,6 +12,8 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.ncnn.layouts import Slot, slots_of
 from nnconv.formats.ncnn.net import Weight
 from nnconv.formats.ncnn.param import ParamLayer
+from nnconv.formats.ncnn.storage import Decoded
+from nnconv.formats.signatures import LFS_POINTER
 from nnconv.ir import FLOAT32
 from nnconv.ir.types import DType
 from nnconv.tensor import Deferred, MappedFile, Strided, Tensor
@@ -61,6 +63,13 @@ class _Bin:
         self.name, self.exists = path.name, path.is_file()
         self.size = path.stat().st_size if self.exists else 0
         self.file = MappedFile(path) if self.size else None
+        if self.size >= len(LFS_POINTER) and self._head(len(LFS_POINTER)) == LFS_POINTER:
+            raise ModelError(
+                f"its {self.name} is a Git LFS pointer; fetch the file with `git lfs pull`"
+            )
+
+    def _head(self, count: int) -> bytes:
+        return self.view(0, _BYTE, count).numpy().tobytes()
 
     def view(self, offset: int, dtype: DType, count: int) -> Strided:
         if not self.exists:
@@ -84,12 +93,13 @@ class _Bin:
         if dtype is FLOAT32:
             return Weight(data, slot.tagged), end
         tensor: Tensor = data
+        stored = self.view(offset, _BYTE, end - offset)
         if dtype is None:
             table = self.view(offset + 4, FLOAT32, 256)
-            tensor = Deferred(data.shape, FLOAT32, lambda: Strided(table.numpy()[data.numpy()]))
-        elif dtype is _BFLOAT16:
+            tensor = Decoded(data.shape, stored, lambda: Strided(table.numpy()[data.numpy()]))
+        elif dtype is _BFLOAT16:  # older releases cannot read it, so it is widened
             tensor = Deferred(data.shape, FLOAT32, lambda: _widened(data))
-        return Weight(tensor, slot.tagged, stored=self.view(offset, _BYTE, end - offset)), end
+        return Weight(tensor, slot.tagged, stored=stored), end
 
     def layers(self, wanted: Sequence[_Wanted], offset: int) -> tuple[list[Arrays], int]:
         found: list[Arrays] = []

@@ -17,6 +17,8 @@ from nnconv.formats.naming import Names, name_values
 from nnconv.formats.ncnn.masks import named_layers, protect
 from nnconv.formats.ncnn.net import size_params
 from nnconv.formats.ncnn.param import spelt
+from nnconv.formats.ncnn.paths import weights_beside
+from nnconv.formats.ncnn.storage import Decoded, is_float16
 from nnconv.formats.ncnn.vocabulary import MAGIC, RANK_IDS, Param
 from nnconv.formats.staging import StagedFiles
 from nnconv.ir import FLOAT32, Graph, Node
@@ -37,7 +39,7 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
     kept = named_layers(graph, options.keep_fp32, _clean)
     chosen = options.protect if isinstance(options.protect, Protection) else Protection()
     files.stage(path)
-    weights_path = files.stage(path.with_suffix(".bin"), companion=True)
+    weights_path = files.stage(weights_beside(path), companion=True)
     written: list[Chunk] | None = None
     if options.protect == "auto":
         # The estimate takes about as long as the weights, and seldom changes them.
@@ -93,11 +95,15 @@ def _note_depth(graph: Graph, layers: list[Node]) -> None:
 
 def _chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) -> list[Chunk]:
     chunks: list[Chunk] = []
+    keeps_storage = graph.info.source_format == "ncnn"
     for node in graph:
         for tensor, tagged, exact, stored in node.attrs.get("weights", ()):
+            if tagged and isinstance(tensor, Decoded):
+                stored = tensor.stored
+            is_halved = fp16 and not exact and tensor not in too_large
             if stored is not None:
                 chunks.append(Stored(stored, stored.dtype))
-            elif tagged and fp16 and not exact and tensor not in too_large:
+            elif tagged and (is_halved or (keeps_storage and is_float16(tensor))):
                 chunks += (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
             else:
                 chunks += (FLOAT32_TAG if tagged else b"", Stored(tensor, FLOAT32))

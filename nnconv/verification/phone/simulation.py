@@ -12,6 +12,7 @@ from nnconv.errors import RunError, UnsupportedError, about
 from nnconv.formats.ncnn.half_layers import HALF_LAYERS, NO_HALF_STORAGE, mask_of
 from nnconv.formats.ncnn.lifting import apply_rule
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
+from nnconv.formats.ncnn.paths import find_weights
 from nnconv.formats.ncnn.registry import Layer
 from nnconv.formats.ncnn.weights import read_arrays
 from nnconv.tensor.half import LARGEST_HALF, Array, rounded
@@ -41,7 +42,7 @@ class OnPhone(Converted):
         self.has_half_weights = True
         with about(str(self.path)):
             layers = parse_param(self.path)
-            self._steps = list(zip(layers, read_arrays(self.path.with_suffix(".bin"), layers)))
+            self._steps = list(zip(layers, read_arrays(find_weights(self.path), layers)))
 
     @np.errstate(all="ignore")
     def run(self, feeds: Arrays, names: Sequence[str], **options: Any) -> Arrays:

@@ -9,6 +9,7 @@ import pytest
 import nnconv
 from nnconv.errors import ModelError, NnconvError, UnsupportedError
 from nnconv.formats.ncnn.param import parse_param
+from nnconv.inspection import running
 from tests.support import onnx_models, random_onnx
 from tests.support.runtimes import assert_close, run_ncnn, run_onnx, to_target_layout
 
@@ -268,3 +269,111 @@ def test_own_output_reads_back(tmp_path, suffix):
             assert_close(run_result(target, feeds, names), expected, 1e-3)
         checked += 1
     assert checked > 20
+
+
+@pytest.mark.parametrize("first", [[], ["Pooling 1=2"]])
+def test_input_line_with_the_channels_first(tmp_path, first):
+    source = chain(tmp_path, [*first, CONV], tagged(108) + bare(4), IMAGE[::-1])
+    compare(source, ".onnx", IMAGE)
+    assert parse_param(compare(source, ".param", IMAGE))[0].params == {0: 11, 1: 8, 2: 3}
+    assert running.run_ncnn(source, None, 0, {}, 60).inputs["x"].shape == IMAGE
+
+
+@pytest.mark.parametrize("suffix", [".param", ".onnx"])
+@pytest.mark.parametrize(("axes", "meant"), [("2,2,3", (1, 2)), ("1,1", 0), ("1,-1", 2)])
+def test_reduction_whose_axes_count_the_batch(tmp_path, axes, meant, suffix):
+    source = chain(tmp_path, [f"Reduction 0=3 1=0 -23303={axes}"], shape=IMAGE)
+    nnconv.convert(source, target := tmp_path / f"b{suffix}")
+    x = RNG.normal(size=IMAGE).astype("f4")
+    assert_close(run_result(target, {"x": x}), [x.mean(meant)])
+
+
+@pytest.mark.parametrize("shape", [(), IMAGE])
+@pytest.mark.parametrize("layer", ["Reduction 1=0 -23303=1,0", "Softmax 0=1"])
+def test_layers_that_ncnn_no_longer_loads_are_refused(tmp_path, layer, shape):
+    with pytest.raises(ModelError, match=r"'l0'.*counted axes differently"):
+        nnconv.convert(chain(tmp_path, [layer], shape=shape), tmp_path / "b.param")
+
+
+@pytest.mark.parametrize(("layer", "own"), [("BatchNorm 0=4", 4), ("Scale 0=4", 1)])
+def test_dense_model_of_unknown_rank_is_right_for_rows_too(tmp_path, layer, own):
+    source = chain(tmp_path, ["InnerProduct 0=4 2=24", layer], tagged(24) + bare(*[4] * own))
+    compare(source, ".param", (6,), (4, 6))
+    compare(source, ".onnx", (6,))
+    assert kinds(compare(source, ".param", (6,), input_shapes={"x": [1, 6]})) == ["InnerProduct"]
+
+
+@pytest.mark.parametrize("suffix", [".param", ".onnx"])
+def test_convolution_of_a_vector(tmp_path, suffix):
+    layers = ["Pooling 0=1 4=1", "Convolution 0=2 1=1 5=1 6=6 9=4"]
+    compare(chain(tmp_path, layers, tagged(6) + bare(2), IMAGE), suffix, IMAGE)
+
+
+@pytest.mark.parametrize("suffix", [".param", ".onnx"])
+def test_layer_with_an_input_too_many(tmp_path, suffix):
+    lines = [input_line("x", IMAGE), input_line("z", (1,)), "Padding pad 2 1 x z p 0=1"]
+    lines.append("ReLU after 1 1 p y")
+    with pytest.raises(ModelError, match=r"'pad'.*it has 2 inputs"):
+        nnconv.convert(written(tmp_path, lines), tmp_path / f"b{suffix}")
+
+
+@pytest.mark.parametrize("form", ["float16", "table"])
+@pytest.mark.parametrize(
+    ("shape", "layer"),
+    [
+        (IMAGE, "Convolution 0=4 1=3 6=108"),
+        (IMAGE, "Deconvolution 0=4 1=3 6=108"),
+        ((3, 9), "Deconvolution1D 0=12 1=3 6=108"),
+        ((5, 9), "InnerProduct 0=12 2=108"),
+    ],
+)
+def test_unchanged_weights_keep_their_storage(tmp_path, shape, layer, form):
+    source = chain(tmp_path, [layer, "ReLU"], weights := tagged(108, form), shape)
+    result = compare(source, ".param", shape)
+    assert "ReLU" not in kinds(result)
+    assert result.with_suffix(".bin").read_bytes() == weights
+
+
+def test_constant_keeps_its_storage(tmp_path):
+    lines = [input_line("x", (4, 6)), "MemoryData k 0 1 k 0=6 1=4 21=0", "BinaryOp y 2 1 x k y"]
+    result = compare(written(tmp_path, lines, weights := tagged(24, "float16")), ".param", (4, 6))
+    assert result.with_suffix(".bin").read_bytes() == weights
+
+
+def test_scaled_weights_are_not_rounded_again(tmp_path):
+    weights = tagged(108, "float16") + bare(4, 4)
+    source = chain(tmp_path, [CONV, "Scale 0=4"], weights)
+    assert kinds(compare(source, ".param", IMAGE, tolerance=1e-5)) == ["Convolution"]
+
+
+@pytest.mark.parametrize(
+    "names", [("M.PARAM", "M.BIN"), ("M.PARAM", "M.bin"), ("M.param", "M.BIN")]
+)
+def test_suffixes_in_capitals(tmp_path, names):
+    source = chain(tmp_path, [CONV], weights := tagged(108) + bare(4), IMAGE)
+    source.with_suffix(".bin").rename(tmp_path / names[1])
+    report = nnconv.convert(source.rename(tmp_path / names[0]), tmp_path / "N.PARAM")
+    assert sorted(report.files) == [str(tmp_path / name) for name in ("N.BIN", "N.PARAM")]
+    assert (tmp_path / "N.BIN").read_bytes() == weights
+
+
+@pytest.mark.parametrize("end", [" # 0=5 is wider", "\n#ReLU r 1 1 y z", "\n\nmade by hand\n// 2"])
+def test_comment_after_the_last_layer(tmp_path, end):
+    source = chain(tmp_path, [CONV], tagged(108) + bare(4), IMAGE)
+    plain = compare(source, ".param", IMAGE).read_text()
+    source.write_text(source.read_text().rstrip() + end)
+    assert compare(source, ".param").read_text() == plain
+
+
+@pytest.mark.parametrize("end", ["ReLU r 1 1 y z", "9=1"])
+def test_more_than_a_comment_after_the_last_layer(tmp_path, end):
+    source = chain(tmp_path, [CONV], tagged(108) + bare(4), IMAGE)
+    source.write_text(source.read_text() + end)
+    with pytest.raises(ModelError, match=r"counts 2 layers|line 5"):
+        nnconv.load(source)
+
+
+def test_git_lfs_pointer_as_the_weights(tmp_path):
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 452\n"
+    with pytest.raises(ModelError, match=r"a\.bin is a Git LFS pointer"):
+        nnconv.load(chain(tmp_path, [CONV], pointer))

@@ -159,6 +159,6 @@ def eltwise(layer: Layer, build: Builder, *blobs: Value) -> Value:
 
 @lifts("Softmax")
 def softmax(layer: Layer, build: Builder, x: Value) -> Value:
-    exact(layer(1) or not layer(0), "it was written for an ncnn that counted axes differently")
+    layer.read.add(1)
     layer.stays = x.rank == 2  # where the rank is only assumed, its axis must stay as it is spelt
     return build.Softmax(x, axis=core_axis(layer(0), x))

@@ -123,7 +123,7 @@ def local_response(layer: Layer, build: Builder, x: Value) -> Value:
 def reduction(layer: Layer, build: Builder, x: Value) -> Value:
     before, kind, after = _REDUCTIONS[layer(0)]
     listed, factor = layer.integers(3), layer.number(2, 1.0)
-    exact(layer(5) or not listed, "it was written for an ncnn that counted axes differently")
+    layer.read.add(5)
     axes = range(1, x.rank) if layer(1, 1) else [core_axis(axis, x) for axis in listed]
     exact(axes, "it has no axes")
     layer.stays = bool(before or after) or factor != 1 or not is_static(x.shape)

@@ -57,8 +57,12 @@ def _same(x: Value, extents: Steps, strides: Steps, upper: bool) -> Padding:
 @lifts(*CONVOLUTIONS)
 def convolution(layer: Layer, build: Builder, x: Value, *computed: Value) -> Value:
     axes, is_transposed = CONVOLUTIONS[layer.kind], layer.kind.startswith("Dec")
-    blob_rank(x, axes + 1)
     kernel = _steps(layer, axes, KERNEL, 0)
+    if layer.kind == "Convolution" and x.rank == 2 and kernel == (1, 1):  # ncnn's old shortcut
+        y = convolution(layer, build, build.unsqueeze(x, [2, 3]), *computed)
+        exact(y.shape[2:] == (1, 1), "it pads a vector")
+        return build.squeeze(y, [2, 3])
+    blob_rank(x, axes + 1)
     dilations, strides = _steps(layer, axes, CONV_DILATION, 1), _steps(layer, axes, CONV_STRIDE, 1)
     pads: Padding = _pads(layer, axes, CONV_BEFORE, CONV_AFTER)
     group = layer(7, 1) if "Depth" in layer.kind else 1
