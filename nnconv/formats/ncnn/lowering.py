@@ -46,7 +46,7 @@ def lower(core: Graph) -> Graph:
         net.origins = id_net.origins = node.origins
         net.lowering = id_net.lowering = node
         is_kept = node.op.domain == "ncnn" and not node.refusal
-        if is_kept and failed:  # it is copied as it is, so it has no problem to show
+        if is_kept and failed:  # it may lack its inputs, and has no problems of its own to show
             net.stand_in(node)
         elif is_kept:
             from nnconv.formats.ncnn.kept import lower_kept
