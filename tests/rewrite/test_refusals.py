@@ -65,4 +65,4 @@ def test_an_extra_input_is_named_in_plain_words(target):
     lines = ["Input x 0 1 x 0=4 1=4 2=2", "Input v 0 1 v 0=1", "Padding pad 2 1 x v p 0=1"]
     Path("m.param").write_text("\n".join(["7767517", "4 4", *lines, "ReLU r 1 1 p y"]))
     Path("m.bin").touch()
-    assert re.search(r"'pad' \(Padding\).*number of inputs", str(refusal("m.param", target)))
+    assert re.search(r"'pad' \(Padding\): it has 2 inputs", str(refusal("m.param", target)))
