@@ -26,6 +26,12 @@ cdef extern from "simd.h" nogil:
     )
     void nn_add_in_half(float*, const float*, float, Py_ssize_t)
 
+cdef extern from "map_guard.h":
+    ctypedef struct nn_guard:
+        char* start
+        int has_failed
+    nn_guard* nn_guard_map(char*, size_t)
+
 cdef extern from * nogil:
     """
     #ifdef _WIN32
@@ -333,6 +339,25 @@ def add_products_in_half(
                                 out[j] = widen(
                                     narrow(out[j] + a[matrix, i, k] * b[matrix, k, first + j])
                                 )
+
+
+cdef class MapGuard:
+    """While it lives, a map whose file cannot be read gives zeros in place of SIGBUS."""
+
+    cdef nn_guard* guard
+
+    def __cinit__(self, size_t address, size_t size):
+        self.guard = nn_guard_map(<char*>address, size)
+        if self.guard == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        if self.guard != NULL:
+            self.guard.start = NULL
+
+    @property
+    def has_failed(self):
+        return self.guard.has_failed != 0
 
 
 def read_runs(int file, const int64_t[::1] offsets, unsigned char[:, ::1] rows):

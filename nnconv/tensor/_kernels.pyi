@@ -4,6 +4,11 @@ from numpy.typing import NDArray
 
 HAS_SIMD: bool
 
+class MapGuard:
+    def __init__(self, address: int, size: int) -> None: ...
+    @property
+    def has_failed(self) -> bool: ...
+
 def gather(
     source: NDArray[Any], out: NDArray[Any], scale: NDArray[Any] | None = None, simd: bool = True
 ) -> bool: ...

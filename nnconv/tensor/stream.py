@@ -216,13 +216,15 @@ class _Writer:
                     self.overflowed.add(chunk.tensor)
 
         pitch = prod(piece.array.shape[cut:]) * chunk.dtype.itemsize
-        with self.lock:
-            if pitch > data.shape[1]:
-                self._fill(place, place[first] + (rows - 1) * pitch + data.shape[1], data.size)
-            _kernels.write_rows(self.file, place[first], pitch, data)
-            self._count(data.size)
-        if is_ready and tile.file is not None:
-            tile.file.done_with(source)
+        try:
+            with self.lock:
+                if pitch > data.shape[1]:
+                    self._fill(place, place[first] + (rows - 1) * pitch + data.shape[1], data.size)
+                _kernels.write_rows(self.file, place[first], pitch, data)
+                self._count(data.size)
+        finally:  # a source that was cut short fails the write, and is the error to report
+            if is_ready and tile.file is not None:
+                tile.file.done_with(source)
 
     def _count(self, size: int) -> None:
         self.written += size

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.errors import ModelError
+from nnconv.stamps import changed, unchanging, was_written
 from nnconv.tensor import _kernels
 
 if TYPE_CHECKING:
@@ -30,19 +31,39 @@ _MAX_RESIDENT_BLOCKS = 3
 _MAX_COPIED_BYTES = 2**30 if sys.platform == "win32" else 0
 
 
+class _Map(mmap.mmap):
+    guard: _kernels.MapGuard
+    """Kept here, since views of a map can outlive its `MappedFile`."""
+
+
 class MappedFile:
-    """A read-only file whose pages are resident only between a read and the next `release`."""
+    """A read-only file whose pages are resident only between a read and the next `release`.
+
+    Another program may write to it at any time, so each read is followed by a check.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.data: bytes | mmap.mmap
+        self._path = path.absolute()
+        self.data: bytes | _Map
         if 0 < path.stat().st_size <= _MAX_COPIED_BYTES:
-            self.data = path.read_bytes()
+            with unchanging(path):
+                self.data = path.read_bytes()
         else:
             self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
             weakref.finalize(self, os.close, self._descriptor)
-            self.data = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+            self._status = os.fstat(self._descriptor)
+            self.data = _Map(self._descriptor, 0, access=mmap.ACCESS_READ)
         self._blocks: set[int] = set()
         self._address = np.frombuffer(self.data, np.uint8).__array_interface__["data"][0]
+        if isinstance(self.data, _Map):
+            self.data.guard = _kernels.MapGuard(self._address, len(self.data))
+
+    def check_unchanged(self) -> None:
+        """Raise unless all that was read so far is what the file held when it was opened."""
+        if isinstance(self.data, _Map) and (
+            self.data.guard.has_failed or was_written(self._path, self._descriptor, self._status)
+        ):
+            raise changed(self._path)
 
     def array(self, offset: int, dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
         """A view of the file, checked against its size."""
@@ -59,6 +80,7 @@ class MappedFile:
 
     def done_with(self, view: NDArray[Any]) -> None:
         """Say that a view was read, so that only a few blocks are resident at any time."""
+        self.check_unchanged()
         start, end = self._span(view)
         first, last = ((self._address + offset) // _BLOCK_BYTES for offset in (start, end))
         self._blocks.update(range(first, last + 1))
@@ -82,7 +104,8 @@ class MappedFile:
         copy = np.empty(runs.shape, runs.dtype)
         rows = copy.view(np.uint8).reshape(-1, run_bytes)
         if not _kernels.read_runs(self._descriptor, offsets.ravel(), rows):
-            raise ModelError("the file changed or became unreadable during the conversion")
+            raise changed(self._path)
+        self.check_unchanged()
         return np.moveaxis(copy, -1, axis)
 
     def _offset(self, view: NDArray[Any]) -> int:
