@@ -33,10 +33,7 @@ def print_notes(notes: Iterable[str], prefix: str = "") -> None:
 
 
 def summary(report: Report, other_files: Sequence[str], verbose: bool) -> Iterator[str]:
-    files = [
-        f"{path} ({size_in_words(Path(path).stat().st_size)})"
-        for path in (*report.files, *other_files)
-    ]
+    files = [*map(_with_size, (*report.files, *other_files))]
     if not report.files:
         yield "the model converts, but is not written, as no -o was given"
     if files:
@@ -59,6 +56,13 @@ def summary(report: Report, other_files: Sequence[str], verbose: bool) -> Iterat
             yield f"  and {len(ports) - len(listed)} more {side}s, which -v lists"
     if any(None in (port.shape or ()) for port in report.inputs):
         yield "  ? is a free size, which each run takes from its inputs"
+
+
+def _with_size(path: str) -> str:
+    try:
+        return f"{path} ({size_in_words(Path(path).stat().st_size)})"
+    except FileNotFoundError:  # another conversion is replacing it
+        return path
 
 
 def _port_line(port: PortReport, report: Report, is_output: bool, verbose: bool) -> str:

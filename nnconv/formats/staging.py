@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 from pathlib import Path
+from stat import S_ISREG
 from types import TracebackType
 
 from nnconv.errors import OutputError
+from nnconv.formats.locking import folder_locked
 
 
 def check_writable(path: Path) -> None:
@@ -26,6 +28,42 @@ def _temporary_name(final: Path) -> Path:
     return final.with_name(f".nnconv-{os.urandom(6).hex()}.tmp")
 
 
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _beside(main: Path, companion: Path) -> Path:
+    """Where a companion goes, so that no symbolic link leaves a new file beside an old one."""
+    real_main, real_companion = _real(main), _real(companion)
+    goes_by_stem = companion.stem == main.stem  # or else the main file holds its name
+    if main.is_symlink():
+        name = real_main.stem + companion.suffix if goes_by_stem else companion.name
+        linked = real_main.with_name(name)
+        if not os.path.lexists(companion):
+            return linked
+        if linked.exists() and _real(linked) != real_companion:
+            raise _would_part(main, real_main, linked)
+    if companion.is_symlink():
+        owner = real_companion.with_suffix(main.suffix if goes_by_stem else "")
+        if owner.exists() and _real(owner) not in (real_main, real_companion):
+            raise _would_part(companion, real_companion, owner)
+    return companion
+
+
+def _would_part(link: Path, real: Path, partner: Path) -> OutputError:
+    return OutputError(
+        f"cannot write {str(link)!r}: it is a link to {str(real)!r}, which would no longer match "
+        f"{partner.name!r} beside it; link both files of the pair or neither"
+    )
+
+
 class StagedFiles:
     """Hands out temporary paths, and moves them into place if the `with` block succeeds."""
 
@@ -40,32 +78,35 @@ class StagedFiles:
     def stage(self, path: Path, companion: bool = False) -> Path:
         """Where to write `path`. A `companion` holds data for the file that was staged first."""
         self._has_companions |= companion
+        if companion:
+            path = _beside(self.paths[0], path)
         self._latest = path
-        final = Path(os.path.realpath(path))
+        final = _real(path)
         if final.is_symlink():
             raise OutputError(f"cannot write {str(path)!r}: its symbolic links form a loop")
         if final in self._staged:
             raise OutputError(f"{str(path)!r} would be written twice")
-        if final.exists():
-            if not final.is_file():
+        old = _status(final)  # asked once, since another conversion may be replacing it
+        if old is not None:
+            if not S_ISREG(old.st_mode):
                 raise OutputError(f"cannot write {str(path)!r}: it is not a regular file")
-            if any(source.exists() and final.samefile(source) for source in self._protected):
+            if any(os.path.samestat(old, own) for own in map(_status, self._protected) if own):
                 raise OutputError(f"writing {str(path)!r} would destroy the source model")
-            if not os.access(final, os.W_OK):
+            if not os.access(final, os.W_OK) and _status(final) == old:
                 raise OutputError(f"cannot write {str(path)!r}: it is read-only")
         if not final.parent.is_dir():
             raise OutputError(f"cannot write {str(path)!r}: its folder does not exist")
         temporary = self._staged[final] = _temporary_name(final)
         temporary.touch(exist_ok=False)
-        if final.exists():
-            temporary.chmod(final.stat().st_mode)
+        if old is not None:
+            temporary.chmod(old.st_mode)
         self.paths.append(path)
         return temporary
 
     def resume(self, path: Path) -> Path:
         """Where to write a path that was staged earlier."""
         self._latest = path
-        return self._staged[Path(os.path.realpath(path))]
+        return self._staged[_real(path)]
 
     def __enter__(self) -> StagedFiles:
         return self
@@ -74,7 +115,10 @@ class StagedFiles:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            if error is None:
+            if error is None and self._has_companions:
+                with folder_locked(next(iter(self._staged)).parent):
+                    self._commit()
+            elif error is None:
                 self._commit()
             elif isinstance(error, OSError):
                 raise error
