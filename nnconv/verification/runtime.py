@@ -45,7 +45,7 @@ class Runner:
         if self._child is None:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("child.py"), *package],
-                env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"},
+                env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "ORT_DISABLE_TELEMETRY": "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
