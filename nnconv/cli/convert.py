@@ -23,8 +23,11 @@ if TYPE_CHECKING:
 
 def main(arguments: Sequence[str]) -> int:
     args = parse(arguments)
-    with redirect_stdout(sys.stderr if args.snippet else sys.stdout):
+    prints_report, args.report = args.report == "-", None if args.report == "-" else args.report
+    with redirect_stdout(sys.stderr if args.snippet or prints_report else sys.stdout):
         report = _run(args)
+    if report and prints_report:
+        print(report.to_json().rstrip())
     if report and args.snippet:
         from nnconv.cli.snippets import snippet
 
@@ -73,8 +76,9 @@ def convert_model(
             path = Path(stack.enter_context(TemporaryDirectory()), "model.param")
         begin = _progress(stack) if sys.stderr.isatty() and not args.quiet else lambda step: None
         report = _convert(source, Path(path), args, steps, observers, begin)
+    report = report if target else report._replace(files=[])
     print_notes(report.notes, note_prefix)
-    _show(report if target else report._replace(files=[]), args)
+    _show(report, args)
     return report
 
 

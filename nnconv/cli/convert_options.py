@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("source", nargs="?", metavar="SOURCE", help="Keras, ONNX, Espresso, Barracuda or ncnn")
     add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
-    add("--report", metavar="FILE.json", help="write how to feed the converted model")
+    add("--report", metavar="FILE.json", help="write how to feed the result; - prints it")
     add("--plot", metavar="FILE.svg", help="draw both graphs, and what was fused")
     add("--snippet", choices=("cpp", "python"), help="print code that runs the converted model")
     add_conversion_options(parser)
@@ -91,6 +91,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         args.source, args.blob_names = args.input_file, args.blob_names or "keras2ncnn"
     if args.snippet and not args.target:
         parser.error("--snippet needs a model to call: give a TARGET or -o")
+    if args.snippet and args.report == "-":
+        parser.error("--snippet and --report - would both print; give the report a file")
     if args.plot_graph and args.plot is None and (args.target or args.input_file):
         model = Path(args.target or Path(args.input_file).name)
         args.plot = str(model.parent / f"{model.stem}.svg")

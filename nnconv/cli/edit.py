@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import sys
 from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -142,7 +143,7 @@ def main(arguments: Sequence[str]) -> int:
     add("--fp16", action="store_true", help="store weights in half precision")
     add("--protect", choices=("auto", "none"), default="auto", help="ncnn layers from float16")
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
-    add("--report", metavar="FILE.json", help="write how to feed the result")
+    add("--report", metavar="FILE.json", help="write how to feed the result; - prints it")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
     add_source_options(parser, cuts=False)
     args = parser.parse_intermixed_args(arguments)
@@ -151,8 +152,12 @@ def main(arguments: Sequence[str]) -> int:
     graph = load_source(args, args.source)
     edited = apply_edits(graph, _steps(args.edits, graph))
     options = {"passes": args.passes, "fp16": args.fp16, "io_layout": args.io_layout}
-    report = api.convert(edited, args.target, report=args.report, protect=args.protect, **options)
+    report_file = None if args.report == "-" else args.report
+    report = api.convert(edited, args.target, report=report_file, protect=args.protect, **options)
     print_notes(report.notes)
     if not args.quiet:
-        print(*summary(report, [args.report] if args.report else [], False), sep="\n")
+        lines = summary(report, [report_file] if report_file else [], False)
+        print(*lines, sep="\n", file=sys.stderr if args.report == "-" else sys.stdout)
+    if args.report == "-":
+        print(report.to_json().rstrip())
     return 0

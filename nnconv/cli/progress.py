@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any, TextIO
 
 from nnconv.cli.summary import size_in_words
+from nnconv.cli.terminal import unescaped
 from nnconv.tensor.stream import watching_writes
 
 _DELAY = 0.5
@@ -23,7 +24,7 @@ class Progress:
     def __init__(self) -> None:
         self.step = ""
         self._bytes = ""
-        self._terminal = sys.stderr
+        self._terminal = unescaped(sys.stderr)
         self._lock = threading.RLock()
         self._width = 0
         self._is_mid_line = False

@@ -34,7 +34,12 @@ def dump(graph: Graph) -> str:
         arguments = ", ".join([*map(operand, node.inputs), *_attributes(node)])
         sources = ", ".join(repr(origin.name) for origin in node.origins if node.op is not INPUT)
         lines.append(f"{results} = {node.op}({arguments})" + (sources and f"  # {sources}"))
-    return "\n".join(lines)
+    # The names of ops, attributes and sizes come from the model too.
+    return "\n".join(line if line.isprintable() else _escaped(line) for line in lines)
+
+
+def _escaped(line: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
 def _attributes(node: Node) -> list[str]:
