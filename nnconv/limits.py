@@ -27,6 +27,9 @@ MAX_INFLATION = 100
 FREE_INFLATION = 2**28
 """Bytes that a file of any size may decompress to."""
 
+MAX_HDF5_SECONDS = 2
+"""Processor time that the HDF5 library gets for a file, besides a share for each part it reads."""
+
 MAX_UNROLLED_STEPS = 2048
 """Length of a sequence over which a recurrent layer is unrolled."""
 

@@ -27,6 +27,7 @@ from nnconv.passes.pipeline import Observer, run_passes, run_step
 from nnconv.passes.registry import parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
+from nnconv.stamps import unchanging
 
 FilePath = str | PathLike[str]
 
@@ -125,9 +126,11 @@ def load(
         preprocessing,
         without_data,
     )
+    formats.read_ahead(path)
     with about(str(path)):
         try:
-            graph = formats.source_format(detect_format(path)).read(path, options)
+            with unchanging(path):
+                graph = formats.source_format(detect_format(path)).read(path, options)
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
         cut(graph, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 from nnconv.cli.process import print_failure, run_process
+from nnconv.cli.terminal import controls_escaped
 from nnconv.errors import NnconvError
+from nnconv.formats import read_ahead
 
 COMMANDS = {
     "batch": "convert many models in one run",
@@ -28,12 +31,15 @@ _MODULES = {"run": "run_model"}  # a module called `run` would hide the function
 def main(arguments: Sequence[str]) -> int:
     is_command = bool(arguments) and arguments[0] in COMMANDS
     name = arguments[0] if is_command else "convert"
+    for argument in arguments:
+        read_ahead(Path(argument))
     command = import_module(f"nnconv.cli.{_MODULES.get(name, name)}")
-    try:
-        return command.main(arguments[is_command:])
-    except NnconvError as error:
-        print_failure(error)
-        return 1
+    with controls_escaped():
+        try:
+            return command.main(arguments[is_command:])
+        except NnconvError as error:
+            print_failure(error)
+            return 1
 
 
 def run() -> NoReturn:

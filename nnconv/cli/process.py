@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from nnconv.cli.terminal import controls_escaped
 from nnconv.errors import NnconvError
 
 _INTERRUPTED = 130
@@ -51,14 +52,22 @@ def _resend_interrupt(unraisable: sys.UnraisableHookArgs) -> None:
     Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
 
 
+def _exit(status: int) -> NoReturn:
+    try:
+        if hdf5 := sys.modules.get("nnconv.formats.keras.hdf5_process"):
+            hdf5.library.stop()
+    finally:
+        os._exit(status)
+
+
 def _status(main: Callable[[Sequence[str]], int]) -> int:
     try:
         status = main(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
-        os._exit(1)
+        _exit(1)
     except Exception as error:
-        with suppress(OSError):
+        with suppress(OSError), controls_escaped():
             print_failure(error)
         return 1
     return status
@@ -73,6 +82,7 @@ def run_process(main: Callable[[Sequence[str]], int]) -> NoReturn:
                 signal.signal(number, _interrupt)
         gc.disable()
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ["PYTHON_COLORS"] = "0"  # those of argparse's help would be escaped
         for name in ("stdout", "stderr"):
             stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: PTH123, SIM115 - if closed
             stream.reconfigure(errors="backslashreplace")
@@ -80,8 +90,8 @@ def run_process(main: Callable[[Sequence[str]], int]) -> NoReturn:
         status = _status(main)
         if any(argument.startswith("--plugin") for argument in sys.argv):
             sys.exit(status)  # a plug-in may have files open or exit handlers
-        os._exit(status)
+        _exit(status)
     except KeyboardInterrupt:
         with suppress(OSError):
             sys.stdout.flush()
-        os._exit(_INTERRUPTED)
+        _exit(_INTERRUPTED)

@@ -15,6 +15,14 @@ def source_format(name: str) -> SourceFormat:
     return import_module(f"nnconv.formats.{name}.source")
 
 
+def read_ahead(path: Path) -> None:
+    """Start the slow part of reading a source, if its name suggests one, before other imports."""
+    if path.suffix.lower() in (".h5", ".hdf5", ".keras"):
+        from nnconv.formats.keras.hdf5_process import library
+
+        library.read_ahead(path)
+
+
 def target_format(name: str) -> TargetFormat:
     if name not in TARGET_SUFFIXES:
         raise OptionError(f"there is no target {name!r}.{did_you_mean(name, TARGET_SUFFIXES)}")

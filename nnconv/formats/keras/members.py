@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import os
 import struct
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnconv.errors import ModelError
-from nnconv.ir import ModelInfo
 from nnconv.limits import (
     FREE_DESCRIPTION_BYTES,
     FREE_INFLATION,
@@ -18,6 +16,9 @@ from nnconv.limits import (
     MAX_INFLATION,
     MAX_JSON_PARTS,
 )
+
+if TYPE_CHECKING:
+    from nnconv.ir import ModelInfo
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _LFS_POINTER = b"version https://git-lfs"
@@ -51,9 +52,6 @@ class Member(NamedTuple):
     def whole(path: Path) -> Member:
         return Member(path, 0, path.stat().st_size)
 
-    def open(self) -> _Window:
-        return _Window(self)
-
     def read_json(self) -> bytes:
         if self.size > MAX_DESCRIPTION_BYTES:
             raise ModelError(
@@ -65,24 +63,6 @@ class Member(NamedTuple):
         with self.path.open("rb") as file:
             file.seek(self.start)
             return file.read(self.size)
-
-
-class _Window(io.FileIO):
-    """A file that seems to start and end where a member does."""
-
-    def __init__(self, member: Member) -> None:
-        super().__init__(member.path)
-        self._start, self._end = member.start, member.start + member.size
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        base = self._start if whence == os.SEEK_SET else self._end
-        return super().seek(base + offset) - self._start
-
-    def tell(self) -> int:
-        return super().tell() - self._start
-
-    def __del__(self) -> None:
-        self.close()
 
 
 class Folder:
