@@ -15,7 +15,7 @@ from nnconv.tensor import Tensor
 
 
 def unless_zero(bias: Value) -> Value | None:
-    return bias if bias.const is None or bias.const.numpy().any() else None
+    return bias if bias.const is None or (bias.const.numpy() != 0).any() else None
 
 
 def _window(kernel: Steps, strides: Steps, dilations: Steps, pads: Padding) -> dict[str, Any]:
