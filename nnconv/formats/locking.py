@@ -23,9 +23,13 @@ def folder_locked(folder: Path) -> Iterator[None]:
 
 def _lock(path: Path, held: ExitStack) -> bool:
     if sys.platform == "win32":
+        import msvcrt
+
         try:
-            held.callback(os.close, os.open(path, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY))
-        except (FileExistsError, PermissionError):  # the second, while it is being removed
+            descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_TEMPORARY)
+            held.callback(os.close, descriptor)
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:  # it is held, or being removed
             return False
         return True
     import fcntl

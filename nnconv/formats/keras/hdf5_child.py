@@ -1,12 +1,13 @@
 """The process in which h5py runs, since a damaged file can hang or crash the HDF5 library.
 
-It is started by path, and needs nothing of nnconv. It answers pickled requests until its input
+It can be started by path, and needs nothing of nnconv. It answers pickled requests until its input
 ends, and the system stops it if one takes more time or memory than a sound file would.
 """
 
 from __future__ import annotations
 
 import faulthandler
+import gc
 import io
 import os
 import pickle
@@ -207,12 +208,14 @@ def serve() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    replies = os.fdopen(os.dup(1), "wb")
+    gc.freeze()
+    gc.enable()
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the library prints must stay out of the replies
     replies.write(b"\0ready\n")
     replies.flush()
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), replies, pickle.HIGHEST_PROTOCOL)
+    while requests.peek(1):
+        pickle.dump(_answer(*pickle.load(requests)), replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 
 

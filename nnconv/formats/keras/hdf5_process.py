@@ -1,4 +1,4 @@
-"""Starts and talks to the process in which h5py runs. It imports no NumPy, so it can come first."""
+"""Starts and talks to the process in which h5py runs. It imports little, so it can come first."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import atexit
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import threading
 from contextlib import closing, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +54,10 @@ class _Library:
         child, self._child, self._awaited = self._child, None, None
         if child is not None:
             child.kill()
-            with suppress(OSError), child:  # closes the pipes and waits
-                pass
+            child.wait()
+            child.stdout.close()
+            with suppress(OSError):
+                child.stdin.close()
 
     def leave_to_parent(self) -> None:
         """A forked process must neither share the child nor keep its pipes open."""
@@ -73,9 +75,7 @@ class _Library:
         try:
             reply = pickle.load(child.stdout)
         except (EOFError, pickle.UnpicklingError):
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(1)
-            self.stop()
+            self.stop()  # a child that has ended keeps its own status
             if child.returncode == _OUT_OF_TIME:
                 return "the HDF5 library does not finish reading it"
             if was_fresh:
@@ -98,16 +98,56 @@ class _Library:
 
     def _start(self) -> None:
         if self._child is None:
-            search_path = os.pathsep.join(filter(None, map(str, sys.path)))
+            # Only the command gets here before NumPy is loaded, with nothing that a fork upsets.
+            is_bare = "numpy" not in sys.modules and threading.active_count() == 1
             self._is_fresh = True
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("hdf5_child.py")],
-                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": search_path},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+            self._child = _Fork() if is_bare and sys.platform == "linux" else _spawn()
+
+
+def _spawn() -> Any:
+    import subprocess
+
+    search_path = os.pathsep.join(filter(None, map(str, sys.path)))
+    return subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("hdf5_child.py")],
+        env=os.environ | _ENVIRONMENT | {"PYTHONPATH": search_path},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+
+
+class _Fork:
+    """Like `_spawn`'s result, but Python and NumPy start once for both processes."""
+
+    def __init__(self) -> None:
+        import_module("numpy")
+        requests, replies = os.pipe(), os.pipe()
+        self.returncode: int | None = None
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.dup2(requests[0], 0)
+                os.dup2(replies[1], 1)
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+                for descriptor in {*requests, *replies} - {0, 1, 2}:
+                    os.close(descriptor)
+                os.environ.update(_ENVIRONMENT)
+                import_module("nnconv.formats.keras.hdf5_child").serve()
+            finally:
+                os._exit(0)
+        os.close(requests[0])
+        os.close(replies[1])
+        self.stdin, self.stdout = os.fdopen(requests[1], "wb"), os.fdopen(replies[0], "rb")
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGKILL)
+
+    def wait(self) -> None:
+        with suppress(ChildProcessError):  # as when SIGCHLD is ignored
+            self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
 def _weights_in(path: Path) -> Member | None:
