@@ -15,7 +15,8 @@ class NnconvError(Exception):
 
     def __str__(self) -> str:
         message = super().__str__()
-        return f"{self.path}: {message}" if self.path else message
+        message = f"{self.path}: {message}" if self.path else message
+        return "\n".join(map(printable, message.split("\n")))
 
 
 class ModelError(NnconvError):
@@ -59,7 +60,7 @@ class Problem(NamedTuple):
     reason: str
 
     def __str__(self) -> str:
-        return f"layer {self.layer!r} ({self.kind}): {self.reason}"
+        return printable(f"layer {self.layer!r} ({self.kind}): {self.reason}")
 
 
 class UnsupportedError(NnconvError):
@@ -87,6 +88,13 @@ def about(path: str) -> Iterator[None]:
     except NnconvError as error:
         error.path = error.path or path
         raise
+
+
+def printable(text: str) -> str:
+    """With escapes for control characters, which a model's names may hold."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

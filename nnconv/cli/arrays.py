@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnconv.cli.tables import printable
-from nnconv.errors import OptionError, OutputError
+from nnconv.errors import OptionError, OutputError, printable
 from nnconv.formats.staging import StagedFiles
 
 _FIRST = 8

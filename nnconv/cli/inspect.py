@@ -9,7 +9,8 @@ from pathlib import Path
 from nnconv.cli.arrays import save_arrays, show_array
 from nnconv.cli.options import add_source_options, load_plugins, load_source
 from nnconv.cli.summary import print_notes
-from nnconv.cli.tables import printable, table
+from nnconv.cli.tables import table
+from nnconv.errors import printable
 from nnconv.inspection.layer import read_layer
 from nnconv.inspection.summary import Count, Inspection, TargetInfo, TensorInfo, inspect
 from nnconv.ir import Graph

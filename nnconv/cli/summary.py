@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnconv.cli.tables import printable
+from nnconv.errors import printable
 
 if TYPE_CHECKING:
     from nnconv.api.report import PortReport, Report

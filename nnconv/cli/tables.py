@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from unicodedata import combining, east_asian_width
 
+from nnconv.errors import printable
+
 _MAX_ALIGNED = 72
 """A longer cell pushes its own row out of line, and does not widen every other."""
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def table(rows: Sequence[Sequence[str]], alignments: str) -> str:

@@ -22,8 +22,8 @@ from nnconv.cli.options import (
 )
 from nnconv.cli.progress import Progress
 from nnconv.cli.summary import size_in_words
-from nnconv.cli.tables import printable, table
-from nnconv.errors import MismatchError, OptionError, about
+from nnconv.cli.tables import table
+from nnconv.errors import MismatchError, OptionError, about, printable
 from nnconv.formats.staging import StagedFiles, check_writable
 from nnconv.tuning import Candidate, Tuning, tune
 from nnconv.tuning.chart import chart

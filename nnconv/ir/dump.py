@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from nnconv.errors import printable
 from nnconv.ir.graph import Graph
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Node, Value
 
@@ -35,11 +36,7 @@ def dump(graph: Graph) -> str:
         sources = ", ".join(repr(origin.name) for origin in node.origins if node.op is not INPUT)
         lines.append(f"{results} = {node.op}({arguments})" + (sources and f"  # {sources}"))
     # The names of ops, attributes and sizes come from the model too.
-    return "\n".join(line if line.isprintable() else _escaped(line) for line in lines)
-
-
-def _escaped(line: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    return "\n".join(map(printable, lines))
 
 
 def _attributes(node: Node) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnconv.errors import ModelError
+from nnconv.formats.signatures import LFS_POINTER
 from nnconv.limits import (
     FREE_DESCRIPTION_BYTES,
     FREE_INFLATION,
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from nnconv.ir import ModelInfo
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def check_inflation(inflated: int, stored: int, is_json: bool = False) -> None:
@@ -81,7 +81,7 @@ class Folder:
             )
         if not path.is_file():
             return None
-        if Member(path, 0, len(_LFS_POINTER)).read() == _LFS_POINTER:
+        if Member(path, 0, len(LFS_POINTER)).read() == LFS_POINTER:
             raise ModelError(f"its {name} is a Git LFS pointer; fetch the file with `git lfs pull`")
         self._info.companions = [*self._info.companions, path]
         return Member.whole(path)
