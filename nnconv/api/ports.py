@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from nnconv.errors import OptionError, did_you_mean
-from nnconv.ir import Graph, Size, Type
+from nnconv.ir import Graph, Shape, Size, Type, Value
 from nnconv.ir.sizes import evaluate, free, is_fixed
 
 NAMING_SCHEMES = ("source", "keras2ncnn", "pnnx")
@@ -33,6 +33,7 @@ def with_batch_axes(graph: Graph, shapes: InputShapes) -> InputShapes:
 def fix_input_shapes(graph: Graph, shapes: InputShapes) -> None:
     inputs = {port.source_name: value for port, value in zip(graph.input_ports, graph.inputs)}
     given: dict[str, Size] = {}
+    rebatched: dict[Value, Shape] = {}
     for name, sizes in shapes.items():
         if not name and len(inputs) == 1:
             (name,) = inputs
@@ -53,11 +54,17 @@ def fix_input_shapes(graph: Graph, shapes: InputShapes) -> None:
                 given[str(was)] = size
             elif size not in (None, was) and not (is_batch or graph.info.is_resizable):
                 raise OptionError(f"axis {axis} of input {name!r} is fixed at {was}, not {size}")
+            elif size not in (None, was) and is_batch:
+                rebatched[value] = old
         value.type = Type(value.type.dtype, tuple(new or was for was, new in zip(old, sizes)))
     for node in graph if given else ():
         for value in node.outputs:
             if (shape := value.type.shape) is not None:
                 value.type = Type(value.type.dtype, tuple(evaluate(size, given) for size in shape))
+    if rebatched:
+        from nnconv.edit.apply import follow_batch
+
+        follow_batch(graph, rebatched)
 
 
 def name_ports(graph: Graph, scheme: str) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from nnconv.edit import batch, ends, nodes, weights  # noqa: F401  (they register operations)
+from nnconv.edit.names import DELETED
 from nnconv.edit.script import Edit, Step, as_steps, checked_fields
-from nnconv.edit.session import DELETED, OPERATIONS, Session
+from nnconv.edit.session import OPERATIONS, Session
 from nnconv.edit.source_types import Types, known_types, plainly_lifted, types_in
 from nnconv.errors import EditError, ModelError, NnconvError, UnsupportedError, about
-from nnconv.ir import CONSTANT, Graph, Node
+from nnconv.ir import CONSTANT, Graph, Shape, Type, Value
 
 
 def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
@@ -28,12 +29,12 @@ def edited_with_types(
     if session.is_onnx:
         session.onnx.own_declarations(session.graph)
     steps = as_steps(edits)
-    weight_uses = _weight_uses(session.graph)
     for edit, session.folder, place in steps:
         try:
             fields = checked_fields(edit)
+            if edit["op"] in ("batch", "extract"):  # they go by the shapes inside the model
+                batch.follow_input_shapes(session)
             OPERATIONS[edit["op"]](session, **fields)
-            _check_weight_uses(session.graph, weight_uses)  # the next edit may lift the graph
         except NnconvError as error:
             name = edit.get("op") if isinstance(edit, dict) else None
             named = f" ({name})" if isinstance(name, str) and name in OPERATIONS else ""
@@ -43,33 +44,37 @@ def edited_with_types(
     edited.info.source_layers = sum(node.op is not CONSTANT for node in edited) - 1
     if fault := _fault_of_layers(session) or _fault_of_links(edited):
         raise _invalid(fault)
+    try:
+        batch.follow_input_shapes(session)
+    except EditError as error:
+        raise EditError(error.args[0], is_whole=True) from error
     types = _checked_types(edited)
+    for node in edited:
+        if node.op.domain == "onnx" and (fault := session.onnx.operand_fault(edited, node, types)):
+            raise _invalid(f"layer {node.name!r} ({node.op.name}): {fault}")
     if session.is_onnx:
         before = {
             v.label.name: type for v, type in (source or known_types(graph)).items() if v.label
         }
         for old, new in session.renamed:
             before |= {new: before[old]} if old in before else {}
+        session.onnx.rename_declared(edited, session.renamed)
         session.onnx.declare_types(edited, types, before, session.declare_all_types)
     return edited, types
 
 
+def follow_batch(graph: Graph, olds: dict[Value, Shape]) -> None:
+    """Fit a graph, in place, to the batch size of inputs that had the shapes `olds`."""
+    session = Session(graph, None)
+    session.resized, graph.info.is_changed = olds, True
+    batch.follow_input_shapes(session)
+    if session.is_onnx:
+        before = {value.producer.name: Type(value.dtype, old) for value, old in olds.items()}
+        session.onnx.declare_types(graph, _checked_types(graph), before, False)
+
+
 def _invalid(fault: str) -> EditError:
     return EditError(f"after these edits the model would be invalid: {fault}", is_whole=True)
-
-
-def _weight_uses(graph: Graph) -> dict[Node, list[bool]]:
-    """Only ONNX nodes take computed operands wherever they take constants."""
-    layers = [node for node in graph.sorted()[:-1] if node.op.domain != "onnx"]
-    return {node: [value.const is not None for value in node.inputs] for node in layers}
-
-
-def _check_weight_uses(graph: Graph, weight_uses: dict[Node, list[bool]]) -> None:
-    for node, uses in weight_uses.items():
-        for position, (value, was) in enumerate(zip(node.inputs, uses)):
-            if was != (value.const is not None) and node in graph:
-                needed = "a weight" if was else "computed"
-                raise EditError(f"input {position} of {node.name!r} must stay {needed}")
 
 
 def _fault_of_layers(session: Session) -> str | None:

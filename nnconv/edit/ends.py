@@ -66,12 +66,13 @@ def retype(session: Session, *, name: str, dtype: str) -> None:
         old = graph.outputs[position := names.index(name)]
         converted = session.onnx.cast(graph, origin, old, new)
         graph.redirect([((graph.sink, position), converted)])
-        converted.label = Label(origin.name)
+        session.set_label(converted, Label(origin.name))
         if old.label == Label(name) and old not in graph.inputs:
-            old.label, converted.label = converted.label, old.label
+            session.swap_labels(old, converted)
     elif (value := session.input(name)).type.dtype != new:
         converted = session.onnx.cast(graph, origin, value, value.dtype)
-        converted.label, value.type = Label(origin.name), Type(new, value.type.shape)
+        session.set_label(converted, Label(origin.name))
+        value.type = Type(new, value.type.shape)
         graph.replace_uses(value, converted, but=converted.producer)
 
 
@@ -90,6 +91,8 @@ def _forget_sizes(session: Session) -> None:
 def input_shape(session: Session, *, name: str, shape: Sizes) -> None:
     inputs = session.graph.inputs
     value = inputs[0] if not name and len(inputs) == 1 else session.input(name)
+    if value.type.shape is not None:
+        session.resized.setdefault(value, value.shape)
     value.type = Type(value.type.dtype, shape_of(value.producer.name, shape, value.type.shape))
     if session.graph.info.source_format == "ncnn":
         value.producer.detail = None  # the sizes in the file, which would be written back

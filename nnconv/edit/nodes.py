@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from nnconv.edit.attributes import change_attribute
 from nnconv.edit.ends import Sizes, shape_of
-from nnconv.edit.session import DELETED, Session, operation
+from nnconv.edit.names import DELETED
+from nnconv.edit.session import Session, operation
 from nnconv.edit.weights import element_type
 from nnconv.errors import EditError
-from nnconv.ir import INPUT, UNKNOWN, Label, Node, Type, Value
+from nnconv.ir import INPUT, UNKNOWN, Graph, Label, Node, Type, Value
 
 
 def _computed_inputs(node: Node) -> list[Value]:
@@ -39,7 +40,7 @@ def delete(
         doomed |= networkx.descendants(graph.nx, layer) - {graph.sink}
     had_outputs = any(value.producer in doomed for value in graph.outputs)
     session.drop_outputs(lambda value, port: value.producer in doomed)
-    in_order = [own for own in graph.sorted() if own in doomed]
+    in_order = [own for own in graph.sorted() if own in doomed] if len(doomed) > 1 else [layer]
     loose = [v for own in in_order for v in _computed_inputs(own) if v.producer not in doomed]
     for own in in_order:
         for value in own.outputs:
@@ -84,28 +85,28 @@ def add_node(
     node = session.onnx.add_node(graph, origin, domain, operands, len(names), attributes or {})
     session.changed.add(node)
     for value, own in zip(node.outputs, names):
-        value.label = session.new_label(own)
+        session.set_label(value, session.new_label(own))
         if dtype is not None and shape is not None:
             value.type = Type(element_type(dtype), shape_of(own, shape, None))
     if not splice:
         return
     if not operands or (x := operands[0]) is None:
         raise EditError("a node with no input cannot be spliced in")
-    if x.op is INPUT and x.label and x.label.name in [port.name for port in graph.output_ports]:
+    if x.op is INPUT and x.label and x.label.name in session.names.outputs():
         raise EditError(f"{x.label.name!r} is both an input and an output; remove the output first")
-    graph.replace_uses(x, node.output, but=node)
-    if x.label and x.label.name in [port.name for port in graph.output_ports]:
+    session.redirect([use for use in x.uses if use[0] is not node], node.output)
+    if x.label and x.label.name in session.names.outputs():
         # The model's output keeps its name.
-        x.label, node.output.label = node.output.label, x.label
+        session.swap_labels(x, node.output)
 
 
 @operation
 def rewire(session: Session, *, node: str, input: int, tensor: str) -> None:
     """`input` counts the layer's operands from 0, without those that it omits."""
-    graph, layer, new = session.graph, session.layer(node), session.tensor(tensor)
+    layer, new = session.layer(node), session.tensor(tensor)
     if not 0 <= input < len(layer.inputs):
         raise EditError(f"{node!r} has {len(layer.inputs)} inputs, counted from 0")
-    graph.redirect([((layer, input), new)])
+    session.redirect([(layer, input)], new)
 
 
 @operation
@@ -122,12 +123,13 @@ def set_attribute(session: Session, *, node: str, name: str, value: Any) -> None
 @operation
 def rename(session: Session, *, old: str, new: str) -> None:
     """A tensor, input, output or weight; if there is none of that name, a layer."""
-    graph, tensors = session.graph, session.tensors()
+    tensors = session.tensors()
     if old not in tensors:
         layer = session.tensor(old).producer
         if not new or new in session.layers():
             raise EditError(f"the layer name {new!r} is taken")
         layer.origins = (layer.origins[0]._replace(name=new),)
+        session.names.note(layer)
         if layer.op.domain == "onnx":
             session.onnx.rename_node(layer, new)
         return
@@ -136,6 +138,13 @@ def rename(session: Session, *, old: str, new: str) -> None:
         value.label = label
         if value.producer.name == old and (value.op is INPUT or value.op.domain != "onnx"):
             value.producer.origins = tuple(own._replace(name=new) for own in value.producer.origins)
+        session.names.note(value.producer)
+    if value.op is INPUT or old in session.names.outputs():
+        _rename_ports(session.graph, old, new)
+    session.renamed.append((old, new))
+
+
+def _rename_ports(graph: Graph, old: str, new: str) -> None:
     ports = [
         port._replace(name=new, source_name=new, aliases={}) if port.name == old else port
         for port in graph.input_ports + graph.output_ports
@@ -144,9 +153,6 @@ def rename(session: Session, *, old: str, new: str) -> None:
     for value, port in zip(graph.inputs, ports):
         graph.update(value.producer, attrs={"port": port})
     graph.set_outputs(graph.outputs, ports[len(graph.inputs) :])
-    session.renamed.append((old, new))
-    if session.is_onnx:
-        session.onnx.rename_declared(graph, old, new)
 
 
 @operation

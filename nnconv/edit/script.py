@@ -6,6 +6,7 @@ import json
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from types import UnionType
@@ -63,8 +64,7 @@ def checked_fields(edit: Any) -> dict[str, Any]:
         raise EditError('an edit is an object with an "op"')
     if name not in OPERATIONS:
         raise EditError(f"there is no operation {name!r}.{did_you_mean(name, OPERATIONS)}")
-    hints = get_type_hints(OPERATIONS[name])
-    del hints["session"], hints["return"]
+    hints = _field_types(name)
     fields = {key: value for key, value in edit.items() if key != "op"}
     for key in sorted(
         hints.keys() - fields.keys() - (OPERATIONS[name].__kwdefaults__ or {}).keys()
@@ -78,6 +78,13 @@ def checked_fields(edit: Any) -> dict[str, Any]:
             shown = value[:60] if isinstance(value, str) else reprlib.repr(value)
             raise EditError(f"its field {key!r} cannot be {shown!r}")
     return fields
+
+
+@cache
+def _field_types(operation: str) -> dict[str, Any]:
+    hints = get_type_hints(OPERATIONS[operation])
+    del hints["session"], hints["return"]
+    return hints
 
 
 def _can_be_stored(value: Any, depth: int = 0) -> bool:

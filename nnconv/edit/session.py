@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nnconv.edit.names import Names
 from nnconv.errors import EditError, did_you_mean
-from nnconv.ir import INPUT, Graph, Label, Node, Op, Origin, Port, Value
+from nnconv.ir import INPUT, Graph, Label, Node, Origin, Port, Shape, Value
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
 OPERATIONS: dict[str, Callable[..., None]] = {}
-
-DELETED = Op("Deleted", "edit", lifter=lambda target: lambda node, counterpart, build: None)
-"""Stands for a deleted node until later edits have rewired whatever read it. It has no type."""
 
 
 def operation(function: Function) -> Function:
@@ -34,9 +34,13 @@ class Session:
         self.folder = folder
         """Where the files that a script names must be; None if they may be anywhere."""
         self.is_onnx = graph.info.source_format == "onnx"
+        self.names = Names(graph)
+        self._suffixes: dict[str, Iterator[int]] = defaultdict(count)
         self.declare_all_types = False
         self.changed: set[Node] = set()
         """The ONNX nodes that were added or given other attributes."""
+        self.resized: dict[Value, Shape] = {}
+        """The former shapes of inputs, until `follow_input_shapes` has seen them."""
         self.renamed: list[tuple[str, str]] = []
 
     @property
@@ -51,13 +55,11 @@ class Session:
 
         return bodies
 
-    def tensors(self) -> dict[str, Value]:
-        graph = self.graph
-        named = {v.label.name: v for node in graph for v in node.outputs if v.label}
-        return named | {port.name: value for port, value in zip(graph.output_ports, graph.outputs)}
+    def tensors(self) -> Mapping[str, Value]:
+        return self.names.tensors
 
-    def layers(self) -> dict[str, Node]:
-        return {node.name: node for node in self.graph if node.origins and node.op is not DELETED}
+    def layers(self) -> Mapping[str, Node]:
+        return self.names.layers
 
     def tensor(self, name: str) -> Value:
         """By its own name, or else by that of the layer that makes it."""
@@ -66,7 +68,7 @@ class Session:
             return tensors[name]
         if name in layers:
             return layers[name].output
-        raise EditError(f"there is no tensor {name!r}.{did_you_mean(name, tensors | layers)}")
+        raise EditError(f"there is no tensor {name!r}.{did_you_mean(name, {*tensors, *layers})}")
 
     def layer(self, name: str) -> Node:
         layers = self.layers()
@@ -96,18 +98,39 @@ class Session:
         return self.bodies.names_in_bodies(self.graph) if self.is_onnx else set()
 
     def spare_name(self, wanted: str) -> str:
-        taken = self.tensors().keys() | self.layers().keys() | self._inner_names
-        return next(n for i in range(len(taken) + 1) if (n := f"{wanted}{i or ''}") not in taken)
+        taken = self.tensors(), self.layers(), self._inner_names
+        names = (f"{wanted}{i or ''}" for i in self._suffixes[wanted])
+        return next(name for name in names if not any(name in own for own in taken))
+
+    def set_label(self, value: Value, label: Label | None) -> None:
+        value.label = label
+        self.names.note(value.producer)
+
+    def swap_labels(self, a: Value, b: Value) -> None:
+        first, second = a.label, b.label
+        self.set_label(a, second)
+        self.set_label(b, first)
+
+    def redirect(self, uses: Iterable[tuple[Node, int]], new: Value) -> None:
+        """Only ONNX nodes take computed operands wherever they take constants."""
+        moves = [(use, new) for use in uses]
+        for (node, position), _ in moves:
+            if node.op.domain != "onnx" and node is not self.graph.sink:
+                is_weight = node.inputs[position].const is not None
+                if is_weight != (new.const is not None):
+                    needed = "a weight" if is_weight else "computed"
+                    raise EditError(f"input {position} of {node.name!r} must stay {needed}")
+        self.graph.redirect(moves)
 
     def new_origin(self, name: str, kind: str) -> Origin:
         if not name or name in self.layers():
             raise EditError(f"the layer name {name!r} is taken" if name else "a layer needs a name")
         self.graph.info.source_layers += 1
-        return Origin(max(node.position for node in self.graph) + 1, name, kind)
+        return Origin(self.names.last_position() + 1, name, kind)
 
     def add_output(self, value: Value) -> None:
         graph, name = self.graph, name_of(value)
-        if name in [port.name for port in graph.output_ports]:
+        if name in self.names.outputs():
             raise EditError(f"{name!r} is an output already")
         port = Port(name, name, has_batch=True)
         graph.set_outputs([*graph.outputs, value], [*graph.output_ports, port])

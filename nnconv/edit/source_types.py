@@ -9,10 +9,13 @@ from nnconv.ir import Graph, Target, Type, Value
 Types = dict[Value, Type]
 
 
+def plain_target(name: str = "") -> Target:
+    return Target(name, (), (), lambda layer, activation: False, "none")
+
+
 def plainly_lifted(graph: Graph, target_name: str = "") -> Graph:
     """Lifted with the batch size left free. A refused layer stays in the graph."""
-    target = Target(target_name, (), (), lambda layer, activation: False, "none")
-    return formats.source_format(graph.info.source_format).lift(graph, target)
+    return formats.source_format(graph.info.source_format).lift(graph, plain_target(target_name))
 
 
 def source_types(graph: Graph) -> Types:

@@ -87,7 +87,7 @@ def set_weight(
 
         follow_weight(graph, old, array.shape)
     new = graph.add_constant(_tensor(array, element_type(dtype) if dtype else kept))
-    new.label = old.label
+    session.set_label(new, old.label)
     graph.replace_uses(old, new)
     graph.erase_if_dead(old.producer)
 
@@ -104,6 +104,5 @@ def add_weight(
 ) -> None:
     label, array = session.new_label(name), _array(session, values, file, npy)
     usual = FLOAT32 if array.dtype.char in "dg" else array.dtype.newbyteorder("=")
-    session.graph.add_constant(
-        _tensor(array, element_type(dtype) if dtype else usual)
-    ).label = label
+    tensor = _tensor(array, element_type(dtype) if dtype else usual)
+    session.set_label(session.graph.add_constant(tensor), label)

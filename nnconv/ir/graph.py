@@ -52,6 +52,10 @@ class Graph:
     def __contains__(self, node: object) -> bool:
         return node in self._nodes
 
+    def newest_first(self) -> Iterator[Node]:
+        """Without a copy, so the graph must not change meanwhile."""
+        return reversed(self._nodes)
+
     @property
     def nx(self) -> networkx.MultiDiGraph[Node]:
         """The live graph as a read-only networkx graph, with operand positions as edge keys."""

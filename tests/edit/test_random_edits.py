@@ -18,10 +18,10 @@ def written(graph, path):
     return report, Path(path).read_bytes()
 
 
-def check_sequence(source, seed, path):
+def check_sequence(source, seed, path, has_batch):
     """The number of edits that were accepted."""
     rng, graph = random.Random(seed), nnconv.load(source)
-    graph = nnconv.apply_edits(graph, [{"op": "batch", "size": 2}] * (seed % 2))
+    graph = nnconv.apply_edits(graph, [{"op": "batch", "size": 2}] * (seed % 2) * has_batch)
     edits, states = [], [written(graph, path)[1]]
     for _ in range(8):
         edit = random_edit(rng, nnconv.apply_edits(graph, edits), rng.choice(sorted(OPERATIONS)))
@@ -50,5 +50,7 @@ def check_sequence(source, seed, path):
 @pytest.mark.parametrize("kind", ["onnx", "branch", "keras"])
 def test_random_edits_are_refused_or_valid_and_undo_restores_the_bytes(kind, tmp_path):
     source = source_of(kind, tmp_path)
-    accepted = sum(check_sequence(source, seed, tmp_path / "out.onnx") for seed in range(40))
+    has_batch = kind != "branch"  # whose condition is of all samples together
+    path = tmp_path / "out.onnx"
+    accepted = sum(check_sequence(source, seed, path, has_batch) for seed in range(40))
     assert accepted > 100

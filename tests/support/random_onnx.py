@@ -62,12 +62,12 @@ class Maker:
     def model(self, outputs):
         return from_nodes(self.nodes, self.inputs, outputs, self.constants, self.opset)
 
-    def grow(self):
+    def grow(self, steps=None):
         """Try one step, and undo it unless it is valid and gives moderate numbers."""
         names, count, constants = list(self.values), len(self.nodes), dict(self.constants)
         x = self.pick(names[-1], names[-1], self.pick(*names))
         try:
-            y = self.pick(*STEPS)(self, x, self.values[x][0].shape)
+            y = self.pick(*steps or STEPS)(self, x, self.values[x][0].shape)
             checker.check_model(built := self.model([y]), full_check=True)
             session = session_of(built)
             arrays = [session.run(None, {"x": feed})[0] for feed in self.values["x"]]

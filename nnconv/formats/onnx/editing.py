@@ -30,9 +30,9 @@ from nnconv.formats.onnx.nodes import (
     subgraphs,
 )
 from nnconv.formats.onnx.proto import compiled, pb
-from nnconv.formats.onnx.registry import odd_flag
 from nnconv.formats.onnx.tensors import TensorReader
 from nnconv.formats.onnx.types import code_of, declared_type, held_type, type_proto
+from nnconv.formats.onnx.validity import attribute_fault, misfit
 from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
 from nnconv.ir.sizes import is_fixed, leaves
 from nnconv.ir.types import DType
@@ -94,8 +94,6 @@ def schema_fault(graph: Graph, node: Node) -> str | None:
     proto, context = deepcopy(node.detail.proto), checker.CheckerContext()
     if domain_of(proto):
         return None
-    if flag := odd_flag(node.attrs):
-        return f"{flag} is 0 or 1"
     for body in subgraphs(proto):  # it reads names from outside
         body.CopyFrom(pb.GraphProto(name="body"))
     context.ir_version, context.opset_imports = pb.IR_VERSION, {"": opset_of(graph)}
@@ -103,7 +101,14 @@ def schema_fault(graph: Graph, node: Node) -> str | None:
         checker.check_node(proto.SerializeToString(), context, checker.LexicalScopeContext())
     except checker.ValidationError as error:
         return str(error).partition("\n")[0]
-    return None
+    return attribute_fault(node, opset_of(graph))
+
+
+def operand_fault(graph: Graph, node: Node, types: Mapping[Value, Type]) -> str | None:
+    """Why a node's attributes contradict its operands."""
+    if domain_of(node.detail.proto):
+        return None
+    return misfit(node, [types.get(value, value.type).shape for value in node.inputs])
 
 
 def change_attribute(graph: Graph, node: Node, name: str, value: Any) -> None:
@@ -161,12 +166,20 @@ def own_declarations(graph: Graph) -> None:
     graph.info.detail = detail._replace(proto=deepcopy(detail.proto))
 
 
-def rename_declared(graph: Graph, old: str, new: str) -> None:
+def rename_declared(graph: Graph, renames: Sequence[tuple[str, str]]) -> None:
+    """`renames` are the old and the new names, in the order of the edits."""
     proto = graph.info.detail.proto.graph
+    fields: dict[str, list[tuple[Any, str]]] = {}
     for entry in (*proto.input, *proto.output, *proto.value_info, *proto.initializer):
-        entry.name = new if entry.name == old else entry.name
+        fields.setdefault(entry.name, []).append((entry, "name"))
     for note in proto.quantization_annotation:
-        note.tensor_name = new if note.tensor_name == old else note.tensor_name
+        fields.setdefault(note.tensor_name, []).append((note, "tensor_name"))
+    for old, new in renames:
+        moved = fields.pop(old, [])
+        fields.setdefault(new, []).extend(moved)
+    for name, places in fields.items():
+        for entry, field in places:
+            setattr(entry, field, name)
 
 
 def declare_types(
@@ -253,15 +266,3 @@ def _outline(type: Type) -> tuple[Any, list[Any] | None]:
         size if is_fixed(size) or all(a.kind == "free" for a in leaves(size)) else None
         for size in type.shape
     ]
-
-
-def use_scales(graph: Graph, resize: Node) -> None:
-    """Make a Resize's last operand its scales in place of its sizes."""
-    proto = deepcopy(resize.detail.proto)
-    region = resize.inputs[1:2] if proto.input[1] else ()
-    proto.input[2:] = ["scales"]
-    resize.detail = resize.detail._replace(proto=proto)
-    old = [value.producer for value in resize.inputs]
-    graph.update(resize, [resize.inputs[0], *region, resize.inputs[-1]])
-    for node in old:
-        graph.erase_if_dead(node)
