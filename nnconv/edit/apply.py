@@ -49,13 +49,18 @@ def edited_with_types(
     except EditError as error:
         raise EditError(error.args[0], is_whole=True) from error
     types = _checked_types(edited)
-    for node in edited:
-        if node.op.domain == "onnx" and (fault := session.onnx.operand_fault(edited, node, types)):
-            raise _invalid(f"layer {node.name!r} ({node.op.name}): {fault}")
     if session.is_onnx:
-        before = {
-            v.label.name: type for v, type in (source or known_types(graph)).items() if v.label
+        source = source or known_types(graph)
+    if session.is_onnx or session.changed:
+        # What the source did already is no fault of the edits, and some runtime may allow it.
+        old_faults = {
+            (n.position, why) for n, why in session.onnx.operand_faults(graph, source or {})
         }
+        for node, fault in session.onnx.operand_faults(edited, types):
+            if (node.position, fault) not in old_faults:
+                raise _invalid(f"layer {node.name!r} ({node.op.name}): {fault}")
+    if session.is_onnx:
+        before = {v.label.name: type for v, type in (source or {}).items() if v.label}
         for old, new in session.renamed:
             before |= {new: before[old]} if old in before else {}
         session.onnx.rename_declared(edited, session.renamed)
@@ -110,4 +115,9 @@ def _checked_types(graph: Graph) -> Types:
             if isinstance(node.refusal, ModelError):
                 raise _invalid(f"layer {node.name!r} ({node.op.name}): {node.refusal}")
         types = types or types_in(lifted, graph)
+        if target == "onnx":  # so that the rules also see what follows a node that has none
+            for value, type in types.items():
+                value.type = (
+                    type if value.producer.inputs and type.dtype is not None else value.type
+                )
     return types

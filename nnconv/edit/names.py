@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import takewhile
 from typing import TypeVar
 
-from nnconv.ir import Graph, Node, Op, Value
+from nnconv.ir import Graph, Node, Op, Port, Value
 
 Item = TypeVar("Item")
 
@@ -53,6 +53,12 @@ class Names:
         if (ports := self._graph.sink.attrs["ports"]) is not self._ports:
             self._ports, self._outputs = ports, {port.name: i for i, port in enumerate(ports)}
         return self._outputs
+
+    def add_output(self, value: Value, port: Port) -> None:
+        self.outputs()
+        self._outputs[port.name] = len(self._graph.outputs)
+        self._graph.add_output(value, port)
+        self._ports = self._graph.sink.attrs["ports"]
 
     def last_position(self) -> int:
         self._catch_up()

@@ -129,11 +129,10 @@ class Session:
         return Origin(self.names.last_position() + 1, name, kind)
 
     def add_output(self, value: Value) -> None:
-        graph, name = self.graph, name_of(value)
+        name = name_of(value)
         if name in self.names.outputs():
             raise EditError(f"{name!r} is an output already")
-        port = Port(name, name, has_batch=True)
-        graph.set_outputs([*graph.outputs, value], [*graph.output_ports, port])
+        self.names.add_output(value, Port(name, name, has_batch=True))
 
     def drop_outputs(self, is_dropped: Callable[[Value, Port], bool]) -> None:
         graph = self.graph

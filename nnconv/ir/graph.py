@@ -116,6 +116,11 @@ class Graph:
     def set_outputs(self, values: Iterable[Value], ports: Iterable[Port]) -> None:
         self.update(self.sink, values, {"ports": tuple(ports)})
 
+    def add_output(self, value: Value, port: Port) -> None:
+        value.uses[self.sink, len(self.outputs)] = None
+        self.sink.inputs, self._order = (*self.outputs, value), None
+        self.update(self.sink, attrs={"ports": (*self.sink.attrs["ports"], port)})
+
     def rename_ports(self, names: Sequence[str]) -> None:
         """Give the inputs, then the outputs, new names."""
         ports = self.input_ports + self.output_ports

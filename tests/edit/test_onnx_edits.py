@@ -201,11 +201,12 @@ BATCHED = {
     "resize": ('y = Resize<mode = "linear">(x, , , s)', {"s": ints(1, 2, 8, 8)}),
     "uneven resize": ('y = Resize<mode = "linear">(x, , , s)', {"s": ints(1, 2, 7, 3)}),
     "branch": (f"a = Relu(x) {BRANCH}", {}),
-    "unknown sizes": (
-        "r = ReduceMax<keepdims = 0>(x) c = Greater(r, z) a = Relu(x) " + BRANCH.partition("\n")[2],
-        {"z": np.float32(-9)},
-    ),
+    "stored rows": ("y = Concat<axis = 1>(x, w)", {"w": weights(1, 2, 4, 4)}),
 }
+BY_DATA = (
+    "r = ReduceMax<keepdims = 0>(x) c = Greater(r, z) a = Relu(x) " + BRANCH.partition("\n")[2],
+    {"z": np.float32(-9)},
+)
 
 
 def small(body, stored=None):
@@ -222,7 +223,7 @@ def test_batch_gives_the_rows_of_single_runs(case, size):
 
 
 @pytest.mark.parametrize("size", [4, "N"])
-@pytest.mark.parametrize("body", ["y = Concat<axis = 1>(x, w)", "y = Squeeze(x, i)"])
+@pytest.mark.parametrize("body", ["y = Concat<axis = 0>(x, w)", "y = Squeeze(x, i)"])
 def test_a_batch_that_cannot_change_is_refused(body, size):
     with pytest.raises(nnconv.EditError, match="'y'"):
         edited(small(body, {"w": weights(1, 2, 4, 4), "i": ints(0)}), edit("batch", size=size))
@@ -272,7 +273,7 @@ def test_a_subgraph_reads_what_is_spliced_after_an_input():
 )
 def test_an_edit_that_breaks_a_subgraph_is_refused(change, reason):
     with pytest.raises(nnconv.EditError, match=reason):
-        edited(small(*BATCHED["unknown sizes"]), change)
+        edited(small(*BY_DATA), change)
 
 
 def test_what_is_not_edited_stays_as_it_was():
@@ -324,3 +325,77 @@ def test_a_name_that_is_both_ends_cannot_be_retyped():
     both = edit("add_output", name="x")
     with pytest.raises(nnconv.EditError, match="both an input and an output"):
         edited(small("y = Neg(x)"), both, edit("retype", name="x", dtype="float16"))
+
+
+CONV = "y = Conv<kernel_shape = [3, 3]>(x, w)", {"w": weights(2, 2, 3, 3)}
+GRU = (
+    "a = Reshape(x, s) y = GRU<hidden_size = 2>(a, w, r, , , h)",
+    {
+        "s": ints(8, 1, 4),
+        "w": weights(1, 6, 4),
+        "r": weights(1, 6, 2),
+        "h": np.zeros((1, 1, 2), "f4"),
+    },
+)
+
+
+def attribute(name, value):
+    return edit("set_attribute", node="y", name=name, value=value)
+
+
+def weight(name, values):
+    return edit("set_weight", name=name, values=np.asarray(values).tolist())
+
+
+@pytest.mark.parametrize(
+    ("source", "change", "reason"),
+    [
+        (CONV, weight("w", weights(2, 2, 1, 1)), "kernel_shape"),
+        (CONV, attribute("kernel_shape", [2, 2]), "kernel_shape"),
+        (CONV, attribute("auto_pad", "SAME"), "auto_pad is one of"),
+        (CONV, attribute("pads", [-1, 0, 0, 0]), "negative"),
+        (GRU, attribute("hidden_size", 3), "hidden_size"),
+        (GRU, attribute("activations", ["Sigmoid", "Cosh"]), "Cosh"),
+        (GRU, weight("h", np.zeros((1, 2, 2))), "initial state"),
+        (("y = Pad(x, p)", {"p": ints(*[1] * 8)}), attribute("mode", "wrap"), "mode is one of"),
+        (("y = Pad(x, p)", {"p": ints(*[1] * 8)}), attribute("mode", "reflect"), "too short"),
+        (("y = Gather<axis = 2>(x, i)", {"i": ints(3, 0)}), attribute("axis", 1), "indices"),
+        (("y = Reshape(x, s)", {"s": ints(1, 32)}), weight("s", [[1, 32]]), "must be a list"),
+        (
+            ("a, i = TopK(x, k) y = Reshape(a, s)", {"k": ints(2), "s": ints(1, 16)}),
+            weight("k", [3]),
+            "cannot reshape",
+        ),
+    ],
+)
+def test_an_edit_that_no_runtime_would_take_is_refused(source, change, reason):
+    with pytest.raises(nnconv.EditError, match=reason):
+        edited(small(*source), change)
+
+
+def test_a_kernel_and_its_shape_change_together():
+    kernel = weights(2, 2, 1, 1)
+    path = edited(small(*CONV), weight("w", kernel), attribute("kernel_shape", [1, 1]))
+    close(run(path, x=X)["y"], np.einsum("nchw,oc->nohw", X, kernel[:, :, 0, 0]))
+
+
+def test_an_edit_does_not_visit_every_node(monkeypatch):
+    chain = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(40))
+    graph = nnconv.load(saved(model(f"(float[1,4] v0) => (v40) {{ {chain} }}")))
+    visits, visit = [], type(graph).__iter__
+    monkeypatch.setattr(type(graph), "__iter__", lambda own: visits.append(own) or visit(own))
+
+    def visits_for(count):
+        visits.clear()
+        edits = []
+        for i in range(1, count):
+            edits += [
+                edit("rename", old=f"v{i}", new=f"w{i}"),
+                edit("add_node", name=f"n{i}", type="Abs", inputs=[f"w{i}"], splice=True),
+                edit("delete", node=f"n{i}"),
+                edit("add_output", name=f"w{i}"),
+            ]
+        nnconv.apply_edits(graph, edits)
+        return len(visits)
+
+    assert visits_for(30) == visits_for(3)

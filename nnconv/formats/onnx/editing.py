@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -104,11 +104,13 @@ def schema_fault(graph: Graph, node: Node) -> str | None:
     return attribute_fault(node, opset_of(graph))
 
 
-def operand_fault(graph: Graph, node: Node, types: Mapping[Value, Type]) -> str | None:
-    """Why a node's attributes contradict its operands."""
-    if domain_of(node.detail.proto):
-        return None
-    return misfit(node, [types.get(value, value.type).shape for value in node.inputs])
+def operand_faults(graph: Graph, types: Mapping[Value, Type]) -> Iterator[tuple[Node, str]]:
+    """The nodes whose attributes and operands do not suit each other, and why."""
+    for node in graph:
+        if node.op.domain == DOMAIN and not domain_of(node.detail.proto):
+            shapes = [types.get(value, value.type).shape for value in node.inputs]
+            if fault := misfit(node, shapes, opset_of(graph)):
+                yield node, fault
 
 
 def change_attribute(graph: Graph, node: Node, name: str, value: Any) -> None:
@@ -226,8 +228,6 @@ def declare_types(
             for dim, size in zip(held.tensor_type.shape.dim, _outline(type)[1] or ()):
                 if size is None or (len(str(size)) > _MAX_FORMULA and value.producer.inputs):
                     dim.Clear()
-    for value, type in types.items():
-        value.type = type if value.producer.inputs and type.dtype is not None else value.type
     _check_operands(graph, before)
     follow_captures(graph)
     weights = {name for name, v in named.items() if v.const and v.producer.detail is None}

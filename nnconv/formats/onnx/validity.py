@@ -1,13 +1,16 @@
-"""What ONNX demands of a node's attributes, though neither its checker nor its inference looks."""
+"""What ONNX or onnxruntime demands of a node, but ONNX's checker and inference let through."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from math import inf
 from typing import Any
 
 from nnconv.formats.onnx.registry import odd_flag
 from nnconv.ir import Node, Shape, Size
 from nnconv.ir.types import differ
+from nnconv.tensor import Tensor
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv")
@@ -19,6 +22,14 @@ _ACTIVATIONS = (
     *("relu", "tanh", "sigmoid", "affine", "leakyrelu", "thresholdedrelu", "scaledtanh"),
     *("hardsigmoid", "elu", "softsign", "softplus"),
 )
+_REDUCTIONS = "Sum Mean Max Min Prod L1 L2 LogSum LogSumExp SumSquare"
+_LISTS: dict[str, tuple[int, ...]] = {
+    **{f"Reduce{name}": (1,) for name in _REDUCTIONS.split()},
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split", "TopK"), (1,)),
+    **dict.fromkeys(("Slice", "Pad", "Resize", "Upsample"), (1, 2, 3, 4)),
+    "ConstantOfShape": (0,),
+}
+"""The operands that hold sizes, axes and the like."""
 
 # By attribute, or by op and attribute: each word, and after a colon the opsets that have it.
 _WORDS = {
@@ -51,12 +62,21 @@ def attribute_fault(node: Node, opset: int) -> str | None:
     return next(_own_faults(node.op.name, node.attrs, opset), None)
 
 
-def misfit(node: Node, shapes: Sequence[Shape | None]) -> str | None:
-    """`shapes` are those of the node's operands, without the omitted ones."""
+def misfit(node: Node, shapes: Sequence[Shape | None], opset: int) -> str | None:
+    """Why a node's attributes and operands do not suit each other. `shapes` are the operands'."""
+    kind, attrs = node.op.name, node.attrs
     slots = [slot for slot, name in enumerate(node.detail.proto.input) if name]
     known = {slot: shape for slot, shape in zip(slots, shapes) if shape is not None}
+    numbers = {slot: x.const for slot, x in zip(slots, node.inputs) if x.const is not None}
+    faults = chain(
+        _axis_faults(kind, attrs, known, opset),
+        _weight_faults(kind, attrs, known),
+        _number_faults(kind, attrs, known, numbers, opset),
+    )
+    if kind == "Split" and opset < 18 and 1 not in slots and "split" not in attrs:
+        faults = chain(faults, _uneven_parts(known.get(0, ()), attrs, len(node.outputs)))
     try:
-        return next(_misfits(node.op.name, node.attrs, known), None)
+        return next(faults, None)
     except TypeError:
         return "one of its attributes is of the wrong kind"
 
@@ -91,6 +111,21 @@ def _own_faults(kind: str, attrs: Mapping[str, Any], opset: int) -> Iterator[str
     kernel = attrs.get("kernel_shape", ()) if kind.endswith("Pool") else ()
     if any(pad >= size for pad, size in zip(pads, kernel * 2)):
         yield "its pads must be smaller than its kernel"
+    is_same = attrs.get("auto_pad", "").startswith("SAME")
+    if kind == "Conv" and is_same and max(attrs.get("dilations", ()), default=1) > 1:
+        yield "onnxruntime cannot run dilations with SAME padding; give it pads"
+    if kind == "Clip" and attrs.get("min", -inf) > attrs.get("max", inf):
+        yield "its min is above its max"
+    if attrs.get("clip", 1) <= 0:
+        yield "its clip must be positive"
+    if attrs.get("storage_order", 0) not in (0, 1):
+        yield "storage_order is 0 or 1"
+    if kind == "Resize":
+        mode, antialias = attrs.get("mode", "nearest"), attrs.get("antialias")
+        if antialias and mode == "nearest":
+            yield "antialias needs the mode linear or cubic"
+        if attrs.get("exclude_outside") and mode != "cubic" and not antialias:
+            yield "exclude_outside needs antialias or the mode cubic"
     if kind == "LpNormalization" and attrs.get("p", 2) not in (1, 2):
         yield "its p is 1 or 2"
     if kind == "LRN" and (
@@ -99,13 +134,74 @@ def _own_faults(kind: str, attrs: Mapping[str, Any], opset: int) -> Iterator[str
         yield "its size must be odd, and its alpha and beta positive"
 
 
-def _misfits(kind: str, attrs: Mapping[str, Any], shapes: Mapping[int, Shape]) -> Iterator[str]:
+def _axis_faults(
+    kind: str, attrs: Mapping[str, Any], shapes: Mapping[int, Shape], opset: int
+) -> Iterator[str]:
+    for slot in _LISTS.get(kind, ()):
+        if len(shapes.get(slot, ())) > 1:
+            yield f"its input {slot} must be a list, not {list(shapes[slot])}"
+    axis = attrs.get("axis", 0)
+    if kind in ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization") and (x := shapes.get(0)):
+        if not -len(x) <= axis < len(x):
+            yield f"its input has no axis {axis}"
+    elif kind in ("Flatten", "Squeeze", "Unsqueeze") and opset < 11:
+        if min(attrs.get("axes") or [axis]) < 0:
+            yield f"its axes cannot be negative in opset {opset}"
+    elif kind == "PRelu" and 0 in shapes and 1 in shapes and opset >= 7:
+        x, slope = shapes[0], shapes[1]
+        pairs = zip(x[::-1], slope[::-1])
+        if len(slope) > len(x) or any(own != 1 and differ(size, own) for size, own in pairs):
+            yield f"its slope {list(slope)} does not broadcast to {list(x)}"
+
+
+def _uneven_parts(x: Shape, attrs: Mapping[str, Any], count: int) -> Iterator[str]:
+    for size in x[attrs.get("axis", 0) :][:1]:
+        if differ(size % count, 0):
+            yield f"it cannot split {size} into {count} equal parts"
+
+
+def _number_faults(
+    kind: str,
+    attrs: Mapping[str, Any],
+    shapes: Mapping[int, Shape],
+    numbers: Mapping[int, Tensor],
+    opset: int,
+) -> Iterator[str]:
+    """Constant operands that are out of range."""
+    x = shapes.get(0, ())
+    if kind in ("Gather", "GatherElements") and 1 in numbers and numbers[1].size:
+        indices, axis = numbers[1].numpy(), attrs.get("axis", 0)
+        size = x[axis] if -len(x) <= axis < len(x) else None
+        if isinstance(size, int) and not -size <= indices.min() <= indices.max() < size:
+            yield f"its indices reach past an axis of size {size}"
+    if kind == "Pad" and attrs.get("mode", "constant") != "constant" and 3 not in shapes:
+        pads = numbers[1].numpy().ravel().tolist() if 1 in numbers else attrs.get("pads", ())
+        for size, *pair in zip(x, pads, pads[len(x) :]):
+            left = size + sum(min(pad, 0) for pad in pair)
+            least = max(pair) + 1 if attrs["mode"] == "reflect" else 1
+            if max(pair) > 0 and isinstance(left, int) and left < least:
+                yield f"an axis of size {size} is too short for the pads {pair}"
+    if kind in ("Resize", "Upsample"):
+        slot = 1 if opset < 11 else 2
+        scales = numbers[slot].numpy().ravel().tolist() if slot in numbers else attrs.get("scales")
+        if scales and (min(scales) <= 0 or (kind == "Upsample" and min(scales) < 1)):
+            yield f"its scales {list(scales)} are too small"
+        is_crop = attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        if is_crop and shapes.get(1, (0,)) == (0,):
+            yield "a crop needs a region"
+        if scales and x and len(scales) != len(attrs.get("axes") or x):
+            yield "it needs one scale for each axis"
+
+
+def _weight_faults(
+    kind: str, attrs: Mapping[str, Any], shapes: Mapping[int, Shape]
+) -> Iterator[str]:
     """Attributes that repeat, or must suit, what the operands' shapes say."""
     weight = shapes.get(3 if kind == "QLinearConv" else 1)
     if kind in _CONVOLUTIONS and weight:
         if _clash(kernel := attrs.get("kernel_shape", weight[2:]), weight[2:]):
             yield f"its kernel_shape is {list(kernel)}, but its weight's is {list(weight[2:])}"
-        for name in ("strides", "dilations", "output_padding"):
+        for name in ("strides", "dilations", "output_padding", "output_shape"):
             if len(attrs.get(name, weight[2:])) != len(weight[2:]):
                 yield f"its {name} needs one number for each spatial axis"
         ones = (1,) * len(weight)
@@ -116,6 +212,12 @@ def _misfits(kind: str, attrs: Mapping[str, Any], shapes: Mapping[int, Shape]) -
         units = attrs["hidden_size"]
         if _clash(recurrence[1:], (_GATES[kind] * units, units)):
             yield f"its hidden_size is {units}, but its recurrence is {list(recurrence)}"
+        state = [1 + (attrs.get("direction") == "bidirectional"), *shapes.get(0, ())[1:2]]
+        if attrs.get("layout"):
+            state = [*shapes.get(0, ())[:1], state[0]]
+        for slot in shapes.keys() & {5, 6} if len(state) == 2 else ():
+            if _clash(shapes[slot], [*state, units]):
+                yield f"its initial state is {list(shapes[slot])}, not {[*state, units]}"
 
 
 def _clash(a: Sequence[Size], b: Sequence[Size]) -> bool:
