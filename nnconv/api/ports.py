@@ -54,7 +54,7 @@ def fix_input_shapes(graph: Graph, shapes: InputShapes) -> None:
                 given[str(was)] = size
             elif size not in (None, was) and not (is_batch or graph.info.is_resizable):
                 raise OptionError(f"axis {axis} of input {name!r} is fixed at {was}, not {size}")
-            elif size not in (None, was) and is_batch:
+            elif size not in (None, was) and is_batch and was != 0:
                 rebatched[value] = old
         value.type = Type(value.type.dtype, tuple(new or was for was, new in zip(old, sizes)))
     for node in graph if given else ():

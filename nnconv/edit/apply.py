@@ -60,7 +60,7 @@ def edited_with_types(
             if (node.position, fault) not in old_faults:
                 raise _invalid(f"layer {node.name!r} ({node.op.name}): {fault}")
     if session.is_onnx:
-        before = {v.label.name: type for v, type in (source or {}).items() if v.label}
+        before = _by_name(source or {})
         for old, new in session.renamed:
             before |= {new: before[old]} if old in before else {}
         session.onnx.rename_declared(edited, session.renamed)
@@ -74,8 +74,13 @@ def follow_batch(graph: Graph, olds: dict[Value, Shape]) -> None:
     session.resized, graph.info.is_changed = olds, True
     batch.follow_input_shapes(session)
     if session.is_onnx:
-        before = {value.producer.name: Type(value.dtype, old) for value, old in olds.items()}
-        session.onnx.declare_types(graph, _checked_types(graph), before, False)
+        types = _checked_types(graph)
+        before = types | {value: Type(value.type.dtype, old) for value, old in olds.items()}
+        session.onnx.declare_types(graph, types, _by_name(before), False)
+
+
+def _by_name(types: Types) -> dict[str, Type]:
+    return {value.label.name: type for value, type in types.items() if value.label}
 
 
 def _invalid(fault: str) -> EditError:

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice, product
-from typing import TYPE_CHECKING
 
 from nnconv import ops
+from nnconv.edit.mends import Mend, Mender
 from nnconv.edit.samples import BATCH, BatchError, MixedError, Samples, UnknownError
 from nnconv.edit.session import Session, operation
 from nnconv.edit.source_types import plainly_lifted
-from nnconv.errors import EditError, ModelError, UnsupportedError
+from nnconv.errors import EditError
 from nnconv.ir import Graph, Shape, Size, Type, Value
 from nnconv.ir.sizes import free, is_fixed
 from nnconv.ops.movement import replaced
-
-if TYPE_CHECKING:
-    from nnconv.edit.traced_batch import Mend
 
 Axes = dict[Value, int]
 """The inputs that hold the samples, and along which axis."""
@@ -50,7 +47,7 @@ def follow_input_shapes(session: Session) -> None:
     graph, resized, session.resized = session.graph, session.resized, {}
     olds = {x: old for x, old in resized.items() if x in graph.inputs and len(old) == x.rank}
     for lead, old in olds.items():
-        is_changed = [is_fixed(was) and was != new for was, new in zip(old, lead.shape)]
+        is_changed = [_is_number(was) and was != new for was, new in zip(old, lead.shape)]
         if len(old) > 1 and is_changed[0]:
             try:
                 return _follow(session, olds, lead, 0)
@@ -147,8 +144,6 @@ def _change(session: Session, axes: Axes, old: Size, new: Size) -> None:
     with _shapes({x: replaced(x.shape, axis, BATCH) for x, axis in axes.items()}):
         mends = _check(graph, old)
     if session.is_onnx:
-        from nnconv.edit.traced_batch import Mender
-
         mender = Mender(session, *next(iter(axes.items())), _traced(old))
         for mend in mends:
             mend(mender)
@@ -161,8 +156,13 @@ def _change(session: Session, axes: Axes, old: Size, new: Size) -> None:
         x.type = Type(x.type.dtype, replaced(x.shape, axis, new))
 
 
+def _is_number(size: Size) -> bool:
+    """Some exporters write 0 for a free size."""
+    return is_fixed(size) and size > 0
+
+
 def _traced(old: Size) -> int:
-    return old if is_fixed(old) else 1
+    return max(old, 1) if is_fixed(old) else 1
 
 
 def _check(graph: Graph, old: Size) -> list[Mend]:
@@ -172,13 +172,10 @@ def _check(graph: Graph, old: Size) -> list[Mend]:
             from nnconv.edit.traced_batch import needed_mends
 
             return needed_mends(graph, _traced(old))
-        with suppress(UnsupportedError, ModelError):  # the check of the whole result names these
-            lifted = plainly_lifted(graph)
-            if not any(node.refusal for node in lifted):
-                Samples().check_outputs(lifted)
+        if graph.info.source_format != "ncnn":  # which has no batch, and says so when it is lifted
+            Samples().check_outputs(plainly_lifted(graph))
     except UnknownError as error:
-        # A file vouches for a batch that it declares free, and other formats for any batch.
-        if error.is_in_doubt or (is_fixed(old) and graph.info.source_format == "onnx"):
+        if error.is_in_doubt or _is_number(old):  # a file vouches for a batch that it declares free
             raise
     return []
 

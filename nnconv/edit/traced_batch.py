@@ -7,12 +7,13 @@ then has to prove.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnconv import ops, rewrite
+from nnconv.edit.mends import Mend, Mender
 from nnconv.edit.samples import (
     BATCH,
     MixedError,
@@ -24,17 +25,15 @@ from nnconv.edit.samples import (
     lost,
     runs_after_reshape,
 )
-from nnconv.edit.session import Session
 from nnconv.edit.source_types import plain_target
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.context import computed_dtype
 from nnconv.formats.onnx.inference import output_types
 from nnconv.formats.onnx.lifting import node_lifter
-from nnconv.ir import Graph, Label, Node, Size, Type, Value
-from nnconv.ir.sizes import is_fixed, is_static, product
+from nnconv.ir import Graph, Node, Shape, Size, Type, Value
+from nnconv.ir.sizes import fixed, is_fixed, is_static, product
 from nnconv.ops.known import elements_of
 from nnconv.ops.movement import replaced
-from nnconv.tensor import Strided
 
 _BROADCASTING = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "Where", "And", "Or", "Xor"),
@@ -44,74 +43,15 @@ _RECURRENT = ("RNN", "GRU", "LSTM")
 _ALONG_ONE_AXIS = {"TopK": -1, "GatherElements": 0, "ScatterElements": 0}
 """With the default of their `axis`. Lifted to flat indices, the last two would hide the batch."""
 _OF_IMAGES = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize", "Upsample")
+_OF_TABLES = [
+    f"ai.onnx.ml.{name}"
+    for name in (
+        *("LinearClassifier", "SVMClassifier", "SVMRegressor", "TreeEnsembleClassifier"),
+        *("TreeEnsembleRegressor", "TreeEnsemble", "Imputer", "LabelEncoder", "ZipMap"),
+    )
+]
 _FAR_END = 10**9
 _FIRST_OPSET_WITH_RANGE = 11
-
-
-class Mender:
-    """Changes an operand of one node, since a constant may have other readers."""
-
-    def __init__(self, session: Session, holder: Value, axis: int, traced: int) -> None:
-        self.session, self.holder, self.axis, self.traced = session, holder, axis, traced
-
-    def set_sizes(self, node: Node, sizes: Sequence[Size]) -> None:
-        old, new = node.inputs[1], self._constant(sizes)
-        name = old.label.name if old.label else f"{node.name}_shape"
-        name = name if old.has_one_use else self.session.spare_name(f"{name}_")
-        self.session.set_label(new, Label(name))
-        self._replace(node, 1, new)
-
-    def scale_size(self, node: Node, axis: int, rank: int) -> None:
-        """One of the sizes in its last operand grows with the batch."""
-        sizes = self._add("Mul", node.inputs[-1], self._one_or_batch(axis, rank))
-        if self.traced > 1:
-            sizes = self._add(
-                "Div", sizes, self._constant(replaced((1,) * rank, axis, self.traced))
-            )
-        self._replace(node, len(node.inputs) - 1, sizes)
-
-    def repeat(self, node: Node, position: int, axis: int, rank: int, share: Size) -> None:
-        """Each sample gets the `share` that the first has of an operand."""
-        x = node.inputs[position]
-        if self.traced > 1:
-            assert is_fixed(share)
-            x = self._add("Gather", x, self._constant(range(share)), axis=axis)
-        self._replace(node, position, self._add("Tile", x, self._one_or_batch(axis, rank)))
-
-    def offset_indices(self, node: Node, first: Any, step: Any) -> None:
-        """Each sample's indices are those of the one before it, plus `step`."""
-        size = self._add("Gather", self._one_and_batch, self._constant(1))
-        numbers = self._add("Range", self._constant(0), size, self._constant(1))
-        column = self._add("Reshape", numbers, self._constant([-1] + [1] * (first.ndim - 1)))
-        offsets = self._add("Mul", column, self._constant(step))
-        self._replace(node, 1, self._add("Add", offsets, self._constant(first)))
-
-    @cached_property
-    def _one_and_batch(self) -> Value:
-        size = self._add("Gather", self._add("Shape", self.holder), self._constant([self.axis]))
-        return self._add("Concat", self._constant([1]), size, axis=0)
-
-    def _one_or_batch(self, axis: int, rank: int) -> Value:
-        choices = self._constant(replaced((0,) * rank, axis, 1))
-        return self._add("Gather", self._one_and_batch, choices)
-
-    def _constant(self, numbers: Any) -> Value:
-        return self.session.graph.add_constant(Strided(np.array(numbers, np.int64)))
-
-    def _add(self, kind: str, *operands: Value, **attributes: int) -> Value:
-        session = self.session
-        origin = session.new_origin(session.spare_name(f"batch_{kind.lower()}"), kind)
-        node = session.onnx.add_node(session.graph, origin, "", operands, 1, attributes)
-        session.set_label(node.output, Label(origin.name))
-        return node.output
-
-    def _replace(self, node: Node, position: int, new: Value) -> None:
-        old = node.inputs[position]
-        self.session.graph.redirect([((node, position), new)])
-        self.session.graph.erase_if_dead(old.producer)
-
-
-Mend = Callable[[Mender], None]
 
 
 def needed_mends(graph: Graph, traced: int) -> list[Mend]:
@@ -164,12 +104,12 @@ class _Walk:
         if kind == "Expand":
             self._expand(node, operands, build)
         elif any(places):
-            if kind in _ALONG_ONE_AXIS and (places[0] or kind == "TopK"):
-                return None
             if kind == "Reshape" and places[0] and (y := self._reshape(node, operands, build)):
                 return [y]
             if kind in ("Gather", "GatherND") and (y := self._look_up(node, operands, build)):
                 return [y]
+            if kind == "ScatterND" and places[0]:
+                return self._scatter(node, operands, places[0], build)
             if kind == "If" and operands[0].scalar is None:
                 return self._either_branch(node, operands, build)
             if kind == "Resize" and places[0]:
@@ -180,6 +120,8 @@ class _Walk:
                 is_repeated = self._repeat(node, operands, position, axis, share, build)
                 if kind in _RECURRENT and not is_repeated:
                     raise lost(node)  # the rule would drop a state of zeros, whatever its shape
+            if kind in _ALONG_ONE_AXIS and places[0]:
+                return None
         return self.plainly(node, dict(zip(node.inputs, operands)).__getitem__, build)
 
     def _either_branch(
@@ -218,7 +160,17 @@ class _Walk:
         if any(has_batch(size) for sizes in counts for size in sizes) and kind != "Resize":
             raise UnknownError(node)
         types = output_types(self.model, node, operands)
-        if place := next(filter(None, places), None):
+        place = next(filter(None, places), None)
+        if place == Place(0) and kind in _OF_TABLES:
+            # They have a row for each of their input's, which a ZipMap has in no tensor.
+            rows = operands[0].shape[:1]
+            outcomes = [
+                (Type(dtype, shape and rows + shape[1:]), place if shape else None)
+                for dtype, shape in types
+            ]
+            if kind.endswith("ZipMap") or all(own for _, own in outcomes):
+                return self._stand_in(node, operands, outcomes, build)
+        if place:
             self._check_unlifted(node, operands, places, place)
             if not all(shape and len(shape) == operands[0].rank for _, shape in types):
                 raise UnknownError(node)
@@ -236,7 +188,7 @@ class _Walk:
             data = operands[:1] if kind == "TopK" else operands
             if len({(own, x.shape[place.axis]) for x, own in zip(data, places)}) > 1:
                 raise lost(node)
-        elif kind not in _OF_IMAGES or place.axis or any(places[1:]):
+        elif kind not in _OF_IMAGES or place.axis or any(places[1:]) or len(node.outputs) > 1:
             raise UnknownError(node)
         elif kind in ("Resize", "Upsample"):
             last = operands[-1]
@@ -308,21 +260,43 @@ class _Walk:
                     raise lost(node)
 
     def _look_up(self, node: Node, operands: list[Value], build: ops.Builder) -> Value | None:
-        """x[arange(batch), ...], whose indices were stored since the batch was fixed."""
-        x, indices = operands[0], elements_of(operands[1])
+        x, indices = operands[:2]
+        if not self._free_row_numbers(node, operands):
+            return None
+        rows, depth = _rows_and_depth(node, indices)
+        type = Type(x.dtype, (BATCH, *rows[1:], *x.shape[depth:]))
+        return self._stand_in(node, operands, [(type, Place(0))], build)[0]
+
+    def _scatter(
+        self, node: Node, operands: list[Value], place: Place, build: ops.Builder
+    ) -> Sequence[Value]:
+        x, indices = operands[:2]
+        rows, depth = _rows_and_depth(node, indices)
+        size = x.shape[place.axis]
+        if place.axis >= depth and not self.samples.place(indices):
+            axis = place.axis - depth + len(rows)
+        elif self._free_row_numbers(node, operands):
+            axis, size = 0, BATCH
+        else:
+            raise UnknownError(node)
+        self._repeat(node, operands, 2, axis, at_batch(size, 1), build)
+        updates = operands[2]
+        if self.samples.place(updates) != (axis, place.runs) or updates.shape[axis] != size:
+            raise lost(node)
+        return self._stand_in(node, operands, [(x.type, place)], build)
+
+    def _free_row_numbers(self, node: Node, operands: list[Value]) -> bool:
+        """Mend x[arange(batch), ...], whose indices were stored since the batch was fixed."""
+        x, (rows, depth) = operands[0], _rows_and_depth(node, operands[1])
         is_plain = not node.attrs.get("axis") and not node.attrs.get("batch_dims")
-        if not is_plain or self._place(x) != Place(0) or indices is None or not indices.size:
-            return None
-        rows, depth = (
-            (indices.shape, 1)
-            if node.op.name == "Gather"
-            else (indices.shape[:-1], indices.shape[-1])
-        )
-        share = at_batch(x.shape[0], 1)
-        if rows[:1] != (self.traced,) or not is_fixed(share) or indices.dtype != np.int64:
-            return None
-        if self.model.opsets.get("", 0) < _FIRST_OPSET_WITH_RANGE:
-            return None
+        has_range = self.model.opsets.get("", 0) >= _FIRST_OPSET_WITH_RANGE
+        if not (
+            is_plain and has_range and self._place(x) == Place(0) and rows[:1] == (self.traced,)
+        ):
+            return False
+        indices, share = elements_of(operands[1]), at_batch(x.shape[0], 1)
+        if indices is None or not indices.size or indices.dtype != np.int64 or not is_fixed(share):
+            return False
         step = np.array([share] + [0] * (depth - 1))
         first, *others = [row - number * step for number, row in enumerate(indices)]
         leading = np.reshape(first, (-1, depth))[:, 0]
@@ -331,10 +305,9 @@ class _Walk:
             or leading.max() >= share
             or any((row != first).any() for row in others)
         ):
-            return None
+            return False
         self.mends.append(partial(Mender.offset_indices, node=node, first=indices[:1], step=step))
-        type = Type(x.dtype, (BATCH, *rows[1:], *x.shape[depth:]))
-        return self._stand_in(node, operands, [(type, Place(0))], build)[0]
+        return True
 
     def _scale_sizes(
         self, node: Node, operands: list[Value], place: Place, build: ops.Builder
@@ -392,11 +365,21 @@ def _shares(
         slots = [slot for slot, name in enumerate(node.detail.proto.input) if name]
         by_slot = {4: 0, 5: state_axis, 6: state_axis}
         axes = {position: by_slot[slot] for position, slot in enumerate(slots) if slot in by_slot}
-    elif kind == "Concat" and node.attrs.get("axis", 1) % x.rank != place.axis:
-        axes = dict.fromkeys(range(len(operands)), place.axis)
+    elif kind == "Concat" or (kind in _ALONG_ONE_AXIS and kind != "TopK" and places[0]):
+        if node.attrs.get("axis", _ALONG_ONE_AXIS.get(kind, 1)) % x.rank != place.axis:
+            axes = dict.fromkeys(range(len(operands)), place.axis)
     elif kind in _BROADCASTING and (kind != "MatMul" or back > 2):
         axes = {i: y.rank - back for i, y in enumerate(operands) if y.shape[-back:][:1] != (1,)}
     return [(i, axis, share) for i, axis in axes.items() if not places[i]]
+
+
+def _rows_and_depth(node: Node, indices: Value) -> tuple[Shape, int]:
+    """How many places the indices name, and by how many coordinates each."""
+    if node.op.name == "Gather":
+        return indices.shape, 1
+    if not indices.rank:
+        raise lost(node)
+    return indices.shape[:-1], fixed(indices.shape[-1], "the depth of its indices")
 
 
 def _open_far_ends(operands: list[Value], build: ops.Builder) -> None:

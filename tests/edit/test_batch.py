@@ -61,6 +61,24 @@ MODELS = {
         {"k": ints(2)},
         (0, 0),
     ),
+    "assigned cells": (
+        "1,5",
+        "y = ScatterND(x, i, u)",
+        {"i": np.int64([[[0, 4], [0, 1]]]), "u": weights(1, 2)},
+        (0, 0),
+    ),
+    "assigned columns": (
+        "1,5",
+        "t = Transpose(x) s = ScatterND(t, i, u) y = Transpose(s)",
+        {"i": np.int64([[4], [1]]), "u": weights(2, 1)},
+        (0, 0),
+    ),
+    "assigned elements": (
+        "1,5",
+        "y = ScatterElements<axis = 1>(x, i, u)",
+        {"i": np.int64([[4, 1]]), "u": weights(1, 2)},
+        (0, 0),
+    ),
     "far end": ("1,5", "y = Slice(x, a, b)", {"a": ints(0, 1), "b": ints(10**9, 3)}, (0, 0)),
 }
 

@@ -47,6 +47,12 @@ def look_up(m, x, shape):
     return m.add("Gather", x, indices)
 
 
+def assignment(m, x, shape):
+    indices = np.int64([[[m.pick(row, row, row, 0), shape[1] - 1]] for row in range(shape[0])])
+    updates = np.repeat(m.weights(1, 1, *shape[2:]), shape[0], 0)
+    return m.add("ScatterND", x, indices, m.pick(updates, m.add("Gather", x, ints(0), axis=1)))
+
+
 def largest(m, x, shape):
     m.add("TopK", x, ints(1), outputs=2, axis=m.axis(len(shape)))
     return m.nodes[-1].output[0]
@@ -59,6 +65,7 @@ _TRACED = [
     traced_sizes,
     recurrent,
     look_up,
+    assignment,
     largest,
 ]
 
