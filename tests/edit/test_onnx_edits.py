@@ -351,6 +351,11 @@ def weight(name, values):
     ("source", "change", "reason"),
     [
         (CONV, weight("w", weights(2, 2, 1, 1)), "kernel_shape"),
+        (
+            ("y = ScatterND(x, i, u)", {"i": np.int64([[0, 1, 2]]), "u": weights(1, 4)}),
+            weight("u", weights(2, 2)),
+            "its updates",
+        ),
         (CONV, attribute("kernel_shape", [2, 2]), "kernel_shape"),
         (CONV, attribute("auto_pad", "SAME"), "auto_pad is one of"),
         (CONV, attribute("pads", [-1, 0, 0, 0]), "negative"),

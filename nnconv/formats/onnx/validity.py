@@ -27,9 +27,10 @@ _LISTS: dict[str, tuple[int, ...]] = {
     **{f"Reduce{name}": (1,) for name in _REDUCTIONS.split()},
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split", "TopK"), (1,)),
     **dict.fromkeys(("Slice", "Pad", "Resize", "Upsample"), (1, 2, 3, 4)),
+    **dict.fromkeys(("BatchNormalization", "InstanceNormalization"), (1, 2, 3, 4)),
     "ConstantOfShape": (0,),
 }
-"""The operands that hold sizes, axes and the like."""
+"""The operands that hold sizes, axes or a number for each channel."""
 
 # By attribute, or by op and attribute: each word, and after a colon the opsets that have it.
 _WORDS = {
@@ -71,6 +72,7 @@ def misfit(node: Node, shapes: Sequence[Shape | None], opset: int) -> str | None
     faults = chain(
         _axis_faults(kind, attrs, known, opset),
         _weight_faults(kind, attrs, known),
+        _scatter_faults(kind, known),
         _number_faults(kind, attrs, known, numbers, opset),
     )
     if kind == "Split" and opset < 18 and 1 not in slots and "split" not in attrs:
@@ -154,6 +156,15 @@ def _axis_faults(
             yield f"its slope {list(slope)} does not broadcast to {list(x)}"
 
 
+def _scatter_faults(kind: str, shapes: Mapping[int, Shape]) -> Iterator[str]:
+    if kind.startswith("Scatter") and len(shapes) == 3 and (needed := shapes[1]):
+        if kind == "ScatterND":
+            depth = needed[-1]
+            needed = (*needed[:-1], *shapes[0][depth:]) if isinstance(depth, int) else shapes[2]
+        if _clash(shapes[2], needed):
+            yield f"its updates are {list(shapes[2])}, not {list(needed)}"
+
+
 def _uneven_parts(x: Shape, attrs: Mapping[str, Any], count: int) -> Iterator[str]:
     for size in x[attrs.get("axis", 0) :][:1]:
         if differ(size % count, 0):
@@ -169,11 +180,12 @@ def _number_faults(
 ) -> Iterator[str]:
     """Constant operands that are out of range."""
     x = shapes.get(0, ())
-    if kind in ("Gather", "GatherElements") and 1 in numbers and numbers[1].size:
-        indices, axis = numbers[1].numpy(), attrs.get("axis", 0)
-        size = x[axis] if -len(x) <= axis < len(x) else None
-        if isinstance(size, int) and not -size <= indices.min() <= indices.max() < size:
-            yield f"its indices reach past an axis of size {size}"
+    if kind.startswith(("Gather", "Scatter")) and 1 in numbers and numbers[1].size:
+        indices, first = numbers[1].numpy(), attrs.get("axis", attrs.get("batch_dims", 0))
+        by_axis = indices.T if kind.endswith("ND") else [indices]
+        for size, own in zip(x[first:], by_axis):
+            if isinstance(size, int) and not -size <= own.min() <= own.max() < size:
+                yield f"its indices reach past an axis of size {size}"
     if kind == "Pad" and attrs.get("mode", "constant") != "constant" and 3 not in shapes:
         pads = numbers[1].numpy().ravel().tolist() if 1 in numbers else attrs.get("pads", ())
         for size, *pair in zip(x, pads, pads[len(x) :]):
@@ -204,6 +216,9 @@ def _weight_faults(
         for name in ("strides", "dilations", "output_padding", "output_shape"):
             if len(attrs.get(name, weight[2:])) != len(weight[2:]):
                 yield f"its {name} needs one number for each spatial axis"
+        pairs = zip(attrs.get("output_shape", ()), shapes.get(0, ())[2:])
+        if any(isinstance(size, int) and new < size for new, size in pairs):
+            yield "its output_shape is smaller than its input"
         ones = (1,) * len(weight)
         steps = map(max, attrs.get("strides", ones), attrs.get("dilations", ones))
         if any(not 0 <= pad < step for pad, step in zip(attrs.get("output_padding", ()), steps)):
