@@ -52,6 +52,10 @@ class Graph:
     def __contains__(self, node: object) -> bool:
         return node in self._nodes
 
+    def newest_first(self) -> Iterator[Node]:
+        """Without a copy, so the graph must not change meanwhile."""
+        return reversed(self._nodes)
+
     @property
     def nx(self) -> networkx.MultiDiGraph[Node]:
         """The live graph as a read-only networkx graph, with operand positions as edge keys."""
@@ -111,6 +115,11 @@ class Graph:
 
     def set_outputs(self, values: Iterable[Value], ports: Iterable[Port]) -> None:
         self.update(self.sink, values, {"ports": tuple(ports)})
+
+    def add_output(self, value: Value, port: Port) -> None:
+        value.uses[self.sink, len(self.outputs)] = None
+        self.sink.inputs, self._order = (*self.outputs, value), None
+        self.update(self.sink, attrs={"ports": (*self.sink.attrs["ports"], port)})
 
     def rename_ports(self, names: Sequence[str]) -> None:
         """Give the inputs, then the outputs, new names."""
