@@ -28,6 +28,7 @@ def edited_with_types(
     if session.is_onnx:
         session.onnx.own_declarations(session.graph)
     steps = as_steps(edits)
+    session.graph.info.is_changed |= bool(steps)
     weight_uses = _weight_uses(session.graph)
     for edit, session.folder, place in steps:
         try:
@@ -39,7 +40,6 @@ def edited_with_types(
             named = f" ({name})" if isinstance(name, str) and name in OPERATIONS else ""
             raise EditError(f"{place}{named}: {error.args[0]}") from error
     edited = session.graph
-    edited.info.is_changed |= bool(steps)
     edited.info.source_layers = sum(node.op is not CONSTANT for node in edited) - 1
     if fault := _fault_of_layers(session) or _fault_of_links(edited):
         raise _invalid(fault)

@@ -10,6 +10,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras import keras1, sequential
 from nnconv.formats.keras.encodings import Ref, decode, with_lists
 from nnconv.formats.keras.network import Call, map_leaves
+from nnconv.formats.keras.output_order import with_true_order
 from nnconv.formats.keras.specs import LayerSpec
 from nnconv.limits import MAX_NESTING
 
@@ -103,8 +104,10 @@ def _parse(
     layer.module = entry.get("module") and str(entry["module"])
     layer.shared_id = entry.get("shared_object_id") and str(entry["shared_object_id"])
     layer.calls = [_parse_call(call) for call in entry.get("inbound_nodes", ())]
+    if isinstance(build_config := entry.get("build_config"), dict):
+        layer.built_shape = build_config.get("input_shape")
     if kind == "Sequential":
-        _parse_sequential(layer, entry.get("build_config") or {}, depth)
+        _parse_sequential(layer, depth)
     elif _is_model(entry):
         listed = () if depth else layer_names
         layer.layers = [_parse(inner, generation, depth + 1, listed) for inner in config["layers"]]
@@ -112,6 +115,7 @@ def _parse(
         layer.outputs = _with_refs(with_lists(config["output_layers"]))
         if generation == 3:
             layer.outputs = _counted_from_zero(layer.outputs, layer.layers)
+            layer.outputs = with_true_order(layer)
     elif kind == "TimeDistributed" and _is_model(config["layer"]):
         _distribute(layer, _parse(config["layer"], generation, depth + 1))
     elif generation == 3 and _is_operation(layer, layer_names):
@@ -150,7 +154,7 @@ def _distribute(wrapper: LayerSpec, model: LayerSpec) -> None:
     unfold.calls[0].args.append(wrapper.inputs)
 
 
-def _parse_sequential(model: LayerSpec, build_config: dict[str, Any], depth: int) -> None:
+def _parse_sequential(model: LayerSpec, depth: int) -> None:
     entries = model.config["layers"]
     layers = [_parse(inner, model.generation, depth + 1) for inner in entries]
     for index, layer in enumerate(layers):
@@ -160,7 +164,7 @@ def _parse_sequential(model: LayerSpec, build_config: dict[str, Any], depth: int
         branches = [_parse(e, model.generation, depth + 1) for e in entries[0]["config"]["layers"]]
         sequential.connect_branches(model, branches, layers)
     else:
-        shape = model.config.get("build_input_shape") or build_config.get("input_shape")
+        shape = model.config.get("build_input_shape") or model.built_shape
         sequential.connect(model, layers, shape)
 
 

@@ -13,6 +13,7 @@ from nnconv.formats.keras.architecture import generation_of, parse_architecture
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.legacy_h5 import LegacyWeights
 from nnconv.formats.keras.members import Folder, Member, Zip, checked_json
+from nnconv.formats.keras.releases import newest_possible
 from nnconv.formats.keras.specs import LayerSpec
 from nnconv.ir import ModelInfo
 
@@ -63,6 +64,8 @@ def _record_version(model: LayerSpec, of_weights: object, info: ModelInfo) -> No
     if generation_of(version) == model.generation:
         is_preview = version.startswith("0.")
         info.metadata["keras_version"] = f"3.0 (Keras Core {version})" if is_preview else version
+    else:
+        info.detail = newest_possible(model)
 
 
 def _separate_architecture(weights: Path, options: ReadOptions, info: ModelInfo) -> bytes:

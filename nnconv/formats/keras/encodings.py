@@ -22,6 +22,12 @@ class Ref(NamedTuple):
     tensor: int
 
 
+class ShapedRef(Ref):
+    """Keras 3 stores a tensor's shape wherever a layer is called on it."""
+
+    shape: Any = None
+
+
 def decode(text: str | bytes) -> Any:
     return json.loads(text, object_hook=_decode_object)
 
@@ -38,7 +44,9 @@ def with_lists(item: Any) -> Any:
 
 def _reference(entry: dict[str, Any]) -> Ref:
     layer, call, tensor = entry["config"]["keras_history"]
-    return Ref(str(layer), int(call), int(tensor))
+    ref = ShapedRef(str(layer), int(call), int(tensor))
+    ref.shape = entry["config"].get("shape")
+    return ref
 
 
 def _items(entry: dict[str, Any]) -> Any:

@@ -6,14 +6,15 @@ from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.aliases import keras2ncnn_name
-from nnconv.formats.keras.encodings import Ref
+from nnconv.formats.keras.encodings import Ref, ShapedRef
 from nnconv.formats.keras.nested_inputs import declared_dtype, declared_shape
 from nnconv.formats.keras.network import Call, LayerCall, Operand, flatten, layer_op, map_leaves
+from nnconv.formats.keras.recorded_shapes import Record, record_of, restore_output_padding
 from nnconv.formats.keras.releases import Quirk
 from nnconv.formats.keras.specs import LayerSpec
 from nnconv.formats.keras.wiring import Wiring
 from nnconv.formats.naming import Names
-from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Type, Value
+from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
 from nnconv.ops import Builder
 
@@ -27,6 +28,7 @@ def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
     flattener = _Flattener(graph)
     inputs = [flattener.add_input(wiring.by_name[ref.layer]) for ref in wiring.inputs]
     outputs = flattener.run_model(wiring, inputs, "", is_training=False)
+    flattener.hand_out_records(inputs)
     names = Names()
     ports = []
     for ref, value in zip(wiring.outputs, outputs):
@@ -42,6 +44,24 @@ class _Flattener:
         self.graph = graph
         self.names = Names()
         self.weights: dict[LayerSpec, list[Value]] = {}
+        self.records: dict[Value, Record] = {}
+        self.unpadded: list[Node] = []
+        """Transposed convolutions whose file leaves out `output_padding`."""
+
+    def hand_out_records(self, inputs: list[Value]) -> None:
+        records = self.records
+        # People give a saved model another input size by editing its JSON.
+        is_stale = any(x in records and not records[x].fits(x.type.shape or ()) for x in inputs)
+        for node in dict.fromkeys(value.producer for value in records if not is_stale):
+            if node.inputs:
+                node.detail = node.detail._replace(records=tuple(map(records.get, node.outputs)))
+        for node in self.unpadded:
+            restore_output_padding(node, records)
+
+    def _record(self, value: Value, record: Record | None) -> None:
+        """An outer model's record comes last, and is the one for the sizes that it really has."""
+        if record and (record.is_certain or value not in self.records):
+            self.records[value] = record
 
     def _origin(self, name: str, kind: str) -> Origin:
         self.graph.info.source_layers += 1
@@ -67,7 +87,15 @@ class _Flattener:
         self, wiring: Wiring, inputs: list[Value], prefix: str, is_training: bool
     ) -> list[Value]:
         values = dict(zip(wiring.inputs, inputs))
-        for layer, call, _, results, inner in wiring.steps:
+        for layer, call, operands, results, inner in wiring.steps:
+            for ref in operands:
+                # A nested model's input layer only declares what it takes.
+                if prefix and wiring.by_name[ref.layer].kind == "InputLayer":
+                    continue
+                if isinstance(ref, ShapedRef):
+                    self._record(values[ref], record_of(ref.shape, is_certain=True))
+                elif layer.is_chained:
+                    self._record(values[ref], record_of(layer.built_shape, is_certain=False))
             # Keras 3 stores the default of `training` too, and lets the outer model override it.
             if is_training and (layer.generation > 2 or call.kwargs.get("training") is None):
                 call = call._replace(kwargs=call.kwargs | {"training": True})
@@ -142,8 +170,11 @@ class _Flattener:
                 layer.generation,
                 layer.module,
                 layer.is_chained,
+                record_of(layer.built_shape, is_certain=False),
             ),
         )
+        if layer.kind.endswith("DTranspose") and "output_padding" not in layer.config:
+            self.unpadded += [node] if layer.generation > 2 and operands else []
         for index, value in enumerate(node.outputs):
             value.label = Label(f"{origin.name}:{index}" if index else origin.name)
         return list(node.outputs)

@@ -28,6 +28,8 @@ _NO_EFFECT = {
     "mask",
 }
 _TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
+_ONLY_DECLARE_SHAPES = ("Lambda", "Discretization", "CategoryEncoding", "IntegerLookup")
+"""Keras records what these say of their results, which need not be what they compute."""
 _COMMON_CHOICES = {"data_format": (None, "channels_last", "channels_first")}
 
 
@@ -38,7 +40,7 @@ def lift(graph: Graph, target: Target) -> Graph:
             raise ModelError(
                 f"the file does not give the input's shape; add --input-shape {name}=..."
             )
-    lifter = _Lifter()
+    lifter = _Lifter(checks_shapes=not graph.info.is_changed)
     lifted = rewrite.lift(graph, target, lifter.lift_layer)
     if lifter.states:
         ports = [
@@ -58,7 +60,8 @@ def lift(graph: Graph, target: Target) -> Graph:
 
 
 class _Lifter:
-    def __init__(self) -> None:
+    def __init__(self, checks_shapes: bool) -> None:
+        self._checks_shapes = checks_shapes
         self.masks: dict[Value, Mask] = {}
         """By source value, since a layer that does nothing may still drop or set a mask."""
         self._mask_depths: dict[Value, int] = {}
@@ -115,6 +118,8 @@ class _Lifter:
                 f"it gives {len(results)} tensors inside a Sequential; "
                 "rebuild the model with the functional API"
             )
+        if self._checks_shapes:
+            self._check_shapes(node, rule, results, build)
         for value, mask in zip(node.outputs, layer.output_masks):
             if callable(mask):
                 depth = 1 + max([self._mask_depths.get(x, 0) for x in sources], default=0)
@@ -125,6 +130,24 @@ class _Lifter:
             if mask is not None:
                 self.masks[value] = mask
         return results
+
+    def _check_shapes(
+        self, node: Node, rule: LayerRule, results: list[Value], build: Builder
+    ) -> None:
+        for result, record in zip(results, node.detail.records):
+            if record is None or record.fits(result.shape):
+                continue
+            self._checks_shapes = False  # the later records follow from this one
+            if node.op.name in _ONLY_DECLARE_SHAPES:
+                return
+            found = f"gives {result.type}, but the file records the shape {list(record.shape)}"
+            if record.is_certain and not rule.has_file_order:
+                raise UnsupportedError(
+                    f"it {found}, so Keras computed something that the saved options do not "
+                    "describe; load the model in Keras, check it and save it again"
+                )
+            build.graph.info.note(f"layer {node.name!r} {found}")
+            return
 
 
 def apply_layer(

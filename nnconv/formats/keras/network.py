@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from nnconv.formats.keras.recorded_shapes import Record
 from nnconv.ir import Op
 
 
@@ -32,6 +34,9 @@ class LayerCall(NamedTuple):
     """Where the class is defined, if the file says."""
     is_chained: bool = False
     """Whether the model uses all that the layer returns, however much that is."""
+    built_for: Record | None = None
+    records: tuple[Record | None, ...] = ()
+    """The shape of each result, according to the layers that take it."""
 
 
 @cache
@@ -50,12 +55,12 @@ def map_leaves(item: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     if isinstance(item, slice):
         return slice(*map_leaves([item.start, item.stop, item.step], kind, change))
     if isinstance(item, dict):
-        return {key: map_leaves(inner, kind, change) for key, inner in item.items()}
+        return type(item)({key: map_leaves(inner, kind, change) for key, inner in item.items()})
     return item
 
 
 def flatten(item: Any, kind: type | tuple[type, ...]) -> Iterator[Any]:
-    """The leaves of one kind in Keras's order, which takes dicts by sorted key."""
+    """The leaves of one kind in Keras's order, which takes plain dicts by sorted key."""
     left = [item]
     while left:
         item = left.pop()
@@ -63,6 +68,8 @@ def flatten(item: Any, kind: type | tuple[type, ...]) -> Iterator[Any]:
             yield item
         elif isinstance(item, (list, tuple)):
             left += item[::-1]
+        elif type(item) is OrderedDict:
+            left += reversed(item.values())
         elif isinstance(item, dict):
             left += [item[key] for key in sorted(item, reverse=True)] if item else ()
         elif isinstance(item, slice):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from nnconv.formats.keras.specs import LayerSpec
 from nnconv.ops import Builder
 
 Release = tuple[int, ...]
@@ -15,9 +16,24 @@ _TF_2_2: Release = (2, 3, 99)
 _FORKS = {"2.2.4-tf": _TF_1_13, "2.3.0-tf": _TF_2_2}
 
 
+_NEWEST = {1: "1.2.2", 2: "2.22", 3: "3.16"}
+_LAST_WITHOUT = {"ragged": "3.8", "optional": "3.12"}
+"""The keys that Keras 3 added to an InputLayer, which date an architecture."""
+
+
+def newest_possible(model: LayerSpec) -> str:
+    """For a file that names no release."""
+    for config in (layer.config for layer in model.layers if "batch_shape" in layer.config):
+        for key, release in _LAST_WITHOUT.items():
+            if key not in config:
+                return release
+    return _NEWEST[model.generation]
+
+
 def _version(build: Builder) -> str:
-    """Empty if the file does not say."""
-    stated = build.graph.info.metadata.get("keras_version", "")
+    """Where the file does not say, the newest that could have saved it."""
+    info = build.graph.info
+    stated = info.metadata.get("keras_version") or info.detail or ""
     found = re.match(r"\d{1,4}\.\d{1,4}(\.\d{1,4})?(-tf)?", stated)
     return found[0] if found else ""
 
@@ -43,7 +59,10 @@ class Quirk(NamedTuple):
 
     def tell(self, build: Builder, **details: str) -> None:
         meaning = self.meaning.format(**details)
-        build.graph.info.note(f"as in Keras {_version(build)}, which saved the model, {meaning}")
+        info = build.graph.info
+        is_stated = "keras_version" in info.metadata
+        which = "which saved" if is_stated else "the newest that could have saved"
+        info.note(f"as in Keras {_version(build)}, {which} the model, {meaning}")
 
 
 _MASK_ENDS = "the mask ends at {name!r}"
@@ -54,6 +73,7 @@ BATCH_DOT_IS_MATMUL = Quirk((1,), (2, 2, 5), "a batch dot keeps all leading axes
 BILINEAR_FROM_THE_CORNER = Quirk(
     (1,), _TF_1_13, "bilinear upsampling does not use half-pixel centres"
 )
+RESIZE_IS_TENSORFLOW_1 = Quirk((1,), (2, 3), "tf.image.resize does not use half-pixel centres")
 BIDIRECTIONAL_REPEATS = Quirk(
     (1,), _TF_1_13, "Bidirectional repeats its output at masked steps, and does not give zeros"
 )

@@ -71,7 +71,8 @@ def _results(layer: LayerSpec) -> Any:
 
 def _sorted(outputs: Any) -> Any:
     if isinstance(outputs, dict):
-        return {key: _sorted(outputs[key]) for key in sorted(outputs)}
+        keys = sorted(outputs) if type(outputs) is dict else outputs
+        return type(outputs)({key: _sorted(outputs[key]) for key in keys})
     return list(map(_sorted, outputs)) if type(outputs) is list else outputs
 
 

@@ -26,6 +26,8 @@ class LayerSpec:
         self.module: str | None = None
         self.shared_id: Any = None
         """The same for each appearance of a layer that several models share."""
+        self.built_shape: Any = None
+        """Of the input that it was first called on, if the file says."""
         self.calls: list[Call] = []
         self.is_chained = False
         """Whether a Sequential hands on all that the layer returns."""

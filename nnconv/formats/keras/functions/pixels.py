@@ -97,6 +97,38 @@ def standardized(build: Builder, x: Any) -> Value:
     return build.Div(build.Sub(value, build.reduce("mean", value, axes)), deviation)
 
 
+@function("applications.imagenet_utils.preprocess_input")
+def imagenet_input(build: Builder, x: Any, data_format: Any = None, mode: Any = "caffe") -> Value:
+    value, axis = floats(build, x), -3 if is_channels_first(data_format) else -1
+
+    def per_colour(*numbers: float) -> Any:
+        return np.array(numbers, FLOAT32).reshape(3, *[1] * (-1 - axis))
+
+    if choice(mode, "mode", "caffe", "tf", "torch") == "tf":
+        return build.Sub(build.Div(value, 127.5), 1.0)
+    if mode == "torch":
+        centred = build.Sub(build.Div(value, 255.0), per_colour(0.485, 0.456, 0.406))
+        return build.Div(centred, per_colour(0.229, 0.224, 0.225))
+    bgr = build.concat([build.slice(value, axis, at, at + 1) for at in (2, 1, 0)], axis)
+    return build.Sub(bgr, per_colour(103.939, 116.779, 123.68))
+
+
+def _application_input(models: str, mode: str | None) -> None:
+    """Models without a mode scale their pixels themselves."""
+
+    @function(*[f"applications.{model}.preprocess_input" for model in models.split()])
+    def apply(build: Builder, x: Any, data_format: Any = None) -> Value:
+        return imagenet_input(build, x, data_format, mode) if mode else tensor(build, x)
+
+
+_application_input("resnet resnet50 vgg16 vgg19", "caffe")
+_application_input("densenet", "torch")
+_application_input(
+    "inception_resnet_v2 inception_v3 mobilenet mobilenet_v2 nasnet resnet_v2 xception", "tf"
+)
+_application_input("convnext efficientnet efficientnet_v2 mobilenet_v3", None)
+
+
 @function("ops.image.extract_patches")
 def patches(
     build: Builder,

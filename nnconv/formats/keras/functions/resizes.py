@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nnconv.errors import UnsupportedError
+from nnconv.formats.keras import releases
 from nnconv.formats.keras.functions.arguments import (
     choice,
     floats,
@@ -55,6 +57,11 @@ def resize(
     preserve_aspect_ratio: bool = False,
     antialias: bool = False,
 ) -> Value:
+    if releases.RESIZE_IS_TENSORFLOW_1.followed(build):
+        # There, the fourth argument is align_corners.
+        if preserve_aspect_ratio or antialias:
+            raise UnsupportedError("TensorFlow 1's resize is supported only with a size and method")
+        return legacy_resize(build, x, size, method)
     if preserve_aspect_ratio:
         old = np.array(integers(tensor(build, x).shape[-3:-1]), FLOAT32)
         size = np.rint((np.array(integers(size), FLOAT32) / old).min() * old)
@@ -110,7 +117,7 @@ def enlarge(
 
 
 def _legacy_resize(name: str, method: str) -> Callable[..., Value]:
-    @function(f"v1.image.resize_{name}")
+    @function(f"v1,tf.image.resize_{name}")
     def apply(
         build: Builder,
         x: Any,
@@ -142,10 +149,12 @@ _LEGACY_RESIZES = {
 }
 
 
-function("v1.image.resize_area")(lambda build, x, size: resize(build, x, size, "area"))
+@function("v1,tf.image.resize_area")
+def area_resize(build: Builder, x: Any, size: Any) -> Value:
+    return _resize(build, x, size, _sampling("area", False))
 
 
-@function("v1.image.resize v1.image.resize_images")
+@function("v1.image.resize v1,tf.image.resize_images")
 def legacy_resize(
     build: Builder, x: Any, size: Any, method: Any = 0, align_corners: bool = False
 ) -> Value:

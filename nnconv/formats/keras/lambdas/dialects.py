@@ -67,6 +67,8 @@ _CACHE_WORDS = {(3, 11): {"attribute": 4, "compare": 2}, (3, 12): {"attribute": 
 """The two versions share these opcodes but not their arguments; the padding tells them apart."""
 
 _FIRST_WITH_ARGUMENT = 90
+_NO_COMPARISON = ("compare", 47)
+"""What Windows makes of Python 3.12's `>=`. Without its low bits it would pass for `==`."""
 
 
 def instructions(bytecode: bytes, dialect: Dialect) -> Iterator[tuple[str, int]]:
@@ -84,6 +86,8 @@ def instructions(bytecode: bytes, dialect: Dialect) -> Iterator[tuple[str, int]]
         if _CACHE_WORDS.get(version, {}).get(name) not in (None, (at - end) // 2):
             raise LookupError
         high = argument & 0xFFFFFF if name == "extend_argument" else 0
+        if (name, argument) == _NO_COMPARISON:
+            raise LookupError
         has_started |= name == "start"
         if name not in ("extend_argument", "start", "nop"):
             if not has_started:

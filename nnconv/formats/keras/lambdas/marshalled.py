@@ -52,13 +52,15 @@ class Code(NamedTuple):
     cells: tuple[str, ...]
     """What an instruction that reads a cell counts in."""
     handles_exceptions: bool
+    file: str
 
 
-def read_code(data: bytes) -> Code:
+def read_code(data: bytes, meaningful: set[int] | None = None) -> Code:
+    """`meaningful` collects the places of the numbers and instructions, even if they are wrong."""
     if len(data) > MAX_LAMBDA_BYTES:
         raise UnsupportedError(f"its function is longer than {MAX_LAMBDA_BYTES} bytes")
     for layout in _LAYOUTS:
-        reader = _Reader(data, layout)
+        reader = _Reader(data, layout, set() if meaningful is None else meaningful)
         with suppress(ValueError):
             code = reader.read(0)
             if isinstance(code, Code) and reader.at == len(data):
@@ -69,9 +71,10 @@ def read_code(data: bytes) -> Code:
 class _Reader:
     """Raises ValueError where the bytes do not fit the layout."""
 
-    def __init__(self, data: bytes, layout: Layout) -> None:
+    def __init__(self, data: bytes, layout: Layout, meaningful: set[int]) -> None:
         self.data = data
         self.layout = layout
+        self.meaningful = meaningful
         self.at = 0
         self.shared: list[Any] = []
 
@@ -82,7 +85,9 @@ class _Reader:
         return self.data[self.at - count : self.at]
 
     def number(self, form: str = "<i") -> Any:
-        return struct.unpack(form, self.take(struct.calcsize(form)))[0]
+        start, data = self.at, self.take(struct.calcsize(form))
+        self.meaningful.update(range(start, self.at))
+        return struct.unpack(form, data)[0]
 
     def read(self, depth: int) -> Any:
         if depth > MAX_NESTING:
@@ -131,8 +136,11 @@ class _Reader:
     def _code(self, depth: int) -> Code:
         layout = self.layout
         fields = {name: self.number("<I") for name in layout.numbers.split()}
-        fields |= {name: self.read(depth) for name in layout.objects.split()}
-        self.number()  # the first line
+        for name in layout.objects.split():
+            start, fields[name] = self.at, self.read(depth)
+            if name == "bytecode":
+                self.meaningful.update(range(start, self.at))
+        self.take(4)  # the first line
         tables = [self.read(depth) for _ in range(layout.line_tables)]
         bytecode, constants = fields["bytecode"], fields["constants"]
         if layout.since < (3, 0) and isinstance(bytecode, str):
@@ -157,6 +165,7 @@ class _Reader:
             free,
             cells,
             any(tables[1:]),
+            str(fields["file"]),
         )
 
 

@@ -81,6 +81,8 @@ class _Tracer:
     def follow(self, name: str, argument: int) -> None:
         code, stack = self.code, self.stack
         match name:
+            case "const" if argument >= len(code.constants):
+                raise LookupError
             case "const" | "integer":
                 self.push(name, argument)
             case "global":

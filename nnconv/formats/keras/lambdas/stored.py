@@ -8,9 +8,10 @@ from typing import Any
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.lambdas.evaluation import Evaluator
-from nnconv.formats.keras.lambdas.marshalled import Code, read_code
+from nnconv.formats.keras.lambdas.marshalled import Code
 from nnconv.formats.keras.lambdas.names import dotted, imported
 from nnconv.formats.keras.lambdas.plain import ListOrArray
+from nnconv.formats.keras.lambdas.windows import original_code
 from nnconv.ops import Builder
 
 _COLLECTS_POSITIONAL, _COLLECTS_NAMED = 0x04, 0x08
@@ -35,7 +36,7 @@ class StoredFunction:
         if not isinstance(stored, list | tuple):
             raise UnsupportedError(f"its {key} is an object whose code is not in the file")
         text, defaults, closure = stored
-        self.code = read_code(_as_bytes(text))
+        self.code = original_code(_as_bytes(text))
         self.defaults, self.closure = _checked(defaults or ()), _checked(closure or ())
 
     @property
