@@ -10,6 +10,7 @@ from nnconv.cli.arrays import save_arrays, show_array
 from nnconv.cli.options import add_source_options, load_plugins, load_source
 from nnconv.cli.summary import print_notes
 from nnconv.cli.tables import printable, table
+from nnconv.cli.vocabulary import save_vocabulary
 from nnconv.inspection.layer import read_layer
 from nnconv.inspection.summary import Count, Inspection, TargetInfo, TensorInfo, inspect
 from nnconv.ir import Graph
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     view = parser.add_mutually_exclusive_group()
     view.add_argument("--json", action="store_true", help="print JSON, for scripts")
     view.add_argument("--layer", metavar="NAME", help="show one layer's attributes and weights")
-    parser.add_argument("--save", type=Path, metavar="FILE.npz", help="save that layer's weights")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="save its weights or vocabulary")
     add_source_options(parser)
     args = parser.parse_intermixed_args(arguments)
     if args.save and args.layer is None:
@@ -77,7 +78,9 @@ def _reasons(target: TargetInfo) -> list[str]:
 
 def _show_layer(graph: Graph, name: str, save: Path | None) -> None:
     layer = read_layer(graph, name)
-    if save:
+    if save and "vocabulary" in layer.attributes:
+        save_vocabulary(layer.attributes["vocabulary"], save, graph.info.files)
+    elif save:
         save_arrays(layer.weights, save, graph.info.files)
     print(printable(f"{layer.name} ({layer.kind})"))
     for key, value in layer.attributes.items():

@@ -12,6 +12,7 @@ from nnconv.formats.keras.encodings import Ref, decode, with_lists
 from nnconv.formats.keras.network import Call, map_leaves
 from nnconv.formats.keras.output_order import with_true_order
 from nnconv.formats.keras.specs import LayerSpec
+from nnconv.formats.keras.vocabularies import LOOKUP_KINDS, complete_vocabulary
 from nnconv.limits import MAX_NESTING
 
 _MODEL_KINDS = ("Sequential", "Functional", "Model")
@@ -86,8 +87,7 @@ def _is_operation(layer: LayerSpec, layer_names: Collection[str]) -> bool:
     if layer.kind in ("Discretization", "Pipeline"):  # layers that do not store `trainable`
         return False
     # Some releases omit the name of an operation that has options, as custom layers may.
-    is_unlisted = bool(layer_names) and layer.name not in layer_names
-    is_like_one = "name" in layer.config or is_unlisted
+    is_like_one = layer.name not in layer_names if layer_names else "name" in layer.config
     return bool(layer.calls) and is_like_one and "trainable" not in layer.config
 
 
@@ -129,6 +129,8 @@ def _parse(
             key: with_lists(value) if type(value) in (tuple, list, dict) else value
             for key, value in config.items()
         }
+    if layer.kind in LOOKUP_KINDS:
+        complete_vocabulary(layer, None)
     if len({inner.name for inner in layer.layers}) != len(layer.layers):
         raise ModelError(f"model {name!r} has two layers of the same name")
     return layer

@@ -9,10 +9,13 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from nnconv.errors import ModelError
+from nnconv.formats.keras.custom_weights import by_shapes
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.members import Folder, Member, Zip
 from nnconv.formats.keras.specs import LayerSpec
+from nnconv.formats.keras.vocabularies import LOOKUP_KINDS, complete_vocabulary
 from nnconv.formats.keras.weight_roles import is_trained, roles_of, wrong_count
+from nnconv.limits import MAX_NESTING, MAX_NODES
 
 if TYPE_CHECKING:
     from nnconv.ir import ModelInfo
@@ -42,8 +45,10 @@ def open_shards(index: Member, files: Folder | Zip) -> list[Hdf5File]:
     return shards
 
 
-def attach_weights(shards: list[Hdf5File], model: LayerSpec, info: ModelInfo) -> None:
-    archive = _Archive(shards, model)
+def attach_weights(
+    shards: list[Hdf5File], model: LayerSpec, info: ModelInfo, files: Folder | Zip | None = None
+) -> None:
+    archive = _Archive(shards, model, files)
     archive.attach_model(model, "")
     if spare := archive.spare_group():
         info.note(
@@ -75,8 +80,12 @@ def _unclear_sharing(layer: LayerSpec) -> ModelError:
 
 
 class _Archive:
-    def __init__(self, shards: list[Hdf5File], model: LayerSpec) -> None:
+    def __init__(
+        self, shards: list[Hdf5File], model: LayerSpec, files: Folder | Zip | None
+    ) -> None:
         self.shards = shards
+        self.files = files
+        self.sublayers = 0
         names = shards[0].children("")
         # Keras 2 joined paths with the system's separator.
         self.separator = "\\" if any("\\" in name for name in names) else "/"
@@ -177,14 +186,22 @@ class _Archive:
     def _attach_layer(self, layer: LayerSpec, group: str) -> None:
         roles = roles_of(layer)
         if roles is None:
-            layer.weights = {str(i): w for i, w in enumerate(self._variables(group))}
+            for folder in self._sublayers(group):
+                layer.weights |= by_shapes(
+                    folder, self._variables(self._join(group, *folder.split("/")))
+                )
             return
+        if layer.kind in LOOKUP_KINDS and self.files:
+            asset = f"assets/{group}/vocabulary.txt".replace("\\", "/")
+            complete_vocabulary(layer, self.files.find(asset))
         by_owner: dict[str, list[str]] = {}
         for role in sorted(roles, key=lambda role: not is_trained(layer, role)):
             by_owner.setdefault(role.rpartition("/")[0], []).append(role)
         found: dict[str, Tensor] = {}
         for owner, own_roles in by_owner.items():
-            spellings = dict.fromkeys([owner, f"_{owner}", owner.lstrip("_")])
+            # Keras 2 and 3 differ in which attributes are private.
+            private_end = re.sub(r"/(?=[^/]*$)", "/_", owner)
+            spellings = dict.fromkeys([owner, f"_{owner}", owner.lstrip("_"), private_end])
             paths = (self._join(group, *spelling.split("/")) for spelling in spellings)
             weights = next(filter(None, map(self._variables, paths)), [])
             if own_roles == ["vector_u"]:  # SpectralNormalization stores the kernel again
@@ -193,6 +210,23 @@ class _Archive:
                 raise wrong_count(layer, len(own_roles), len(weights))
             found.update(zip(own_roles, weights))
         layer.weights = {role: found[role] for role in roles}
+
+    def _sublayers(self, group: str) -> list[str]:
+        """The paths from a layer's group to itself and to all within it."""
+        if self.separator != "/":
+            start = group + self.separator
+            names = [name for name in self.shards[0].children("") if name.startswith(start)]
+            folders = ["", *[name.removeprefix(start).replace("\\", "/") for name in names]]
+        else:
+            folders = [""]
+            for folder in folders:
+                path = self._join(group, folder)
+                names = [name for shard in self.shards for name in shard.children(path)]
+                folders += [self._join(folder, n) for n in dict.fromkeys(names) if n != "vars"]
+                self.sublayers += len(names)
+                if self.sublayers > MAX_NODES or folder.count("/") > MAX_NESTING:
+                    raise ModelError(f"the sublayers of {group!r} are too many or too deep")
+        return sorted(folder for folder in folders if not folder.endswith("seed_generator"))
 
     def _variables(self, group: str) -> list[Tensor]:
         folder = f"{group}/vars"

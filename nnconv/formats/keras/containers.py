@@ -102,7 +102,7 @@ def _read_archive(files: Folder | Zip, options: ReadOptions, info: ModelInfo) ->
         shards = archive.open_shards(index, files)
     else:
         raise ModelError("it holds no model.weights.h5; save the model with its weights as HDF5")
-    archive.attach_weights(shards, model, info)
+    archive.attach_weights(shards, model, info, files)
     return model
 
 

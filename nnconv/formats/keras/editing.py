@@ -49,7 +49,7 @@ def change_option(
             graph.erase_if_dead(weight.producer)
 
 
-def _implied(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, Any]:
+def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, Any]:
     """The options that a weight's shape spells out."""
     if len(shape) < 2:
         return {}
@@ -58,6 +58,10 @@ def _implied(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, Any]:
         return {"units": last}
     if role == "recurrent_kernel" or role == "cell/recurrent_kernel":
         return {} if window else {"units": inner}
+    if kind == "MultiHeadAttention" and role == "query_dense/kernel":
+        return {"num_heads": inner, "key_dim": last}
+    if kind == "MultiHeadAttention" and role == "value_dense/kernel":
+        return {"value_dim": last}
     if role == "embeddings":
         return {"input_dim": inner, "output_dim": last}
     if role == "depthwise_kernel":
@@ -74,8 +78,8 @@ def follow_weight(graph: Graph, old: Value, shape: tuple[int, ...]) -> None:
     for layer, position in [use for use in old.uses if use[0].op.domain == "keras"]:
         roles = dict(zip(range(len(layer.inputs))[::-1], layer.detail.roles[::-1]))
         kind, role = layer.op.name, roles.get(position, "")
-        before = _implied(kind, role, old.producer.attrs["value"].shape)
-        for name, size in _implied(kind, role, shape).items():
+        before = implied_options(kind, role, old.producer.attrs["value"].shape)
+        for name, size in implied_options(kind, role, shape).items():
             stated = layer.attrs.get(name)
             stated = list(stated) if isinstance(stated, tuple) else stated
             if name in before and size != stated == before[name]:

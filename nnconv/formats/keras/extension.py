@@ -14,7 +14,7 @@ from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.layers import everything  # noqa: F401  (built-in rules come first)
 from nnconv.formats.keras.lifting import apply_rule, check_options
 from nnconv.formats.keras.registry import LAYER_RULES, Function, LayerRule
-from nnconv.formats.keras.way_out import way_out
+from nnconv.formats.keras.way_out import Use, way_out
 from nnconv.installed import may_register
 from nnconv.ir import Value
 from nnconv.ops import Builder
@@ -75,7 +75,7 @@ def _for_one_layer(name: str, own: LayerRule, others: LayerRule | None) -> Layer
         if build.origins[0].name == name:
             return apply_rule(own, layer, build, list(args), kwargs)
         if others is None:
-            raise UnsupportedError(way_out(layer.kind, layer.config, list(layer.weights)))
+            raise UnsupportedError(way_out(layer.kind, [Use(layer.config, kwargs, layer.weights)]))
         if not others.reads_all:
             check_options(others, {**layer.config, **kwargs})
         return apply_rule(others, layer, build, list(args), kwargs)

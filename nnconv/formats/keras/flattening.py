@@ -12,6 +12,7 @@ from nnconv.formats.keras.network import Call, LayerCall, Operand, flatten, laye
 from nnconv.formats.keras.recorded_shapes import Record, record_of, restore_output_padding
 from nnconv.formats.keras.releases import Quirk
 from nnconv.formats.keras.specs import LayerSpec
+from nnconv.formats.keras.vocabularies import TEXT_KINDS, text_result
 from nnconv.formats.keras.wiring import Wiring
 from nnconv.formats.naming import Names
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
@@ -158,11 +159,12 @@ class _Flattener:
             self.weights[layer] = [self.graph.add_constant(w) for w in layer.weights.values()]
             for role, weight in zip(layer.weights, self.weights[layer]):
                 weight.label = Label(f"{origin.name}/{role}")
+        is_text = layer.kind in TEXT_KINDS
         node = self.graph.add(
             layer_op(layer.kind),
             operands + self.weights[layer],
             layer.config,
-            [UNKNOWN] * outputs,
+            [text_result(layer, origin.name, operands[0].type) if is_text else UNKNOWN] * outputs,
             (origin,),
             LayerCall(
                 Call(args, kwargs),

@@ -74,6 +74,15 @@ class Layer:
         inner.input_masks = dict(self.input_masks)
         return inner
 
+    def apply(self, build: Builder, path: str, kind: str, /, *inputs: Any, **options: Any) -> Any:
+        """Call a sublayer of the Keras class `kind`, whose weights are those under `path`.
+
+        `options` are those of its constructor and its call. Sizes follow from the weights.
+        """
+        from nnconv.formats.keras.sublayers import apply_sublayer
+
+        return apply_sublayer(self, build, path, kind, inputs, options)
+
     @property
     def spatial_rank(self) -> int:
         """2 for Conv2D, and so on."""

@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING
 from nnconv.errors import ModelError
 from nnconv.formats.keras import old_weights
 from nnconv.formats.keras.architecture import generation_of
+from nnconv.formats.keras.custom_weights import by_stored_names
 from nnconv.formats.keras.hdf5 import Hdf5File
 from nnconv.formats.keras.specs import LayerSpec
-from nnconv.formats.keras.weight_order import Slot, last_name, match_names, stored_order
+from nnconv.formats.keras.weight_order import (
+    Slot,
+    last_name,
+    match_names,
+    named_places,
+    stored_order,
+)
 from nnconv.formats.keras.weight_roles import roles_of, wrong_count
 from nnconv.ir import ModelInfo
 
@@ -109,8 +116,12 @@ class LegacyWeights:
         self._is_from_tensorflow |= any(name.endswith(":0") for name in names)
         weights = [self.file.tensor(f"{group}/{name}") for name in names]
         if any(roles_of(leaf) is None for leaf in layer.leaves()):
-            if not layer.layers:  # in a model, it hides which weight is whose
-                layer.weights = {str(index): weight for index, weight in enumerate(weights)}
+            # In a model, it hides which weights the other layers have.
+            places = named_places(layer, names) if layer.layers else {layer: range(len(names))}
+            for leaf, own in places.items():
+                if roles_of(leaf) is None:
+                    pairs = [(names[at], weights[at]) for at in own]
+                    leaf.weights = by_stored_names(leaf.name, pairs)
             return
         slots = stored_order(layer)
         if len(slots) < len(names) and generation_of(self.version) in (1, None):

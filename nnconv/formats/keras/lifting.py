@@ -11,11 +11,14 @@ from nnconv.formats.keras import releases
 from nnconv.formats.keras.activations import check_activation
 from nnconv.formats.keras.layer import Layer, Mask, constant_of
 from nnconv.formats.keras.masks import erases_input_masks, keras_tensor, passed_on
+from nnconv.formats.keras.nested_inputs import STRING
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
 from nnconv.formats.keras.registry import LayerRule, UnknownInnerLayer, rule_for
+from nnconv.formats.keras.vocabularies import TEXT_KINDS
 from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import Builder
+from nnconv.tensor import Tensor
 
 _NO_EFFECT = {
     "name",
@@ -35,13 +38,16 @@ _COMMON_CHOICES = {"data_format": (None, "channels_last", "channels_first")}
 
 def lift(graph: Graph, target: Target) -> Graph:
     for value in graph.inputs:
-        if value.type.shape is None:
+        if value.type.shape is None and value.type.dtype != STRING:
             name = value.producer.name
             raise ModelError(
                 f"the file does not give the input's shape; add --input-shape {name}=..."
             )
-    lifter = _Lifter(checks_shapes=not graph.info.is_changed)
+    lifter = _Lifter(graph)
     lifted = rewrite.lift(graph, target, lifter.lift_layer)
+    for value in graph.outputs:
+        if value.type.dtype == STRING:
+            raise UnsupportedError(f"input {value.producer.name!r} holds strings, not numbers")
     if lifter.states:
         ports = [
             Port(
@@ -60,8 +66,10 @@ def lift(graph: Graph, target: Target) -> Graph:
 
 
 class _Lifter:
-    def __init__(self, checks_shapes: bool) -> None:
-        self._checks_shapes = checks_shapes
+    def __init__(self, source: Graph) -> None:
+        self._source = source
+        self._checks_shapes = not source.info.is_changed
+        self._ways_out: dict[str, str] = {}
         self.masks: dict[Value, Mask] = {}
         """By source value, since a layer that does nothing may still drop or set a mask."""
         self._mask_depths: dict[Value, int] = {}
@@ -78,12 +86,14 @@ class _Lifter:
         first_weight = len(node.inputs) - len(detail.roles)
         sources = node.inputs[:first_weight]
         inputs = [counterpart(value) for value in sources]
-        tensors = [value.producer.attrs["value"] for value in node.inputs[first_weight:]]
-        weights = dict(zip(detail.roles, tensors))
-        layer = Layer(node.op.name, node.attrs, weights, detail.generation, self.states)
+        layer = Layer(node.op.name, node.attrs, _weights(node), detail.generation, self.states)
         try:
+            if rule_for(layer.kind) is None:
+                raise UnsupportedError(self._way_out(node))
             rule = checked_rule(layer, detail.call.kwargs)
-            if any(value.type.shape is None for value in inputs):
+            if layer.kind not in TEXT_KINDS and any(x.type.dtype == STRING for x in inputs):
+                raise UnsupportedError("it works on strings, which the targets lack")
+            if layer.kind not in TEXT_KINDS and any(x.type.shape is None for x in inputs):
                 return None
             if rule.weights and rule.weights(node.attrs) and not detail.roles:
                 return None  # it shares a list of weights with an unknown layer, which is reported
@@ -105,7 +115,8 @@ class _Lifter:
                 self._stateful_configs.add(id(node.attrs))
         except UnknownInnerLayer as error:
             (spec,) = error.args
-            reason = _unknown(spec["class_name"], spec["config"], ())
+            own = {role.removeprefix("layer/"): w for role, w in layer.weights.items()}
+            reason = _unknown(spec["class_name"], spec["config"], {}, own)
             raise UnsupportedError(f"in its {spec['class_name']}: {reason}") from error
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise ModelError(f"its configuration is malformed ({error})") from error
@@ -131,6 +142,16 @@ class _Lifter:
                 self.masks[value] = mask
         return results
 
+    def _way_out(self, node: Node) -> str:
+        from nnconv.formats.keras.way_out import Use, way_out
+
+        kind = node.op.name
+        if kind not in self._ways_out:
+            calls = [other for other in self._source if other.op is node.op]
+            uses = [Use(call.attrs, call.detail.call.kwargs, _weights(call)) for call in calls]
+            self._ways_out[kind] = way_out(kind, uses, any(x in self.masks for x in node.inputs))
+        return self._ways_out[kind]
+
     def _check_shapes(
         self, node: Node, rule: LayerRule, results: list[Value], build: Builder
     ) -> None:
@@ -150,6 +171,12 @@ class _Lifter:
             return
 
 
+def _weights(node: Node) -> dict[str, Tensor]:
+    roles = node.detail.roles
+    values = node.inputs[len(node.inputs) - len(roles) :]
+    return {role: value.producer.attrs["value"] for role, value in zip(roles, values)}
+
+
 def apply_layer(
     layer: Layer, build: Builder, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
 ) -> list[Value]:
@@ -166,16 +193,18 @@ def apply_layer(
 def checked_rule(layer: Layer, kwargs: Mapping[str, Any]) -> LayerRule:
     rule = rule_for(layer.kind)
     if rule is None:
-        raise _unknown(layer.kind, layer.config, list(layer.weights))
+        raise _unknown(layer.kind, layer.config, kwargs, layer.weights)
     if not rule.reads_all:
         check_options(rule, {**layer.config, **kwargs})
     return rule
 
 
-def _unknown(kind: str, config: Mapping[str, Any], weights: Sequence[str]) -> UnsupportedError:
-    from nnconv.formats.keras.way_out import way_out
+def _unknown(
+    kind: str, config: Mapping[str, Any], kwargs: Mapping[str, Any], weights: Mapping[str, Tensor]
+) -> UnsupportedError:
+    from nnconv.formats.keras.way_out import Use, way_out
 
-    return UnsupportedError(way_out(kind, config, weights))
+    return UnsupportedError(way_out(kind, [Use(config, kwargs, weights)]))
 
 
 def apply_rule(

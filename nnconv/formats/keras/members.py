@@ -92,9 +92,9 @@ class Folder:
 
     def find(self, name: str) -> Member | None:
         path = self._path / name
-        if Path(name).name != name:
+        if Path(name).name != name and not name.startswith("assets/"):
             raise ModelError(f"{name!r} lies outside the model's folder, and is not followed")
-        if path.is_symlink() and path.resolve().parent != self._path.resolve():
+        if not path.resolve().is_relative_to(self._path.resolve()):
             raise ModelError(
                 f"{name!r} is a link out of the model's folder, and is not followed; "
                 "if you trust it, as in Hugging Face's cache, copy the folder with `cp -rL`"

@@ -15,6 +15,7 @@ from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder
 
 _TAKES_INPUTS_AS_THEY_ARE = Quirk((1,), TENSORFLOW_IS_UNCLEAR.end)
+STRING = np.dtype(object)
 _WHOLE_TYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
@@ -27,6 +28,8 @@ def declared_dtype(config: Any, name: str) -> np.dtype[Any]:
     dtype = config.get("dtype")
     if dtype in _WHOLE_TYPES:
         return np.dtype(str(dtype))
+    if dtype == "string":
+        return STRING
     if isinstance(dtype, str) and "float" not in dtype:
         raise UnsupportedError(f"input {name!r} holds {dtype}, not numbers")
     return FLOAT32

@@ -20,7 +20,7 @@ _KEEP_SHAPES = (
 class Record(NamedTuple):
     shape: tuple[int | None, ...]
     is_certain: bool
-    """A Sequential has only the shape that a layer was first built for, perhaps in another model."""
+    """A Sequential only records what a layer was first built for, perhaps in another model."""
 
     def fits(self, shape: Sequence[object]) -> bool:
         return len(shape) == len(self.shape) and all(

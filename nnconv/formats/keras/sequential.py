@@ -47,6 +47,8 @@ def _implied_input(first: LayerSpec, built_shape: Any) -> LayerSpec:
             config = {"batch_input_shape": with_lists(shape), "dtype": layer.config.get("dtype")}
             break
         layer = layer.layers[0] if layer.layers else None
+    if first.kind == "TextVectorization":
+        config["dtype"] = "string"
     return LayerSpec("InputLayer", f"{first.name}_input", config, first.generation)
 
 

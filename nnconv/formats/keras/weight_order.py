@@ -62,7 +62,8 @@ def match_names(layer: LayerSpec, slots: list[Slot], names: list[str]) -> list[S
     own: dict[LayerSpec, list[Slot]] = {}
     for slot in slots:
         own.setdefault(slot[0], []).append(slot)
-    places = _places_by_name(layer, names)
+    named = named_places(layer, names).items()
+    places = {leaf: found for leaf, found in named if len(found) == len(roles_of(leaf) or ())}
     if any(len(places.get(leaf, ())) != len(own[leaf]) for leaf in own):
         places = _places_by_order(layer, own, names, places)
     matched = list(slots)
@@ -72,24 +73,27 @@ def match_names(layer: LayerSpec, slots: list[Slot], names: list[str]) -> list[S
     return matched
 
 
-def _places_by_name(model: LayerSpec, names: list[str]) -> dict[LayerSpec, list[int]]:
-    """For the layers with as many weights as there are names under the layer's own."""
+def named_places(model: LayerSpec, names: list[str]) -> dict[LayerSpec, list[int]]:
+    """The weights whose names lie under each layer's own."""
     leaves: dict[str, list[LayerSpec]] = {}
     for leaf in model.leaves():
         if roles_of(leaf) != []:
             leaves.setdefault(leaf.name, []).append(leaf)
     lengths = sorted({name.count("/") + 1 for name in leaves}, reverse=True)[-4:]
-    places: dict[str, list[int]] = {}
+    places: dict[LayerSpec, list[int]] = {}
+    last, last_place = None, 0
     for place, name in enumerate(names):
         folders = name.split("/")[:-1]
         runs = ("/".join(folders[i : i + n]) for i in range(len(folders)) for n in lengths)
         if owner := next(filter(leaves.__contains__, runs), None):
-            places.setdefault(owner, []).append(place)
-    return {
-        leaves[name][0]: found
-        for name, found in places.items()
-        if len(found) == len(roles_of(leaves[name][0]) or ())
-    }
+            leaf = leaves[owner][0]
+            # Keras 2 leaves a custom layer's name out of those in a Sequential within it.
+            fills_gap = leaf is last and (roles_of(leaf) is None or has_file_order(leaf))
+            places.setdefault(leaf, []).extend(
+                range(last_place + 1 if fills_gap else place, place + 1)
+            )
+            last, last_place = leaf, place
+    return places
 
 
 def _places_by_order(

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +50,9 @@ def affine(keras):
         def call(self, x):
             return (x * self.scale + self.shift) * self.gain
 
+        def compute_output_shape(self, shape):
+            return shape
+
         def get_config(self):
             return {**super().get_config(), "gain": self.gain}
 
@@ -62,7 +66,121 @@ def test_the_shown_lines_convert_a_custom_layer(tmp_path, keras, suffix):
     with pytest.raises(nnconv.UnsupportedError) as refusal:
         check(model, suffix=suffix)
     assert "(Affine): nnconv has no rule" in str(refusal.value).splitlines()[-1]
-    body = "return build.Mul(build.Add(build.Mul(inputs[0], weight_0), weight_1), gain)"
+    body = (
+        "a, b = layer.weights.values(); return build.Mul(build.Add(build.Mul(*inputs, a), b), gain)"
+    )
+    paste(refusal.value, body, tmp_path)
+    check(model, suffix=suffix)
+
+
+def transformer(keras, nested=False):
+    layers = keras.layers
+
+    class TransformerBlock(layers.Layer):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.att = layers.MultiHeadAttention(num_heads=2, key_dim=3)
+            self.ffn = keras.Sequential([layers.Dense(6, activation="relu"), layers.Dense(4)])
+            self.layernorm1 = layers.LayerNormalization(epsilon=1e-6)
+            self.layernorm2 = layers.LayerNormalization(epsilon=1e-6)
+            self.dropout = layers.Dropout(0.1)
+
+        def call(self, x):
+            x = self.layernorm1(x + self.dropout(self.att(x, x)))
+            return self.layernorm2(x + self.ffn(x))
+
+    blocks = [TransformerBlock(), TransformerBlock()]
+    return [chain(keras, (5, 4), *blocks)] if nested else blocks
+
+
+def load_manual(folder):
+    page = (Path(__file__).parents[3] / "docs" / "keras-custom.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page.partition("## Sublayers")[2], re.S)
+    (folder / "manual.py").write_text("\n".join(examples))
+    load_plugin(folder / "manual.py")
+
+
+@pytest.mark.parametrize("target", [".param", ".onnx"])
+@pytest.mark.parametrize("keras", [keras2, keras3])
+def test_the_examples_of_the_manual(tmp_path, keras, target):
+    import tensorflow as tf
+
+    layers = keras().layers
+
+    class TokenAndPositionEmbedding(layers.Layer):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.token_emb, self.pos_emb = layers.Embedding(9, 4), layers.Embedding(7, 4)
+
+        def call(self, ids):
+            return self.token_emb(ids) + self.pos_emb(tf.range(ids.shape[1]))
+
+    class AttentionPool(layers.Layer):
+        def build(self, shape):
+            self.W = self.add_weight(name="W", shape=(shape[-1], 1))
+            self.b = self.add_weight(name="b", shape=(shape[1], 1))
+
+        def call(self, x):
+            return tf.reduce_sum(x * tf.nn.softmax(tf.tanh(x @ self.W + self.b), axis=1), axis=1)
+
+    load_manual(tmp_path)
+    model = chain(
+        keras(), (5,), TokenAndPositionEmbedding(), *transformer(keras()), AttentionPool()
+    )
+    check(model, suffix=".keras", target=target, inputs=[np.float32([[3, 0, 8, 1, 1]])])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+@pytest.mark.parametrize("keras", [keras2, keras3])
+def test_the_shown_lines_have_the_weights_of_sublayers(tmp_path, keras, suffix, nested):
+    model = chain(keras(), (5, 4), *transformer(keras(), nested))
+    with pytest.raises(nnconv.UnsupportedError) as refusal:
+        check(model, suffix=suffix)
+    text = str(refusal.value)
+    (first,) = re.findall(r"'(.*)/kernel',  # \[4, 6\]", text)
+    (second,) = re.findall(r"'(.*)/kernel',  # \[6, 4\]", text)
+    (attention,) = re.findall(r"'(.*)/.*/kernel',  # \[2, 3, 4\]", text)
+    norms = re.findall(r"'(.*)/gamma',  # \[4\]", text)
+    body = f"""x, = inputs
+    y = layer.apply(build, {attention!r}, "MultiHeadAttention", x, value=x)
+    x = layer.apply(build, {norms[0]!r}, "LayerNormalization", build.Add(x, y), epsilon=1e-6)
+    y = layer.apply(build, {first!r}, "Dense", x, activation="relu")
+    y = layer.apply(build, {second!r}, "Dense", y)
+    return layer.apply(build, {norms[1]!r}, "LayerNormalization", build.Add(x, y), epsilon=1e-6)"""
+    paste(refusal.value, body, tmp_path)
+    check(model, suffix=suffix)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+@pytest.mark.parametrize("keras", [keras2, keras3])
+def test_one_shown_rule_serves_different_calls_and_weights(tmp_path, keras, suffix):
+    class Gap(keras().layers.Layer):
+        def __init__(self, use_bias, **options):
+            super().__init__(**options)
+            self.dense = keras().layers.Dense(3, use_bias=use_bias, name="dense")
+
+        def call(self, x, other=None):
+            return self.dense(x if other is None else x - other)
+
+        def get_config(self):
+            return {"name": self.name}
+
+    x = keras().Input((3,))
+    model = keras().Model(x, Gap(False)(Gap(True)(x), other=x))
+    with pytest.raises(nnconv.UnsupportedError, match="other=None") as refusal:
+        check(model, suffix=suffix)
+    x = "inputs[0] if other is None else build.Sub(inputs[0], other)"
+    paste(refusal.value, f"return layer.apply(build, 'dense', 'Dense', {x})", tmp_path)
+    check(model, suffix=suffix)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_the_shown_lines_convert_a_wrapped_layer(tmp_path, suffix):
+    model = chain(keras3(), (5, 3), keras3().layers.TimeDistributed(affine(keras3())(2.0)))
+    with pytest.raises(nnconv.UnsupportedError) as refusal:
+        check(model, suffix=suffix)
+    body = "a, b = layer.weights.values(); return build.Mul(build.Add(build.Mul(*inputs, a), b), 2)"
     paste(refusal.value, body, tmp_path)
     check(model, suffix=suffix)
 

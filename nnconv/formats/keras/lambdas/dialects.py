@@ -63,8 +63,13 @@ _FLAG_BITS = {
 }
 """Low bits of an argument that only speed up the interpreter."""
 
-_CACHE_WORDS = {(3, 11): {"attribute": 4, "compare": 2}, (3, 12): {"attribute": 9, "compare": 1}}
-"""The two versions share these opcodes but not their arguments; the padding tells them apart."""
+_CACHE_WORDS = {
+    (3, 11): {"attribute": 4, "compare": 2},
+    (3, 12): {"attribute": 9, "compare": 1},
+    (3, 14): {"dict": 0, "global": 4},
+}
+"""The padding after an instruction. It tells 3.11 from 3.12, which share opcodes but not their
+arguments, and the two opcodes of 3.14 that Keras on Windows stores alike."""
 
 _FIRST_WITH_ARGUMENT = 90
 _NO_COMPARISON = ("compare", 47)

@@ -53,6 +53,7 @@ class Code(NamedTuple):
     """What an instruction that reads a cell counts in."""
     handles_exceptions: bool
     file: str
+    name: str
 
 
 def read_code(data: bytes, meaningful: set[int] | None = None) -> Code:
@@ -166,6 +167,7 @@ class _Reader:
             cells,
             any(tables[1:]),
             str(fields["file"]),
+            str(fields["name"]),
         )
 
 

@@ -37,6 +37,7 @@ class StoredFunction:
             raise UnsupportedError(f"its {key} is an object whose code is not in the file")
         text, defaults, closure = stored
         self.code = original_code(_as_bytes(text))
+        self.name = self.code.name
         self.defaults, self.closure = _checked(defaults or ()), _checked(closure or ())
 
     @property
@@ -46,9 +47,11 @@ class StoredFunction:
     def call(self, build: Builder, generation: int, args: list[Any], kwargs: Any) -> Any:
         evaluator, kwargs = Evaluator(build, generation), dict(_checked(kwargs))
         evaluator.budget.charge(kwargs)
-        if self.code:
+        is_keras = str(self.module).startswith(("keras.", "tf_keras.", "tensorflow."))
+        # Keras 2 stores the code of its own preprocess_input, which calls what the file lacks.
+        if self.code and not (is_keras and self.name == "preprocess_input"):
             return evaluator.run(self.code, self._variables(self.code, args, kwargs))
-        if not str(self.module).startswith(("keras.", "tf_keras.", "tensorflow.")):
+        if not is_keras:
             raise UnsupportedError(f"the file has only the name of its function, {self.name!r}")
         module = imported(str(self.module), 0, True)
         return evaluator.call(dotted(f"{module.path}.{self.name}"), args, kwargs)

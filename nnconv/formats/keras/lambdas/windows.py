@@ -69,7 +69,6 @@ def _is_outdone(other: Any, best: Any) -> bool:
     """Whether another reading of a constant is less likely, or the same in float32."""
     if type(other) is type(best) is tuple:
         return len(other) == len(best) and all(map(_is_outdone, other, best))
-    if type(other) is type(best) is float:
-        if _long_numbers(other) > _long_numbers(best) or isclose(other, best, rel_tol=2e-7):
-            return True
+    if type(other) is type(best) is float and repr(other) != repr(best):
+        return _long_numbers(other) > _long_numbers(best) or isclose(other, best, rel_tol=2e-7)
     return repr(other) == repr(best)

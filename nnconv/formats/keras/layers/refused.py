@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Any, NoReturn
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.registry import keras_layer
+from nnconv.formats.keras.vocabularies import TEXT_KINDS
 from nnconv.ops import Builder
 
 _IN_THE_APP = "do that step in the app and save the model without it"
 _KINDS = {
-    f"it works on strings, which the targets lack; {_IN_THE_APP}": (
-        *("TextVectorization", "StringLookup"),
-    ),
-    f"it needs a hash function or table, which the targets lack; {_IN_THE_APP}": (
-        *("Hashing", "HashedCrossing", "IntegerLookup", "CategoryCrossing"),
+    "it works on strings, which the targets lack": TEXT_KINDS,
+    f"it needs a hash function, which the targets lack; {_IN_THE_APP}": (
+        *("Hashing", "HashedCrossing", "CategoryCrossing"),
     ),
     f"it runs TensorFlow's feature columns; {_IN_THE_APP}": ("DenseFeatures", "SequenceFeatures"),
     f"it needs histograms, which the targets lack; {_IN_THE_APP}": (
@@ -37,4 +37,10 @@ REASONS = {kind: reason for reason, kinds in _KINDS.items() for kind in kinds}
 
 @keras_layer(*REASONS, reads_all=True, takes_integers=True)
 def refuse(layer: Layer, build: Builder, *inputs: Any, **call: Any) -> NoReturn:
-    raise UnsupportedError(REASONS[layer.kind])
+    reason = REASONS[layer.kind]
+    if layer.kind in TEXT_KINDS and not layer.config.get("invert"):
+        name = shlex.quote(build.origins[0].name)
+        reason += f"\nTo convert the rest and do this step in your app, add: --inputs {name}"
+        if isinstance(layer.config.get("vocabulary"), list):
+            reason += f"\nFor its tokens: nnconv inspect MODEL --layer {name} --save vocabulary.txt"
+    raise UnsupportedError(reason)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nnconv
+from nnconv.formats.keras.functions import table
 from tests.support.keras_models import chain, check, keras2, keras3
 
 K, ops, tf = keras2().backend, keras3().ops, import_module("tensorflow")
@@ -75,3 +76,14 @@ def test_random_results_are_refused():
     noise = keras2().layers.Lambda(lambda x: x + K.random_normal(K.shape(x)))
     with pytest.raises(nnconv.UnsupportedError, match="random_normal"):
         check(chain(keras2(), (4,), noise))
+
+
+@pytest.mark.parametrize(("keras", "suffix"), [(keras2, ".h5"), (keras3, ".keras")])
+def test_the_preprocessing_of_keras_applications(keras, suffix):
+    modules = [module for _, module in sorted(vars(keras().applications).items())]
+    known = {name.split(".")[1] for name in table.FUNCTIONS if name.startswith("applications.")}
+    used = [m for m in modules if getattr(m, "__name__", "").rpartition(".")[2] in known]
+    x = keras().Input((3, 4, 3))
+    outputs = [keras().layers.Lambda(module.preprocess_input)(x) for module in used]
+    assert len(outputs) >= len(known)
+    check(keras().Model(x, outputs), suffix=suffix)
