@@ -38,7 +38,7 @@ def way_out(kind: str, uses: Sequence[Use], is_masked: bool = False) -> str:
         for key in needed
         if _is_parameter(key)
     ]
-    arguments, table, body = [ascii(kind)], [], []
+    arguments, table, body = [ascii(kind)], list[str](), list[str]()
     if roles := [role for use in uses for role in use.weights]:
         table, argument = _weight_table(uses)
         arguments.append(argument)
