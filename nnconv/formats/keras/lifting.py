@@ -32,7 +32,8 @@ _NO_EFFECT = {
 }
 _TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
 _ONLY_DECLARE_SHAPES = ("Lambda", "Discretization", "CategoryEncoding", "IntegerLookup")
-"""Keras records what these say of their results, which need not be what they compute."""
+"""Keras records what these say of their results, which need not be what they compute. It
+also overlooks that the activation glu halves an axis."""
 _COMMON_CHOICES = {"data_format": (None, "channels_last", "channels_first")}
 
 
@@ -159,10 +160,11 @@ class _Lifter:
             if record is None or record.fits(result.shape):
                 continue
             self._checks_shapes = False  # the later records follow from this one
-            if node.op.name in _ONLY_DECLARE_SHAPES:
+            if node.op.name in _ONLY_DECLARE_SHAPES or "glu" in str(node.attrs.get("activation")):
                 return
             found = f"gives {result.type}, but the file records the shape {list(record.shape)}"
-            if record.is_certain and not rule.has_file_order:
+            # Custom layers, and some releases' functions, declare their shapes wrongly.
+            if record.is_certain and not rule.has_file_order and node.op.name != "Operation":
                 raise UnsupportedError(
                     f"it {found}, so Keras computed something that the saved options do not "
                     "describe; load the model in Keras, check it and save it again"

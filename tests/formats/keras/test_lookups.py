@@ -81,3 +81,15 @@ def test_integer_lookup(keras, options, target):
         lookup.adapt(np.array([[12, 3, 3, 40]]))
     inputs = [np.array([[3, 0, 40, -1, 2, 12, -5, 3]])]
     check(keras().Model(x, lookup(x)), inputs=inputs, seed=None, suffix=".keras", target=target)
+
+
+def test_a_text_model_is_inspected_and_edited(tmp_path):
+    text_model(keras3(), path := tmp_path / "m.keras", output_sequence_length=5)
+
+    def printed(*options):
+        command = [sys.executable, "-m", "nnconv", *options]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    assert "[batch, 5, 4]" in printed("inspect", path)
+    edits = "--inputs", "text", "--rename", "text=ids", "--batch", "2"
+    assert "'ids': int64[2, 5]" in printed("edit", path, tmp_path / "m.onnx", *edits)

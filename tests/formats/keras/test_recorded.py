@@ -65,6 +65,13 @@ def test_a_layer_that_contradicts_its_record_is_refused(tmp_path):
         nnconv.convert(path, tmp_path / "m.param")
 
 
+def test_shapes_that_keras_only_declares_are_no_check():
+    layers = keras3().layers
+    halves = layers.Activation("glu"), layers.Lambda(lambda x: x[:, :2], output_shape=(5,))
+    for layer in halves:
+        check(chain(keras3(), (4,), layer, layers.ReLU()), suffix=".keras")
+
+
 def test_records_do_not_hold_for_another_input_size(tmp_path):
     def resize(entry):
         return entry | {"batch_shape": [None, 9, 9, 2]} if "batch_shape" in entry else entry

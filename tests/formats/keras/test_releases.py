@@ -180,3 +180,13 @@ def test_plain_model_loads_only_the_common_rules(tmp_path):
     loaded = subprocess.check_output(command, text=True).split()
     assert "nnconv.formats.keras.layers.pooling" in loaded
     assert "nnconv.formats.keras.layers.everything" not in loaded
+
+
+@pytest.mark.parametrize("name", ["resize", "resize_images", "resize_bilinear"])
+def test_the_resizes_of_tensorflow_1(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(tf.image, name, getattr(tf.compat.v1.image, name), raising=False)
+    function = eval(f"lambda x: tf.image.{name}(x, (7, 4))")
+    model = chain(keras2(), (3, 5, 2), keras2().layers.Lambda(function))
+    report = nnconv.convert(save_as(model, tmp_path, "2.2.4"), tmp_path / "m.param")
+    x = np.random.default_rng(0).normal(size=(1, 3, 5, 2)).astype("f")
+    assert_close(run_converted(report, [x]), run_keras(model, [x]), 1e-4)

@@ -62,6 +62,11 @@ def resize(
         if preserve_aspect_ratio or antialias:
             raise UnsupportedError("TensorFlow 1's resize is supported only with a size and method")
         return legacy_resize(build, x, size, method)
+    if releases.TENSORFLOW_IS_UNCLEAR.holds(build):
+        build.graph.info.note(
+            "tf.image.resize is taken to be TensorFlow 2's, with half-pixel centres; "
+            "the file does not say which TensorFlow saved it"
+        )
     if preserve_aspect_ratio:
         old = np.array(integers(tensor(build, x).shape[-3:-1]), FLOAT32)
         size = np.rint((np.array(integers(size), FLOAT32) / old).min() * old)
