@@ -27,6 +27,9 @@ MAX_INFLATION = 100
 FREE_INFLATION = 2**28
 """Bytes that a file of any size may decompress to."""
 
+MAX_HDF5_SECONDS = 2
+"""Processor time that the HDF5 library gets for a file, besides a share for each part it reads."""
+
 MAX_UNROLLED_STEPS = 2048
 """Length of a sequence over which a recurrent layer is unrolled."""
 
@@ -44,6 +47,9 @@ MAX_DESCRIPTION_BYTES = 2**28
 
 FREE_DESCRIPTION_BYTES = 2**24
 """`FREE_INFLATION` for JSON, which takes many times its size once it is parsed."""
+
+MAX_PREPROCESSING_BYTES = 2**20
+"""Size of an Espresso model's `model/coremldata.bin`. An image input takes about 200 bytes."""
 
 MAX_SCRIPT_BYTES = 2**31
 """Size of an edit script, which may hold weights."""

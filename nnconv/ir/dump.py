@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from nnconv.errors import printable
 from nnconv.ir.graph import Graph
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Node, Value
 
@@ -34,7 +35,8 @@ def dump(graph: Graph) -> str:
         arguments = ", ".join([*map(operand, node.inputs), *_attributes(node)])
         sources = ", ".join(repr(origin.name) for origin in node.origins if node.op is not INPUT)
         lines.append(f"{results} = {node.op}({arguments})" + (sources and f"  # {sources}"))
-    return "\n".join(lines)
+    # The names of ops, attributes and sizes come from the model too.
+    return "\n".join(map(printable, lines))
 
 
 def _attributes(node: Node) -> list[str]:

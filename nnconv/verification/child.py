@@ -40,7 +40,9 @@ def _load_ncnn(path: str, stamp: object, exact: bool, threads: int = 0) -> Any:
     ):
         setattr(net.opt, f"use_{option}", False)
     _succeed(net.load_param(path), "load its layers")
-    _succeed(net.load_model(str(Path(path).with_suffix(".bin"))), "load its weights")
+    suffixes = (".BIN", ".bin") if Path(path).suffix.isupper() else (".bin", ".BIN")
+    weights = max(map(Path(path).with_suffix, suffixes), key=Path.exists)
+    _succeed(net.load_model(str(weights)), "load its weights")
     return net
 
 
@@ -65,8 +67,9 @@ def run_ncnn(
             _succeed(extractor.input(name, ncnn.Mat(array).clone()), f"take the input {name!r}")
         for name in names:
             status, mat = extractor.extract(name)
-            _succeed(status or mat.empty(), f"compute the blob {name!r}")
-            results[name] = np.abs(np.array(mat)).max() if peaks else np.array(mat)
+            _succeed(status, f"compute the blob {name!r}")
+            blob = np.zeros(0, np.float32) if mat.empty() else np.array(mat)  # no box was found
+            results[name] = np.abs(blob).max(initial=0) if peaks else blob
     return results
 
 
