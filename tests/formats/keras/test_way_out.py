@@ -10,6 +10,7 @@ import pytest
 
 import nnconv
 from nnconv.api import load_plugin
+from nnconv.formats.keras import source  # noqa: F401  (its rules must be among those saved)
 from nnconv.formats.keras.activations import ACTIVATIONS
 from nnconv.formats.keras.extension import LAYER_RULES
 from tests.support.handmade_h5 import layer, write_sequential
