@@ -10,7 +10,9 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras import keras1, sequential
 from nnconv.formats.keras.encodings import Ref, decode, with_lists
 from nnconv.formats.keras.network import Call, map_leaves
+from nnconv.formats.keras.output_order import with_true_order
 from nnconv.formats.keras.specs import LayerSpec
+from nnconv.formats.keras.vocabularies import LOOKUP_KINDS, complete_vocabulary
 from nnconv.limits import MAX_NESTING
 
 _MODEL_KINDS = ("Sequential", "Functional", "Model")
@@ -85,8 +87,7 @@ def _is_operation(layer: LayerSpec, layer_names: Collection[str]) -> bool:
     if layer.kind in ("Discretization", "Pipeline"):  # layers that do not store `trainable`
         return False
     # Some releases omit the name of an operation that has options, as custom layers may.
-    is_unlisted = bool(layer_names) and layer.name not in layer_names
-    is_like_one = "name" in layer.config or is_unlisted
+    is_like_one = layer.name not in layer_names if layer_names else "name" in layer.config
     return bool(layer.calls) and is_like_one and "trainable" not in layer.config
 
 
@@ -103,8 +104,10 @@ def _parse(
     layer.module = entry.get("module") and str(entry["module"])
     layer.shared_id = entry.get("shared_object_id") and str(entry["shared_object_id"])
     layer.calls = [_parse_call(call) for call in entry.get("inbound_nodes", ())]
+    if isinstance(build_config := entry.get("build_config"), dict):
+        layer.built_shape = build_config.get("input_shape")
     if kind == "Sequential":
-        _parse_sequential(layer, entry.get("build_config") or {}, depth)
+        _parse_sequential(layer, depth)
     elif _is_model(entry):
         listed = () if depth else layer_names
         layer.layers = [_parse(inner, generation, depth + 1, listed) for inner in config["layers"]]
@@ -112,6 +115,7 @@ def _parse(
         layer.outputs = _with_refs(with_lists(config["output_layers"]))
         if generation == 3:
             layer.outputs = _counted_from_zero(layer.outputs, layer.layers)
+            layer.outputs = with_true_order(layer)
     elif kind == "TimeDistributed" and _is_model(config["layer"]):
         _distribute(layer, _parse(config["layer"], generation, depth + 1))
     elif generation == 3 and _is_operation(layer, layer_names):
@@ -125,6 +129,8 @@ def _parse(
             key: with_lists(value) if type(value) in (tuple, list, dict) else value
             for key, value in config.items()
         }
+    if layer.kind in LOOKUP_KINDS:
+        complete_vocabulary(layer, None)
     if len({inner.name for inner in layer.layers}) != len(layer.layers):
         raise ModelError(f"model {name!r} has two layers of the same name")
     return layer
@@ -150,7 +156,7 @@ def _distribute(wrapper: LayerSpec, model: LayerSpec) -> None:
     unfold.calls[0].args.append(wrapper.inputs)
 
 
-def _parse_sequential(model: LayerSpec, build_config: dict[str, Any], depth: int) -> None:
+def _parse_sequential(model: LayerSpec, depth: int) -> None:
     entries = model.config["layers"]
     layers = [_parse(inner, model.generation, depth + 1) for inner in entries]
     for index, layer in enumerate(layers):
@@ -160,7 +166,7 @@ def _parse_sequential(model: LayerSpec, build_config: dict[str, Any], depth: int
         branches = [_parse(e, model.generation, depth + 1) for e in entries[0]["config"]["layers"]]
         sequential.connect_branches(model, branches, layers)
     else:
-        shape = model.config.get("build_input_shape") or build_config.get("input_shape")
+        shape = model.config.get("build_input_shape") or model.built_shape
         sequential.connect(model, layers, shape)
 
 

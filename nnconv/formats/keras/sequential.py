@@ -47,6 +47,8 @@ def _implied_input(first: LayerSpec, built_shape: Any) -> LayerSpec:
             config = {"batch_input_shape": with_lists(shape), "dtype": layer.config.get("dtype")}
             break
         layer = layer.layers[0] if layer.layers else None
+    if first.kind == "TextVectorization":
+        config["dtype"] = "string"
     return LayerSpec("InputLayer", f"{first.name}_input", config, first.generation)
 
 
@@ -71,7 +73,8 @@ def _results(layer: LayerSpec) -> Any:
 
 def _sorted(outputs: Any) -> Any:
     if isinstance(outputs, dict):
-        return {key: _sorted(outputs[key]) for key in sorted(outputs)}
+        keys = sorted(outputs) if type(outputs) is dict else outputs
+        return type(outputs)({key: _sorted(outputs[key]) for key in keys})
     return list(map(_sorted, outputs)) if type(outputs) is list else outputs
 
 

@@ -63,10 +63,17 @@ _FLAG_BITS = {
 }
 """Low bits of an argument that only speed up the interpreter."""
 
-_CACHE_WORDS = {(3, 11): {"attribute": 4, "compare": 2}, (3, 12): {"attribute": 9, "compare": 1}}
-"""The two versions share these opcodes but not their arguments; the padding tells them apart."""
+_CACHE_WORDS = {
+    (3, 11): {"attribute": 4, "compare": 2},
+    (3, 12): {"attribute": 9, "compare": 1},
+    (3, 14): {"dict": 0, "global": 4},
+}
+"""The padding after an instruction. It tells 3.11 from 3.12, which share opcodes but not their
+arguments, and the two opcodes of 3.14 that Keras on Windows stores alike."""
 
 _FIRST_WITH_ARGUMENT = 90
+_NO_COMPARISON = ("compare", 47)
+"""What Windows makes of Python 3.12's `>=`. Without its low bits it would pass for `==`."""
 
 
 def instructions(bytecode: bytes, dialect: Dialect) -> Iterator[tuple[str, int]]:
@@ -84,6 +91,8 @@ def instructions(bytecode: bytes, dialect: Dialect) -> Iterator[tuple[str, int]]
         if _CACHE_WORDS.get(version, {}).get(name) not in (None, (at - end) // 2):
             raise LookupError
         high = argument & 0xFFFFFF if name == "extend_argument" else 0
+        if (name, argument) == _NO_COMPARISON:
+            raise LookupError
         has_started |= name == "start"
         if name not in ("extend_argument", "start", "nop"):
             if not has_started:

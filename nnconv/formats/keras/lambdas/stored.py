@@ -8,9 +8,10 @@ from typing import Any
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.lambdas.evaluation import Evaluator
-from nnconv.formats.keras.lambdas.marshalled import Code, read_code
+from nnconv.formats.keras.lambdas.marshalled import Code
 from nnconv.formats.keras.lambdas.names import dotted, imported
 from nnconv.formats.keras.lambdas.plain import ListOrArray
+from nnconv.formats.keras.lambdas.windows import original_code
 from nnconv.ops import Builder
 
 _COLLECTS_POSITIONAL, _COLLECTS_NAMED = 0x04, 0x08
@@ -35,7 +36,8 @@ class StoredFunction:
         if not isinstance(stored, list | tuple):
             raise UnsupportedError(f"its {key} is an object whose code is not in the file")
         text, defaults, closure = stored
-        self.code = read_code(_as_bytes(text))
+        self.code = original_code(_as_bytes(text))
+        self.name = self.code.name
         self.defaults, self.closure = _checked(defaults or ()), _checked(closure or ())
 
     @property
@@ -45,9 +47,11 @@ class StoredFunction:
     def call(self, build: Builder, generation: int, args: list[Any], kwargs: Any) -> Any:
         evaluator, kwargs = Evaluator(build, generation), dict(_checked(kwargs))
         evaluator.budget.charge(kwargs)
-        if self.code:
+        is_keras = str(self.module).startswith(("keras.", "tf_keras.", "tensorflow."))
+        # Keras 2 stores the code of its own preprocess_input, which calls what the file lacks.
+        if self.code and not (is_keras and self.name == "preprocess_input"):
             return evaluator.run(self.code, self._variables(self.code, args, kwargs))
-        if not str(self.module).startswith(("keras.", "tf_keras.", "tensorflow.")):
+        if not is_keras:
             raise UnsupportedError(f"the file has only the name of its function, {self.name!r}")
         module = imported(str(self.module), 0, True)
         return evaluator.call(dotted(f"{module.path}.{self.name}"), args, kwargs)
