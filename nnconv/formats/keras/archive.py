@@ -33,8 +33,8 @@ def open_shards(index: Member, files: Folder | Zip) -> list[Hdf5File]:
     try:
         places = json.loads(index.read_json())["weight_map"].values()
         names = {name for place in places for name in ([place] if type(place) is str else place)}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise ModelError(f"its list of weight files is malformed ({error!r})") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ModelError("its list of weight files is malformed") from None
     shards = []
     for name in sorted(map(str, names)):
         if (member := files.find(name)) is None:

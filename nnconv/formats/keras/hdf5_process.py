@@ -155,7 +155,7 @@ def _weights_in(path: Path) -> Member | None:
         return Member.whole(path)
     with closing(Zip(path)) as members:
         is_deflated = any(entry.compress_type for entry in members.entries.values())
-        return None if is_deflated else members.find("model.weights.h5")
+        return None if is_deflated else members.find("model.weights.h5", is_checked=False)
 
 
 library = _Library()

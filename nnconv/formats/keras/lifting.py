@@ -15,6 +15,7 @@ from nnconv.formats.keras.nested_inputs import STRING
 from nnconv.formats.keras.network import LayerCall, Operand, flatten, map_leaves
 from nnconv.formats.keras.registry import LayerRule, UnknownInnerLayer, rule_for
 from nnconv.formats.keras.vocabularies import TEXT_KINDS
+from nnconv.formats.rules import MALFORMED, in_plain_words
 from nnconv.ir import BOOL, FLOAT32, Graph, Node, Port, Target, Value
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import Builder
@@ -119,8 +120,8 @@ class _Lifter:
             own = {role.removeprefix("layer/"): w for role, w in layer.weights.items()}
             reason = _unknown(spec["class_name"], spec["config"], {}, own)
             raise UnsupportedError(f"in its {spec['class_name']}: {reason}") from error
-        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-            raise ModelError(f"its configuration is malformed ({error})") from error
+        except MALFORMED as error:
+            raise ModelError(f"its configuration is malformed: {in_plain_words(error)}") from error
         if len(results) < len(node.outputs):
             raise ModelError(
                 f"it has {len(results)} outputs, but the model uses {len(node.outputs)}"

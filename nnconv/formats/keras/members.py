@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nnconv.ir import ModelInfo
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
+_BLOCK_BYTES = 2**18
 
 
 def check_inflation(inflated: int, stored: int, is_json: bool = False) -> None:
@@ -63,6 +64,16 @@ class Member(NamedTuple):
         with self.path.open("rb") as file:
             file.seek(self.start)
             return file.read(self.size)
+
+    def checksum(self) -> int:
+        from zlib import crc32
+
+        found = 0
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(self.start)
+            for left in range(self.size, 0, -_BLOCK_BYTES):
+                found = crc32(file.read(min(left, _BLOCK_BYTES)), found)
+        return found
 
 
 class Folder:
@@ -111,7 +122,7 @@ class Zip:
         for name in self._copies:
             _remove(name)
 
-    def find(self, name: str) -> Member | None:
+    def find(self, name: str, is_checked: bool = True) -> Member | None:
         if (entry := self.entries.get(self._folder + name)) is None:
             return None
         if entry.flag_bits & 1:
@@ -122,7 +133,9 @@ class Zip:
         if len(header) == _LOCAL_HEADER.size and header.startswith(b"PK\3\4"):
             start = entry.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header))
             if start + entry.file_size <= self._path.stat().st_size:
-                return Member(self._path, start, entry.file_size)
+                member = Member(self._path, start, entry.file_size)
+                if not is_checked or member.checksum() == entry.CRC:
+                    return member
         raise ModelError(f"its {name} is truncated or damaged")
 
     def _inflate(self, entry: Any) -> Member:

@@ -201,3 +201,9 @@ def test_other_ways_to_hand_over_an_unzipped_model(unzipped, tmp_path):
         assert nnconv.convert(given, tmp_path / "converted.param").outputs[0].shape == [3]
     (unzipped / "model.weights.h5").rename(unzipped / "tf_model.h5")
     refused(unzipped, "folder.*tf_model.h5")
+
+
+def test_a_changed_weight_in_a_stored_zip(unzipped):
+    path, kernel = zipped(unzipped), WEIGHTS["kernel"]
+    path.write_bytes(path.read_bytes().replace(kernel.tobytes(), (2 * kernel).tobytes()))
+    refused(path, "model.weights.h5 is truncated or damaged")

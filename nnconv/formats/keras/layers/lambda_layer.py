@@ -9,6 +9,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.layer import Layer
 from nnconv.formats.keras.network import flatten
 from nnconv.formats.keras.registry import keras_layer
+from nnconv.formats.rules import in_plain_words
 from nnconv.ir import Value
 from nnconv.ops import Builder
 
@@ -30,7 +31,7 @@ def lambda_layer(
             raise  # it has a way out of its own
         reason = str(error)
     except (TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
-        reason = f"its function cannot be followed ({type(error).__name__}: {error})"
+        reason = f"its function cannot be followed: {in_plain_words(error)}"
     raise UnsupportedError(lambda_way_out(reason, build.origins[0].name))
 
 
