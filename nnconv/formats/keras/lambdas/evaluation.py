@@ -82,7 +82,7 @@ class Evaluator:
                 return items
             case "return", [result]:
                 return result
-        raise ValueError("it unpacks the wrong number of items")
+        raise UnsupportedError("it unpacks the wrong number of items")
 
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Named):

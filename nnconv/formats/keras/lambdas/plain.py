@@ -66,7 +66,7 @@ def number(item: Any) -> int | float:
     if isinstance(item, np.ndarray | np.generic) and item.ndim == 0:
         item = item.item()
     if not isinstance(item, int | float):
-        raise TypeError(f"a {type(item).__name__} is not a number")
+        raise UnsupportedError(f"a {type(item).__name__} is not a number")
     return item
 
 
