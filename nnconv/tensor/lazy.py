@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate
 from math import prod
+from operator import ge
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,7 +82,7 @@ class Tensor(ABC):
         for axis, size in enumerate(sizes):
             if size < self.shape[axis]:
                 part = part.slice(axis, range(size))
-        return part.unscattered() if isinstance(part, Strided) and part is not self else part
+        return part
 
     def split(self, count: int, axis: int = 0) -> list[Tensor]:
         step = self.shape[axis] // count
@@ -153,6 +154,20 @@ class Strided(Tensor):
         if scale is not None:
             scale = np.broadcast_to(scale, self.array.shape)[box]
         return Strided(self.array[box], self.file, self.dtype, None, scale)
+
+    def corner(self, *sizes: int) -> Tensor:
+        if all(map(ge, sizes, self.shape)) or not (aligned := self._aligned()):
+            return super().corner(*sizes)
+        # An axis that merges several of the array's is first cut along the outermost of those.
+        array, _, groups = aligned
+        box, shape = [slice(None)] * array.ndim, list(self.shape)
+        for axis, size in enumerate(sizes):
+            if 0 < size < shape[axis]:
+                step = shape[axis] // array.shape[groups[axis][0]]
+                count = -(-size // step)
+                box[groups[axis][0]], shape[axis] = slice(count), count * step
+        around = Strided(array, self.file, self.dtype, None, aligned[1]).part(tuple(box))
+        return Tensor.corner(around.unscattered().reshape(*shape), *sizes)
 
     def unscattered(self) -> Strided:
         """Read into memory, if its runs lie far apart in a file."""

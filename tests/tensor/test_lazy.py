@@ -87,3 +87,14 @@ def test_long_chains_do_not_overflow_the_stack():
 def test_reshape_keeps_the_size():
     with pytest.raises(ValueError, match="cannot reshape"):
         as_tensor(np.zeros(6)).reshape(4)
+
+
+@pytest.mark.parametrize("sizes", [(2, 7), (3, 60), (8, 12), (9, 99), (1,)])
+def test_a_corner_of_merged_axes_copies_little_more_than_itself(sizes, monkeypatch):
+    stored = np.arange(3 * 4 * 5 * 8, dtype=FLOAT32).reshape(3, 4, 5, 8)
+    weight = Strided(stored).transpose(3, 2, 0, 1).reshape(8, 60).scaled(np.arange(8)[:, None])
+    expected, copied = weight.numpy()[tuple(map(slice, sizes))], []
+    copy_to = Strided.copy_to
+    monkeypatch.setattr(Strided, "copy_to", lambda x, to: copied.append(x.size) or copy_to(x, to))
+    np.testing.assert_array_equal(weight.corner(*sizes).numpy(), expected)
+    assert max(copied) < 2 * expected.size
