@@ -47,12 +47,13 @@ class Wiring(NamedTuple):
             except Exception as error:
                 raise PassError(f"`from_old` for input {name!r} raised {error!r}") from error
         dtypes = {port.name: port.dtype for port in converted.inputs}
-        return {
-            link.name: np.array(
-                link.arranged(arrays[link.source_name]), dtypes[link.name], order="C"
-            )
-            for link in self.inputs
-        }
+        feeds = {}
+        for link in self.inputs:
+            array = link.arranged(arrays[link.source_name])
+            if link.axes is None and converted.target == "ncnn" and array.shape[:1] == (1,):
+                array = array[0]  # a blob of any rank, which has no batch axis either
+            feeds[link.name] = np.array(array, dtypes[link.name], order="C")
+        return feeds
 
 
 def plain(name: str) -> str:

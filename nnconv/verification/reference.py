@@ -77,7 +77,13 @@ class Reference:
 
     def run(self, feeds: Arrays) -> Arrays:
         if self._runs_in_ncnn:
-            return self._run_ncnn(feeds, self.outputs)
+            try:
+                return self._run_ncnn(feeds, self.outputs)
+            except RunError as error:
+                if "cannot load" not in error.args[0]:
+                    raise
+                self.notes.append("this ncnn cannot load the source, which may be too old for it")
+                self._runs_in_ncnn = False
         if not self._package:
             return self._run_reading(feeds, every_tensor=False)
         try:

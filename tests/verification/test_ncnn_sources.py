@@ -41,3 +41,20 @@ def test_finding_no_box_makes_the_check_weak(converted):
     nnconv.convert("m.param", converted)
     result = nnconv.verify("m.param", converted)
     assert result.matches and any("the check was weak" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "last", "reference"),
+    [
+        ("", "BatchNorm b 1 1 d y 0=4", "the source, in ncnn"),
+        ("0=6", "Reduction r 1 1 d y 0=3 1=0 -23303=1,1", "nnconv's unoptimised reading"),
+    ],
+)
+def test_a_source_of_any_rank_and_one_too_old_to_load(tmp_path, sizes, last, reference):
+    lines = ["7767517", "3 3", f"Input x 0 1 x {sizes}", "InnerProduct d 1 1 x d 0=4 2=24", last]
+    (source := tmp_path / "m.param").write_text("\n".join(lines))
+    arrays = np.random.default_rng(0).uniform(0.2, 1, 24 + 16 * ("Batch" in last))
+    source.with_suffix(".bin").write_bytes(bytes(4) + arrays.astype(np.float32).tobytes())
+    nnconv.convert(source, tmp_path / "out.param")
+    result = nnconv.verify(source, tmp_path / "out.param")
+    assert result.matches and result.reference.startswith(reference)
