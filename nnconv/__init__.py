@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from nnconv.ir import Graph, Node, Op, Trait, Type, Value
     from nnconv.ops import Builder
     from nnconv.passes import register_pass, register_rules
-    from nnconv.passes.inputs import redefine_input
     from nnconv.rewrite import Rule, apply_rules, rule
+    from nnconv.rewrite.inputs import redefine_input
     from nnconv.tuning import Tuning, tune
     from nnconv.verification import Verification, measure_protection, verify
 
@@ -96,7 +96,7 @@ _HOMES = (
     "ops",
     "passes",
     "rewrite",
-    "passes.inputs",
+    "rewrite.inputs",
     "api",
     "api.custom_ops",
     "inspection",

@@ -15,17 +15,17 @@ from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_bat
 from nnconv.api.report import Report, report_of
 from nnconv.edit.cut import cut
 from nnconv.errors import ModelError, NnconvError, OptionError, UnsupportedError, about
+from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Protection, ReadOptions, WriteOptions
-from nnconv.formats.staging import StagedFiles
 from nnconv.ir import Graph, Port, Target
 from nnconv.ir.sizes import is_fixed
+from nnconv.passes.general.layout import layout
+from nnconv.passes.general.ordering import split, toposort, unsplit
 from nnconv.passes.io_layout import name_image_axes, use_native_layout
-from nnconv.passes.layout import layout
 from nnconv.passes.legalize import legalize
-from nnconv.passes.ordering import split, toposort, unsplit
-from nnconv.passes.pipeline import Observer, run_passes, run_step
-from nnconv.passes.registry import parse_passes
+from nnconv.passes.manager.pipeline import Observer, run_passes, run_step
+from nnconv.passes.manager.registry import parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
 from nnconv.stamps import unchanging

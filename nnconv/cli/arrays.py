@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import OptionError, OutputError, printable
-from nnconv.formats.staging import StagedFiles
+from nnconv.formats.backend.staging import StagedFiles
 
 _FIRST = 8
 _TOP = 5

@@ -18,7 +18,7 @@ from nnconv.errors import OptionError, did_you_mean
 if TYPE_CHECKING:
     from nnconv.api import Report
     from nnconv.ir import Graph
-    from nnconv.passes.pipeline import Observer
+    from nnconv.passes.manager.pipeline import Observer
 
 
 def main(arguments: Sequence[str]) -> int:

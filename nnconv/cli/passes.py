@@ -9,7 +9,7 @@ from nnconv import formats
 from nnconv.cli.options import add_plugin_option, load_plugins
 from nnconv.installed import load_installed
 from nnconv.passes import GROUPS, PASSES
-from nnconv.passes.registry import setting
+from nnconv.passes.manager.registry import setting
 
 
 def main(arguments: Sequence[str]) -> int:

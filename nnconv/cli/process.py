@@ -54,7 +54,7 @@ def _resend_interrupt(unraisable: sys.UnraisableHookArgs) -> None:
 
 def _exit(status: int) -> NoReturn:
     try:
-        if hdf5 := sys.modules.get("nnconv.formats.keras.hdf5_process"):
+        if hdf5 := sys.modules.get("nnconv.formats.keras.file.hdf5_process"):
             hdf5.library.stop()
     finally:
         os._exit(status)

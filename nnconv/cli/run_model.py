@@ -10,7 +10,7 @@ from nnconv.cli.arrays import save_arrays, show_array
 from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
 from nnconv.cli.summary import print_notes
 from nnconv.errors import OptionError, printable
-from nnconv.formats.ncnn.paths import find_weights
+from nnconv.formats.ncnn.file.paths import find_weights
 from nnconv.inspection.running import run_ncnn, run_source
 from nnconv.verification.feeds import load_feeds
 

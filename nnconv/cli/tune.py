@@ -24,7 +24,7 @@ from nnconv.cli.progress import Progress
 from nnconv.cli.summary import size_in_words
 from nnconv.cli.tables import table
 from nnconv.errors import MismatchError, OptionError, about, printable
-from nnconv.formats.staging import StagedFiles, check_writable
+from nnconv.formats.backend.staging import StagedFiles, check_writable
 from nnconv.tuning import Candidate, Tuning, tune
 from nnconv.tuning.chart import chart
 

@@ -19,10 +19,10 @@ from nnconv.cli.options import (
 )
 from nnconv.cli.summary import print_notes
 from nnconv.errors import MismatchError, OptionError, RunError
+from nnconv.formats.backend.staging import check_writable
 from nnconv.formats.interface import Protection
-from nnconv.formats.staging import check_writable
 from nnconv.ir import Graph
-from nnconv.passes.registry import parse_passes
+from nnconv.passes.manager.registry import parse_passes
 from nnconv.verification import Culprit, Verification, find_culprit, measure_protection
 from nnconv.verification.check import HALF_TOLERANCE, default_tolerance, verifier
 from nnconv.verification.judge import OutputCheck

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnconv.errors import OptionError, OutputError
-from nnconv.formats.staging import StagedFiles
+from nnconv.formats.backend.staging import StagedFiles
 
 
 def save_vocabulary(tokens: object, path: Path, protected: Sequence[Path]) -> None:

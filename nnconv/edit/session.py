@@ -51,7 +51,7 @@ class Session:
 
     @property
     def bodies(self) -> Any:
-        from nnconv.formats.onnx import bodies
+        from nnconv.formats.onnx.passthrough import bodies
 
         return bodies
 

@@ -27,9 +27,9 @@ from nnconv.edit.samples import (
 )
 from nnconv.edit.source_types import plain_target
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.onnx.context import computed_dtype
-from nnconv.formats.onnx.inference import output_types
-from nnconv.formats.onnx.lifting import node_lifter
+from nnconv.formats.onnx.lift.context import computed_dtype
+from nnconv.formats.onnx.lift.lifting import node_lifter
+from nnconv.formats.onnx.passthrough.inference import output_types
 from nnconv.ir import Graph, Node, Shape, Size, Type, Value
 from nnconv.ir.sizes import fixed, is_fixed, is_static, product
 from nnconv.ops.known import elements_of

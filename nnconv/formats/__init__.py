@@ -18,7 +18,7 @@ def source_format(name: str) -> SourceFormat:
 def read_ahead(path: Path) -> None:
     """Start the slow part of reading a source, if its name suggests one, before other imports."""
     if path.suffix.lower() in (".h5", ".hdf5", ".keras"):
-        from nnconv.formats.keras.hdf5_process import library
+        from nnconv.formats.keras.file.hdf5_process import library
 
         library.read_ahead(path)
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from nnconv.errors import ModelError
-from nnconv.formats.signatures import LFS_POINTER, is_onnx
+from nnconv.formats.frontend.signatures import LFS_POINTER, is_onnx
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _MODEL_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".param", ".nn")
@@ -144,7 +144,7 @@ def _check_core_ml_folder(path: Path) -> None:
 
 
 def _check_zip(path: Path) -> None:
-    from nnconv.formats.keras.members import Zip
+    from nnconv.formats.keras.file.members import Zip
 
     names = {name.rpartition("/")[2] for name in Zip(path).entries}
     if "data.pkl" in names:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
-    from nnconv.formats.staging import StagedFiles
+    from nnconv.formats.backend.staging import StagedFiles
     from nnconv.ir import Graph, Target
 
 

@@ -12,9 +12,9 @@ from nnconv.ops.attention import *
 from nnconv.ops.builder import Builder, inverse, moved, normal_axis
 from nnconv.ops.define import CORE_OPS
 from nnconv.ops.draws import *
-from nnconv.ops.einsum import einsum, einsum_labels
 from nnconv.ops.elementwise import *
 from nnconv.ops.grids import *
+from nnconv.ops.library.einsum import einsum, einsum_labels
 from nnconv.ops.linear import *
 from nnconv.ops.merged import *
 from nnconv.ops.movement import *

@@ -17,7 +17,7 @@ from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops.activations import Sigmoid
 from nnconv.ops.define import op, require
 from nnconv.ops.elementwise import Tanh
-from nnconv.ops.indexing import stack
+from nnconv.ops.library.indexing import stack
 from nnconv.ops.linear import Step
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nnconv import ops
 from nnconv.ir import Graph, Node, Port, Trait, Type, Value
-from nnconv.passes.regions import Perm
+from nnconv.passes.general.regions import Perm
 
 
 def use_native_layout(graph: Graph, channels_last: bool) -> None:

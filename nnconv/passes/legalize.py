@@ -5,10 +5,10 @@ from __future__ import annotations
 from nnconv import ops
 from nnconv.ir import Graph, Node, Trait, Value
 from nnconv.ops import Builder
-from nnconv.passes.duplicates import merge_duplicates
-from nnconv.passes.fold import fold_constants
-from nnconv.passes.fold_sizes import fold_sizes
-from nnconv.passes.layout import layout, transpose_into_dense
+from nnconv.passes.general.duplicates import merge_duplicates
+from nnconv.passes.general.fold import fold_constants
+from nnconv.passes.general.fold_sizes import fold_sizes
+from nnconv.passes.general.layout import layout, transpose_into_dense
 from nnconv.rewrite import Replacement, apply_rules, rule
 
 _MAX_TAIL_LAYERS = 16

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
 from nnconv.errors import MismatchError, NnconvError, OptionError, OutputError, RunError
-from nnconv.formats.staging import StagedFiles
+from nnconv.formats.backend.staging import StagedFiles
 from nnconv.ir import Graph
 from nnconv.tuning.latency import Latency, Timer, is_slower, summary, time_in_turns
 from nnconv.tuning.orders import all_orders, neighbours, spelt

@@ -57,7 +57,7 @@ class Reference:
         self._package = _keras_package(source, self.notes) if framework and not has_states else None
         self._runs_as_it_is = source.info.source_format == "onnx"
         if self._runs_as_it_is:
-            from nnconv.formats.onnx.lifting import has_plugin_rule
+            from nnconv.formats.onnx.lift.lifting import has_plugin_rule
 
             check_external_data(source)
             self._runs_as_it_is = not any(map(has_plugin_rule, source))

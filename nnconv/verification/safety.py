@@ -57,8 +57,8 @@ def _entries(config: Any) -> Iterator[dict[str, Any]]:
 
 def _config_for_keras(path: Path) -> str | bytes | None:
     """Keras goes by suffix and nnconv by content, so a file must be one thing by both."""
-    from nnconv.formats.keras.hdf5 import Hdf5File
-    from nnconv.formats.keras.members import Member
+    from nnconv.formats.keras.file.hdf5 import Hdf5File
+    from nnconv.formats.keras.file.members import Member
 
     if Member(path, 0, 2).read() == b"PK":
         with zipfile.ZipFile(path) as archive:
@@ -71,9 +71,9 @@ def _config_for_keras(path: Path) -> str | bytes | None:
 
 
 def _unknown_name(entry: dict[str, Any]) -> str | None:
-    from nnconv.formats.keras.activations import ACTIVATIONS
-    from nnconv.formats.keras.functions.table import find
-    from nnconv.formats.keras.registry import all_rules
+    from nnconv.formats.keras.lift.activations import ACTIVATIONS
+    from nnconv.formats.keras.lift.functions.table import find
+    from nnconv.formats.keras.lift.registry import all_rules
 
     module, kind, function = entry.get("module"), entry.get("class_name"), entry.get("function")
     if isinstance(vocabulary := entry.get("vocabulary"), str):  # a path that Keras would open

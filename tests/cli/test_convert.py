@@ -119,7 +119,7 @@ def test_a_process_refuses_with_1_and_one_line():
 def test_converting_imports_nothing_heavy():
     code = "import nnconv, sys; nnconv.convert('model.h5', 'out.param'); print(*sys.modules)"
     modules = set(process("-c", code).stdout.split())
-    assert "nnconv.formats.keras.hdf5" in modules
+    assert "nnconv.formats.keras.file.hdf5" in modules
     assert not modules & {"networkx", "h5py", "onnx", "keras", "tensorflow", "ncnn"}
 
 

@@ -14,7 +14,7 @@ from onnx import helper
 
 import nnconv
 from nnconv.cli import main
-from nnconv.formats.staging import StagedFiles
+from nnconv.formats.backend.staging import StagedFiles
 from tests.support.handmade_h5 import layer, write_classifier, write_sequential
 
 

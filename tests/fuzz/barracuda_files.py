@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nnconv.formats.barracuda.codes import ACTIVATIONS, LAYERS
-from nnconv.formats.barracuda.file import parse
+from nnconv.formats.barracuda.file.codes import ACTIVATIONS, LAYERS
+from nnconv.formats.barracuda.file.records import parse
 from nnconv.tensor import MappedFile
 from tests.fuzz.mutations import FLOATS, TEXTS, damaged, integer, integers, repeats, resized
 from tests.support.barracuda_files import layer, pack

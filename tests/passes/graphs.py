@@ -7,8 +7,8 @@ from nnconv import ops
 from nnconv.formats import target_format
 from nnconv.ir import FLOAT32, Graph, Origin, Port, Type
 from nnconv.ir.verifier import verify
-from nnconv.passes.pipeline import run_passes
-from nnconv.passes.registry import parse_passes
+from nnconv.passes.manager.pipeline import run_passes
+from nnconv.passes.manager.registry import parse_passes
 from tests.support.runtimes import run_converted
 
 SUFFIXES = {"ncnn": ".param", "onnx": ".onnx", "barracuda": ".nn"}

@@ -9,7 +9,7 @@ import nnconv
 from nnconv import ops
 from nnconv.ir.verifier import verify
 from nnconv.passes import PASSES
-from nnconv.passes.regions import reorder_regions
+from nnconv.passes.general.regions import reorder_regions
 from tests.passes.graphs import (
     SUFFIXES,
     Sketch,

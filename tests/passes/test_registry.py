@@ -1,7 +1,7 @@
 import pytest
 
 from nnconv import OptionError, PassError, register_pass
-from nnconv.passes.registry import parse_passes
+from nnconv.passes.manager.registry import parse_passes
 from tests.passes.graphs import Sketch, after
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.ncnn.param import parse_param
+from nnconv.formats.ncnn.file.param import parse_param
 from tests.support.keras_models import chain, run_keras, save_model, seed_weights
 from tests.support.onnx_models import ints, model, weights
 from tests.support.phone import error_on_phone, errors_on_phone

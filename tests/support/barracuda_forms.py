@@ -6,7 +6,7 @@ nnconv's reader gives what each of them means, so reading a file back cannot sho
 from pathlib import Path
 
 import nnconv
-from nnconv.formats.barracuda.file import parse
+from nnconv.formats.barracuda.file.records import parse
 from nnconv.tensor import MappedFile
 
 PADS = ("Border2D", "Pad2DReflect", "Pad2DSymmetric", "Pad2DEdge")

@@ -9,8 +9,8 @@ from onnx import numpy_helper
 
 import nnconv
 from nnconv.errors import RunError
-from nnconv.formats.ncnn.param import parse_param
-from nnconv.formats.onnx.names import Naming
+from nnconv.formats.ncnn.file.param import parse_param
+from nnconv.formats.onnx.file.names import Naming
 from nnconv.verification.check import FP32_TOLERANCE, verifier
 from nnconv.verification.converted import open_converted
 

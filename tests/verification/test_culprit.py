@@ -7,7 +7,7 @@ import pytest
 from nnconv import ops
 from nnconv.cli import main
 from nnconv.ir import INT64
-from nnconv.passes.registry import register_rules
+from nnconv.passes.manager.registry import register_rules
 from nnconv.rewrite import rule
 from tests.api.conftest import own_passes  # noqa: F401
 from tests.support.handmade_h5 import layer, write_classifier, write_sequential

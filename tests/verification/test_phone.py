@@ -8,7 +8,7 @@ import pytest
 
 import nnconv
 from nnconv.cli import main
-from nnconv.formats.ncnn.param import parse_param
+from nnconv.formats.ncnn.file.param import parse_param
 from tests.support.onnx_models import model, node, weights
 from tests.support.phone import error_on_phone, needs_phone, simulate
 

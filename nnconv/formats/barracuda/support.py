@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nnconv.formats.barracuda import rules  # noqa: F401
-from nnconv.formats.barracuda.registry import LAYER_RULES
+from nnconv.formats.barracuda.lift import rules  # noqa: F401
+from nnconv.formats.barracuda.lift.registry import LAYER_RULES
 from nnconv.formats.barracuda.target import TARGET
 
 

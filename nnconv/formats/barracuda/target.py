@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from nnconv.formats.barracuda import layers  # noqa: F401
-from nnconv.formats.barracuda.layers.elementwise import can_fuse
-from nnconv.formats.barracuda.lowering import LOWERINGS, lower
-from nnconv.formats.barracuda.writer import write
+from nnconv.formats.barracuda.file.writer import write
+from nnconv.formats.barracuda.lower import rules as layers  # noqa: F401
+from nnconv.formats.barracuda.lower.lowering import LOWERINGS, lower
+from nnconv.formats.barracuda.lower.rules.elementwise import can_fuse
 from nnconv.ir import Target
 
 __all__ = ["TARGET", "lower", "write"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from nnconv.formats.espresso import arithmetic, layers, norms, shaping  # noqa: F401
-from nnconv.formats.espresso.lifting import lift
-from nnconv.formats.espresso.reader import read_graph
+from nnconv.formats.espresso.file.reader import read_graph
+from nnconv.formats.espresso.lift.lifting import lift
+from nnconv.formats.espresso.lift.rules import arithmetic, layers, norms, shaping  # noqa: F401
 from nnconv.formats.interface import ReadOptions
 from nnconv.ir import Graph
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnconv.errors import EditError
-from nnconv.formats.keras.lifting import has_no_effect
-from nnconv.formats.keras.registry import UnknownInnerLayer, rule_for
+from nnconv.formats.keras.lift.lifting import has_no_effect
+from nnconv.formats.keras.lift.registry import UnknownInnerLayer, rule_for
 from nnconv.ir import Graph, Node, Value
 
 

@@ -7,14 +7,14 @@ from functools import wraps
 from typing import Any
 
 from nnconv.errors import PassError, UnsupportedError
-from nnconv.formats.guards import guarded
-from nnconv.formats.keras import registry
-from nnconv.formats.keras.activations import ACTIVATIONS
-from nnconv.formats.keras.layer import Layer
-from nnconv.formats.keras.layers import everything  # noqa: F401  (built-in rules come first)
-from nnconv.formats.keras.lifting import apply_rule, check_options
-from nnconv.formats.keras.registry import LAYER_RULES, Function, LayerRule
-from nnconv.formats.keras.way_out import Use, way_out
+from nnconv.formats.frontend.guards import guarded
+from nnconv.formats.keras.lift import registry
+from nnconv.formats.keras.lift.activations import ACTIVATIONS
+from nnconv.formats.keras.lift.layer import Layer
+from nnconv.formats.keras.lift.layers import everything  # noqa: F401  (built-in rules come first)
+from nnconv.formats.keras.lift.lifting import apply_rule, check_options
+from nnconv.formats.keras.lift.registry import LAYER_RULES, Function, LayerRule
+from nnconv.formats.keras.lift.way_out import Use, way_out
 from nnconv.installed import may_register
 from nnconv.ir import Value
 from nnconv.ops import Builder

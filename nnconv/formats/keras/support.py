@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from nnconv.formats.keras.activations import ACTIVATIONS
-from nnconv.formats.keras.functions.table import FUNCTIONS
-from nnconv.formats.keras.layers.refused import refuse
-from nnconv.formats.keras.registry import all_rules
+from nnconv.formats.keras.lift.activations import ACTIVATIONS
+from nnconv.formats.keras.lift.functions.table import FUNCTIONS
+from nnconv.formats.keras.lift.layers.refused import refuse
+from nnconv.formats.keras.lift.registry import all_rules
 
 
 def supported() -> dict[str, list[str]]:

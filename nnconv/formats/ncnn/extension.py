@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnconv.errors import PassError, UnsupportedError
-from nnconv.formats.frames import MAX_RANK
-from nnconv.formats.guards import blaming
-from nnconv.formats.ncnn import layers  # noqa: F401  (built-in lowerings come first)
-from nnconv.formats.ncnn.lowering import LOWERINGS
-from nnconv.formats.ncnn.net import Net, Weight, weight_of
-from nnconv.formats.ncnn.param import can_spell
-from nnconv.formats.ncnn.releases import note_release
-from nnconv.formats.ncnn.vocabulary import FEATURE_MASK, Param
+from nnconv.formats.backend.frames import MAX_RANK
+from nnconv.formats.frontend.guards import blaming
+from nnconv.formats.ncnn.file.param import can_spell
+from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK, Param
+from nnconv.formats.ncnn.lower import rules as layers  # noqa: F401  (built-in lowerings come first)
+from nnconv.formats.ncnn.lower.lowering import LOWERINGS
+from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
+from nnconv.formats.ncnn.lower.releases import note_release
 from nnconv.ir import FLOAT32, Node, Op, Shape, Value
 from nnconv.tensor import Strided
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nnconv.formats.ncnn import rules  # noqa: F401
-from nnconv.formats.ncnn.registry import LAYER_RULES
+from nnconv.formats.ncnn.lift import rules  # noqa: F401
+from nnconv.formats.ncnn.lift.registry import LAYER_RULES
 from nnconv.formats.ncnn.target import TARGET
 from nnconv.ops import CORE_OPS
 

@@ -10,12 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import EditError
-from nnconv.formats.naming import Names
+from nnconv.formats.backend.naming import Names
 from nnconv.formats.onnx import source  # noqa: F401  (registers the rules)
-from nnconv.formats.onnx.bodies import follow_captures, refit_bodies
-from nnconv.formats.onnx.inference import strict_fault
-from nnconv.formats.onnx.lifting import node_lifter
-from nnconv.formats.onnx.nodes import (
+from nnconv.formats.onnx.file.nodes import (
     DOMAIN,
     FIRST_IR_WITH_PLAIN_WEIGHTS,
     NEW_IR_VERSION,
@@ -29,10 +26,13 @@ from nnconv.formats.onnx.nodes import (
     set_attribute,
     subgraphs,
 )
-from nnconv.formats.onnx.proto import compiled, pb
-from nnconv.formats.onnx.tensors import TensorReader
-from nnconv.formats.onnx.types import code_of, declared_type, held_type, type_proto
-from nnconv.formats.onnx.validity import attribute_fault, misfit
+from nnconv.formats.onnx.file.proto import compiled, pb
+from nnconv.formats.onnx.file.tensors import TensorReader
+from nnconv.formats.onnx.file.types import code_of, declared_type, held_type, type_proto
+from nnconv.formats.onnx.lift.lifting import node_lifter
+from nnconv.formats.onnx.passthrough.bodies import follow_captures, refit_bodies
+from nnconv.formats.onnx.passthrough.inference import strict_fault
+from nnconv.formats.onnx.passthrough.validity import attribute_fault, misfit
 from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
 from nnconv.ir.sizes import is_fixed, leaves
 from nnconv.ir.types import DType

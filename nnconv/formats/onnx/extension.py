@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from nnconv.errors import PassError
-from nnconv.formats.guards import guarded
-from nnconv.formats.onnx import rules  # noqa: F401  (built-in rules come first)
-from nnconv.formats.onnx.context import OnnxNode
-from nnconv.formats.onnx.registry import OP_RULES, Function, OpRule
-from nnconv.formats.rules import keyword_names
+from nnconv.formats.frontend.guards import guarded
+from nnconv.formats.frontend.rules import keyword_names
+from nnconv.formats.onnx.lift import rules  # noqa: F401  (built-in rules come first)
+from nnconv.formats.onnx.lift.context import OnnxNode
+from nnconv.formats.onnx.lift.registry import OP_RULES, Function, OpRule
 from nnconv.installed import may_register
 
 __all__ = ["OnnxNode", "onnx_op"]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.interface import ReadOptions
-from nnconv.formats.onnx import lifting, rules  # noqa: F401
-from nnconv.formats.onnx.context import check_sizes, computed_dtype
-from nnconv.formats.onnx.nodes import DOMAIN
-from nnconv.formats.onnx.reader import read_graph
-from nnconv.formats.onnx.types import PLAIN_CODES
+from nnconv.formats.onnx.file.nodes import DOMAIN
+from nnconv.formats.onnx.file.reader import read_graph
+from nnconv.formats.onnx.file.types import PLAIN_CODES
+from nnconv.formats.onnx.lift import lifting, rules  # noqa: F401
+from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
 from nnconv.ir import Graph, Port, Target, Type
 from nnconv.ir.sizes import is_fixed
 

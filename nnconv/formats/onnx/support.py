@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv.formats.onnx import source  # noqa: F401
-from nnconv.formats.onnx.registry import OP_RULES
+from nnconv.formats.onnx.lift.registry import OP_RULES
 from nnconv.formats.onnx.target import TARGET
 from nnconv.ops import CORE_OPS
 

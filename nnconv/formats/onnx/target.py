@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from nnconv.formats.onnx import spellings  # noqa: F401
-from nnconv.formats.onnx.lowering import RESPELLINGS, SPELLINGS, is_in_opset, lower
-from nnconv.formats.onnx.unchanged import restore_unchanged
-from nnconv.formats.onnx.writer import write
+from nnconv.formats.onnx.file.writer import write
+from nnconv.formats.onnx.lower import rules as spellings  # noqa: F401
+from nnconv.formats.onnx.lower.lowering import RESPELLINGS, SPELLINGS, is_in_opset, lower
+from nnconv.formats.onnx.passthrough.unchanged import restore_unchanged
 from nnconv.ir import Target
 
 __all__ = ["TARGET", "lower", "write"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.ncnn.half_layers import NO_HALF_ARITHMETIC, NO_WINOGRAD
+from nnconv.formats.ncnn.lower.half_layers import NO_HALF_ARITHMETIC, NO_WINOGRAD
 from nnconv.ir import CONSTANT, Graph, Node, Op, Trait, Type, Value
 from nnconv.ir.types import DType
 from nnconv.ops.builder import Operand

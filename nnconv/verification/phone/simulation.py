@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import RunError, UnsupportedError, about
-from nnconv.formats.ncnn.half_layers import HALF_LAYERS, NO_HALF_STORAGE, mask_of
-from nnconv.formats.ncnn.lifting import apply_rule
-from nnconv.formats.ncnn.param import ParamLayer, parse_param
-from nnconv.formats.ncnn.paths import find_weights
-from nnconv.formats.ncnn.registry import Layer
-from nnconv.formats.ncnn.weights import read_arrays
+from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
+from nnconv.formats.ncnn.file.paths import find_weights
+from nnconv.formats.ncnn.file.weights import read_arrays
+from nnconv.formats.ncnn.lift.lifting import apply_rule
+from nnconv.formats.ncnn.lift.registry import Layer
+from nnconv.formats.ncnn.lower.half_layers import HALF_LAYERS, NO_HALF_STORAGE, mask_of
 from nnconv.tensor.half import LARGEST_HALF, Array, rounded
 from nnconv.verification.converted import Converted
 from nnconv.verification.phone.arithmetic import HalfBuilder

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from nnconv import UnsupportedError
-from nnconv.formats.barracuda.codes import LAYERS
-from nnconv.formats.barracuda.file import parse
+from nnconv.formats.barracuda.file.codes import LAYERS
+from nnconv.formats.barracuda.file.records import parse
 from nnconv.tensor import MappedFile
 from tests.support.onnx_models import check, convert, model, node
 from tests.support.random_onnx import random_case

@@ -3,7 +3,7 @@
 import pytest
 
 import nnconv
-from nnconv.formats.barracuda.file import parse
+from nnconv.formats.barracuda.file.records import parse
 from nnconv.tensor import MappedFile
 from tests.support.keras_models import check, keras2, save_model
 from tests.support.random_keras import check_case, random_case

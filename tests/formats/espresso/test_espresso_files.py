@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.espresso.compression import unpacked
+from nnconv.formats.espresso.file.compression import unpacked
 from tests.support.espresso_files import Net
 
 SHAPE = (1, 2, 4, 4)

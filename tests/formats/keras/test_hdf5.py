@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.keras.hdf5 import Hdf5File
-from nnconv.formats.keras.hdf5_process import library
-from nnconv.formats.keras.members import Member
+from nnconv.formats.keras.file.hdf5 import Hdf5File
+from nnconv.formats.keras.file.hdf5_process import library
+from nnconv.formats.keras.file.members import Member
 from tests.support.handmade_h5 import write_classifier
 
 TEXTS = {
@@ -60,7 +60,7 @@ def test_h5py_stays_out_of_this_process_and_its_child_ends_with_it(tmp_path):
     source = write_classifier(tmp_path / "model.h5")
     code = (
         f"import nnconv, sys; nnconv.load({str(source)!r}); assert 'h5py' not in sys.modules;"
-        "print(nnconv.formats.keras.hdf5_process.library._child.pid)"
+        "print(nnconv.formats.keras.file.hdf5_process.library._child.pid)"
     )
     child = int(subprocess.check_output([sys.executable, "-c", code]))
     with pytest.raises(ProcessLookupError):

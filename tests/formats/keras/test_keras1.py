@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.keras.architecture import parse_architecture
+from nnconv.formats.keras.model.architecture import parse_architecture
 from tests.support.keras_models import chain, random_inputs, run_keras, seed_weights
 from tests.support.runtimes import assert_close, run_converted
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.ncnn.param import parse_param
+from nnconv.formats.ncnn.file.param import parse_param
 from tests.support.onnx_models import convert, ints, model, node, session_of, weights
 from tests.support.runtimes import assert_close, run_ncnn, to_target_layout
 

@@ -5,7 +5,7 @@ import pytest
 
 import nnconv
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.ncnn.param import parse_param, spelt
+from nnconv.formats.ncnn.file.param import parse_param, spelt
 from tests.formats.ncnn.test_reader import RNG, bare, chain, compare, kinds, tagged
 from tests.support.onnx_models import check, convert, ints, model, node, weights
 

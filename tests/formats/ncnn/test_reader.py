@@ -8,7 +8,7 @@ import pytest
 
 import nnconv
 from nnconv.errors import ModelError, NnconvError, UnsupportedError
-from nnconv.formats.ncnn.param import parse_param
+from nnconv.formats.ncnn.file.param import parse_param
 from nnconv.inspection import running
 from tests.support import onnx_models, random_onnx
 from tests.support.runtimes import assert_close, run_ncnn, run_onnx, to_target_layout

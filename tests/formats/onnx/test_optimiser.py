@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import nnconv
-from nnconv.formats.onnx import writer
+from nnconv.formats.onnx.file import writer
 from tests.support.onnx_models import check, convert, ints, model, node, saved, weights
 
 EVERYTHING = """

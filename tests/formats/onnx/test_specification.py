@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from nnconv import ModelError, UnsupportedError
-from nnconv.formats.onnx.spans import header
+from nnconv.formats.onnx.file.spans import header
 from tests.support.onnx_models import check, convert, ints, model, node, saved, weights
 from tests.support.runtimes import assert_close, run_converted
 

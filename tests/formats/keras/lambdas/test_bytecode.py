@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.keras.lambdas.stored import StoredFunction
+from nnconv.formats.keras.lift.lambdas.stored import StoredFunction
 from nnconv.ir import FLOAT32, Graph, ModelInfo, Port, Type
-from nnconv.passes.fold import FoldingBuilder
+from nnconv.passes.general.fold import FoldingBuilder
 from tests.support.handmade_h5 import layer, write_sequential
 
 STORED = json.loads(Path(__file__).with_name("bytecode.json").read_text())
@@ -107,8 +107,8 @@ def test_a_function_stored_by_name_is_not_guessed(tmp_path):
 
 
 def test_damaged_bytes_are_refused_or_read():
-    from nnconv.formats.keras.layer import Layer
-    from nnconv.formats.keras.layers.lambda_layer import lambda_layer
+    from nnconv.formats.keras.lift.layer import Layer
+    from nnconv.formats.keras.lift.layers.lambda_layer import lambda_layer
     from nnconv.ir import Origin
 
     rng = random.Random(0)

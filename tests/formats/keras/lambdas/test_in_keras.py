@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.keras.functions import table
+from nnconv.formats.keras.lift.functions import table
 from tests.support.keras_models import chain, check, keras2, keras3
 
 K, ops, tf = keras2().backend, keras3().ops, import_module("tensorflow")

@@ -1,3 +1,0 @@
-"""How each core op becomes Barracuda layers. Importing this registers them."""
-
-from nnconv.formats.barracuda.layers import elementwise, images, linear, movement  # noqa: F401

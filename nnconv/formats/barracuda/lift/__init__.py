@@ -1,0 +1,1 @@
+"""From Barracuda's own layers to core ops."""

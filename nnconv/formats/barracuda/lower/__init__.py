@@ -1,0 +1,1 @@
+"""From core ops to Barracuda's own layers."""

@@ -1,0 +1,121 @@
+"""The Barracuda graph under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from functools import partial
+from math import inf
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnconv.errors import UnsupportedError
+from nnconv.formats.backend.frames import Frame, fit, framed
+from nnconv.formats.backend.nets import LazyNet, check_holds
+from nnconv.formats.barracuda.file.codes import layer_op
+from nnconv.formats.barracuda.file.records import Fields, Ints
+from nnconv.ir import FLOAT32, Shape, Type, Value
+from nnconv.ir.sizes import is_fixed, static
+from nnconv.limits import MAX_MADE_ELEMENTS
+from nnconv.tensor import Strided, Tensor
+
+LARGEST = float(np.finfo(np.float32).max)
+_INT32 = range(-(2**31), 2**31)
+
+check_shape = partial(check_holds, "Barracuda")
+
+
+def frame_of(
+    shape: Shape, alone: Collection[int] = (), kinds: Sequence[Hashable] | None = None
+) -> Frame:
+    """The first axis goes to N and the last ones to H, W and C."""
+    frame = (
+        [[axis] for axis in range(len(shape))]
+        if len(shape) <= 4
+        else fit(shape, None, alone, kinds)
+    )
+    first = frame[:1] if len(frame) > 1 else []
+    return [*first, *[[]] * (4 - len(frame)), *frame[len(first) :]]
+
+
+def check_filled(elements: int, what: str) -> None:
+    if elements > MAX_MADE_ELEMENTS:
+        raise UnsupportedError(
+            f"Barracuda needs {elements:,} numbers for {what}; the limit is {MAX_MADE_ELEMENTS:,}"
+        )
+
+
+def _check_fields(fields: Fields) -> None:
+    too_large = [n for n in (*fields.pad, *fields.stride, *fields.pool) if int(n) not in _INT32]
+    for number in [*too_large, *[n for n in (fields.alpha, fields.beta) if LARGEST < abs(n) < inf]]:
+        raise UnsupportedError(f"the number {number} does not fit Barracuda's 32 bits")
+
+
+def dataset_of(value: Value, *shape: int) -> Tensor:
+    if value.const is None:
+        raise UnsupportedError("Barracuda needs its weights to be constant")
+    tensor = value.const if value.dtype == FLOAT32 else value.const.as_float32()
+    return tensor.reshape(*shape) if shape else tensor
+
+
+def _unit_axes_moved(old: Shape, new: Shape) -> Ints | None:
+    """The transpose that does a reshape which only moves axes of size 1."""
+    sized = [axis for axis, size in enumerate(old) if size != 1]
+    if [old[axis] for axis in sized] != [size for size in new if size != 1]:
+        return None
+    units = [axis for axis, size in enumerate(old) if size == 1]
+    return tuple((units if size == 1 else sized).pop(0) for size in new)
+
+
+class Net(LazyNet):
+    def _usual_shape(self, shape: Shape) -> Shape:
+        return framed(shape, frame_of(shape))
+
+    def _add_constant(self, value: Value, shape: Shape) -> Value:
+        tensor = dataset_of(value, *static(shape, "the shape of a constant"))
+        load = self.layer("Load", [], shape, [tensor], is_whole=value.dtype.kind != "f")
+        load.label = value.label
+        return load
+
+    def _add_reshape(self, tensor: Value, shape: Shape) -> Value:
+        """0 keeps the size of an axis, and one -1 is inferred."""
+        sizes = [0 if not is_fixed(n) and n == old else n for n, old in zip(shape, tensor.shape)]
+        if free := [axis for axis, size in enumerate(sizes) if not is_fixed(size)]:
+            sizes[free[0]] = -1
+        if len(free) > 1 and (order := _unit_axes_moved(tensor.shape, shape)):
+            return self.transpose(tensor, order)
+        pool = static(sizes, "all but one of the sizes that it reshapes to")
+        return self.layer("Reshape", [tensor], shape, pool=pool)
+
+    def transpose(self, tensor: Value, order: Ints) -> Value:
+        if order == (0, 1, 2, 3):
+            return tensor
+        shape = tuple(tensor.shape[axis] for axis in order)
+        return self.layer("Transpose", [tensor], shape, pool=order)
+
+    def whole_numbers(self, numbers: ArrayLike) -> Value:
+        """A constant that is no core value, along the channels."""
+        tensor = Strided(np.asarray(numbers, FLOAT32).reshape(1, 1, 1, -1))
+        return self.layer("Load", [], tensor.shape, [tensor], is_whole=True)
+
+    def layer(
+        self,
+        kind: str,
+        inputs: Sequence[Value],
+        shape: Shape | None = None,
+        datasets: Sequence[Tensor] = (),
+        is_whole: bool = False,
+        **fields: Any,
+    ) -> Value:
+        """Add a layer, by default of the shape of its first input. `axis` counts N, H, W, C as
+        -4 to -1 wherever it is an axis. `is_whole` marks datasets that must not be rounded."""
+        shape = shape or inputs[0].shape
+        filled = Fields(**fields)
+        if kind != "Missing":  # a stand-in, for a layer that has been refused
+            check_shape(shape)
+            _check_fields(filled)
+        attrs = {**filled._asdict(), "datasets": tuple(datasets), "is_whole": is_whole}
+        return self.graph.add(
+            layer_op(kind), inputs, attrs, [Type(FLOAT32, shape)], self.origins
+        ).output

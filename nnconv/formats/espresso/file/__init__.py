@@ -1,0 +1,1 @@
+"""Between the bytes of Espresso files and Espresso's own layers. Nothing here knows a core op."""

@@ -1,0 +1,1 @@
+"""From Espresso's own layers to core ops."""

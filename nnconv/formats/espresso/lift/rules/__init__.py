@@ -1,0 +1,1 @@
+"""What each of Espresso's layers means in core ops."""

@@ -1,0 +1,1 @@
+"""From Keras's own layers to core ops."""

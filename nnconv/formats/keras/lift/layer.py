@@ -1,0 +1,135 @@
+"""What a rule can ask about the layer that it converts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nnconv.errors import ModelError, UnsupportedError
+from nnconv.ir import FLOAT32, Size, Value
+from nnconv.ir.sizes import is_fixed
+from nnconv.limits import MAX_MADE_ELEMENTS
+from nnconv.ops import Builder
+from nnconv.tensor import Strided, Tensor
+
+Mask: TypeAlias = Value | Callable[[], Value | None] | None
+"""A function is called only if some layer asks for the mask."""
+
+
+def constant_of(build: Builder, item: Any) -> Value:
+    """Numbers from the file as a constant. A tensor stays as it is."""
+    if isinstance(item, Value | Tensor):
+        return build.constant(item)
+    array = np.asarray(item)
+    if array.dtype.kind not in "fiub":
+        raise UnsupportedError(f"{item!r:.60} is not a tensor of numbers")
+    return build.constant(array, FLOAT32 if array.dtype.kind == "f" else array.dtype)
+
+
+class Layer:
+    def __init__(
+        self,
+        kind: str,
+        config: Mapping[str, Any],
+        weights: Mapping[str, Tensor],
+        generation: int,
+        states: list[tuple[str, Value]] | None = None,
+    ) -> None:
+        self.kind = kind
+        self.config = config
+        self.weights = weights
+        self.generation = generation
+        """The major version of the Keras that saved it."""
+        self.states = [] if states is None else states
+        """The named values that stateful layers add to the model's outputs."""
+        self.input_masks: dict[Value, Mask] = {}
+        self.output_masks: Sequence[Mask] = ()
+
+    def mask(self, x: Value) -> Value | None:
+        """The boolean mask of an input, usually of shape `x.shape[:-1]`."""
+        mask = self.input_masks.get(x)
+        if callable(mask):
+            mask = self.input_masks[x] = mask()
+        return mask
+
+    def set_masks(self, *masks: Mask) -> None:
+        """Give the outputs their masks, in order."""
+        self.output_masks = masks
+
+    def weights_under(self, prefix: str) -> dict[str, Tensor]:
+        """The weights of a sublayer such as "cell", by its own roles."""
+        start = prefix.rstrip("/") + "/"
+        return {
+            role[len(start) :]: tensor
+            for role, tensor in self.weights.items()
+            if role.startswith(start)
+        }
+
+    def inner(self, kind: str, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Layer:
+        """A layer that this one wraps, for `lifting.apply_layer`. It sees the same masks."""
+        inner = Layer(kind, config, weights, self.generation, self.states)
+        inner.input_masks = dict(self.input_masks)
+        return inner
+
+    def apply(self, build: Builder, path: str, kind: str, /, *inputs: Any, **options: Any) -> Any:
+        """Call a sublayer of the Keras class `kind`, whose weights are those under `path`.
+
+        `options` are those of its constructor and its call. Sizes follow from the weights.
+        """
+        from nnconv.formats.keras.lift.sublayers import apply_sublayer
+
+        return apply_sublayer(self, build, path, kind, inputs, options)
+
+    @property
+    def spatial_rank(self) -> int:
+        """2 for Conv2D, and so on."""
+        return int(self.kind[self.kind.rindex("D") - 1])
+
+    def weight(self, role: str, *shape: Size | None) -> Tensor:
+        """A weight, checked against a shape in which None and free sizes match anything."""
+        if role not in self.weights:
+            raise ModelError(f"its {role} is missing from the file")
+        tensor = self.weights[role]
+        wanted = [size if size is not None and is_fixed(size) else None for size in shape]
+        if len(shape) != len(tensor.shape) or any(
+            size not in (None, found) for size, found in zip(wanted, tensor.shape)
+        ):
+            raise ModelError(f"its {role} has the shape {list(tensor.shape)}, not {wanted}")
+        return tensor
+
+    def weight_or(self, role: str, fill: float, *shape: int) -> Tensor:
+        """A weight that the layer's options may leave out."""
+        if role in self.weights:
+            return self.weight(role, *shape)
+        if prod(shape) > MAX_MADE_ELEMENTS:
+            raise ModelError(f"its sizes call for a weight of the impossible shape {list(shape)}")
+        return Strided(np.full(shape, fill, FLOAT32))
+
+    def per_axis(self, option: int | Sequence[int]) -> tuple[int, ...]:
+        """One number for each spatial axis."""
+        rank = self.spatial_rank
+        numbers = (option,) * rank if isinstance(option, int) else tuple(option)
+        if len(numbers) != rank or not all(type(number) is int for number in numbers):
+            raise ModelError(f"{option} is not one whole number for each of its {rank} axes")
+        if max(numbers) > MAX_MADE_ELEMENTS:
+            raise ModelError(f"{option!s:.60} is past the limit of {MAX_MADE_ELEMENTS:,}")
+        return numbers
+
+    def on_image(
+        self, build: Builder, x: Value, data_format: str | None, change: Callable[[Value], Value]
+    ) -> Value:
+        """Apply a function of channels-first images to a tensor in the layer's own format."""
+        image_rank = self.spatial_rank + 2
+        if x.rank < image_rank:
+            raise ModelError(f"its input has {x.rank} axes, not {image_rank}")
+        if x.rank > image_rank:  # further leading axes are more of the batch
+            outer = x.shape[: x.rank - image_rank + 1]
+            images = build.reshape(x, (-1, *x.shape[len(outer) :]))
+            y = self.on_image(build, images, data_format, change)
+            return build.reshape(y, (*outer, *y.shape[1:]))
+        if data_format == "channels_first":
+            return change(x)
+        return build.move_axis(change(build.move_axis(x, -1, 1)), 1, -1)

@@ -1,0 +1,1 @@
+"""One form for the models of every generation of Keras, with nesting and sharing resolved."""

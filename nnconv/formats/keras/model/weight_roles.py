@@ -1,0 +1,80 @@
+"""Which weights each layer has, in the order that Keras creates them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from nnconv.errors import ModelError, NnconvError, UnsupportedError
+from nnconv.formats.keras.lift.registry import UnknownInnerLayer, rule_for
+from nnconv.formats.keras.model.specs import LOSS_KINDS, LayerSpec
+
+Roles = Callable[[Mapping[str, Any]], list[str]]
+
+_STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "renorm_mean", "renorm_stddev")
+_UNTRAINED = (*_STATISTICS, "mean", "variance", "count", "vector_u")
+
+
+def roles_of(layer: LayerSpec) -> list[str] | None:
+    """None if the layer is unknown."""
+    if layer.kind in LOSS_KINDS:
+        return []
+    rule = rule_for(layer.kind)
+    try:
+        return None if rule is None else rule.weights(layer.config) if rule.weights else []
+    except UnknownInnerLayer:
+        return None
+
+
+def wrong_count(layer: LayerSpec, needed: int, found: int) -> NnconvError:
+    """Why a file has another number of weights for a layer or nested model than it needs."""
+    for leaf in layer.leaves():
+        about, policy = f"layer {leaf.name!r} ({leaf.kind})", str(leaf.config.get("dtype"))
+        if "_from_" in policy or "Quantized" in policy:
+            return UnsupportedError(f"{about} is quantised; save the model before quantize()")
+        if leaf.config.get("lora_rank") and found > needed:
+            return UnsupportedError(
+                f"{about} has LoRA weights, which Keras merges only as it saves a .keras file"
+            )
+    return ModelError(
+        f"layer {layer.name!r} ({layer.kind}) needs {needed} weights, "
+        f"but the file has {found} for it"
+    )
+
+
+def inner_roles(folder: str, spec: Mapping[str, Any]) -> list[str]:
+    """The roles that a wrapper has for the layer that it holds."""
+    rule = rule_for(spec["class_name"])
+    if rule is None:
+        raise UnknownInnerLayer(spec)
+    return [f"{folder}/{role}" for role in (rule.weights(spec["config"]) if rule.weights else [])]
+
+
+def has_file_order(layer: LayerSpec) -> bool:
+    """Whether a plug-in names the weights of this layer, or of one that it wraps."""
+    entries: list[Any] = [{"class_name": layer.kind, "config": layer.config}]
+    for entry in entries:
+        rule = rule_for(entry["class_name"])
+        if rule and rule.has_file_order:
+            return True
+        inner = entry["config"].get("layer") if rule and rule.weights else None
+        entries += [inner] if isinstance(inner, dict) and "class_name" in inner else []
+    return False
+
+
+def is_trained(layer: LayerSpec, role: str) -> bool:
+    """Files list these weights first. A plug-in's all count, which keeps them in its order."""
+    return role.rpartition("/")[2] not in _UNTRAINED or has_file_order(layer)
+
+
+def with_bias(*kernels: str) -> Roles:
+    return lambda config: [*kernels, *["bias"] * bool(config.get("use_bias", True))]
+
+
+def gamma_and_beta(config: Mapping[str, Any]) -> list[str]:
+    switches = {"gamma": "scale", "beta": "center"}
+    return [role for role, switch in switches.items() if config.get(switch, True)]
+
+
+def batch_statistics(config: Mapping[str, Any]) -> list[str]:
+    return [*gamma_and_beta(config), *_STATISTICS[: 5 if config.get("renorm") else 2]]

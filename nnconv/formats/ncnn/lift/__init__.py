@@ -1,0 +1,1 @@
+"""From ncnn's own layers to core ops."""

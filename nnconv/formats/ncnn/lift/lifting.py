@@ -1,0 +1,159 @@
+"""Turns ncnn's layers into core ops, or keeps them for an ncnn target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from inspect import signature
+
+from nnconv import rewrite
+from nnconv.errors import ModelError, OptionError, UnsupportedError
+from nnconv.formats.frontend.rules import MALFORMED, in_plain_words
+from nnconv.formats.ncnn.file.inputs import Declared, shape_of
+from nnconv.formats.ncnn.file.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
+from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK
+from nnconv.formats.ncnn.lift import rules  # noqa: F401
+from nnconv.formats.ncnn.lift.registry import LAYER_RULES, STAYING, Layer, exact
+from nnconv.formats.ncnn.lower.net import Weight
+from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
+from nnconv.ir.sizes import at_most
+from nnconv.ops import Builder
+
+_SHAPE_HINTS = 30
+_AXES_AND_THEIR_FLAG = {"Reduction": (3, 5), "Softmax": (0, 1)}
+_LAST_TERM_WITH_FLOAT_RESULTS = 100
+_signature = cache(signature)
+
+
+def lift(graph: Graph, target: Target) -> Graph:
+    for value, port in zip(graph.inputs, graph.input_ports):
+        if not _is_blob(value):
+            raise OptionError(
+                f"the shape of {port.source_name!r} must be 1, then the sizes of its blob"
+            )
+    if target.name != "ncnn" or not target.ops:
+        return rewrite.lift(graph, target, partial(_lift_layer, types_only=not target.ops))
+    graph = graph.copy()
+    graph.info.detail = _free_input_sizes(graph)
+    return rewrite.lift(graph, target, _lift_or_keep)
+
+
+def _is_blob(value: Value) -> bool:
+    shape = value.type.shape
+    return shape is None or (2 <= len(shape) <= 5 and shape[0] == 1)
+
+
+def _free_input_sizes(graph: Graph) -> dict[int, dict[int, int]]:
+    """ncnn ignores the sizes in Input layers. Gives those, by position, to be written back."""
+    kept = {}
+    for value, port in zip(graph.inputs, graph.input_ports):
+        declared, given = value.producer.detail, graph.info.input_shapes
+        if not isinstance(declared, Declared):
+            continue
+        chosen = given.get(port.source_name) or given.get("")
+        if not chosen:
+            kept[value.producer.position] = declared.params
+        if not chosen and declared.is_guess:
+            value.type = Type(value.type.dtype, None)
+        elif declared.needed is not None:
+            chosen = chosen[1:] if chosen else [None] * len(declared.needed)
+            sizes = tuple(size or needed for size, needed in zip(chosen, declared.needed))
+            value.type = Type(value.type.dtype, shape_of(port.source_name, sizes))
+    return kept
+
+
+def _weights(node: Node) -> tuple[Weight, ...]:
+    """Edits may have replaced arrays, or changed the parameters that say how many are read."""
+    weights = []
+    operands = node.inputs[len(node.inputs) - len(node.detail) :]
+    for role, weight, operand in zip(node.attrs["arrays"], node.detail, operands):
+        tensor = operand.producer.attrs["value"]
+        if tensor is not weight.tensor:
+            exact(weight.tensor.dtype.kind == "f", f"its {role} is not floats, so it cannot change")
+            weight = Weight(tensor.reshape(tensor.size), weight.tagged)
+        weights.append(weight)
+    slots = slots_of(node.op.name, node.attrs["params"])
+    held = {role: weight.tensor.size for role, weight in zip(node.attrs["arrays"], weights)}
+    if slots is not None and (wanted := {slot.role: slot.size for slot in slots}) != held:
+        raise ModelError(f"its parameters call for arrays of the sizes {wanted}, not {held}")
+    return tuple(weights)
+
+
+def _layer(node: Node) -> Layer:
+    axes, flag = _AXES_AND_THEIR_FLAG.get(node.op.name, (None, None))
+    if node.attrs["params"].get(axes) and not node.attrs["params"].get(flag):
+        raise ModelError(
+            "it was written for an ncnn that counted axes differently, and today's does not load "
+            f"it; if its parameter {axes} is right as ncnn counts now, add {flag}=1"
+        )
+    arrays = {role: array.tensor for role, array in zip(node.attrs["arrays"], _weights(node))}
+    return Layer(node.op.name, node.attrs["params"], arrays, len(node.outputs))
+
+
+def _quantisation(layer: Layer) -> int:
+    term = layer(QUANTISATION_IDS[layer.kind]) if layer.kind in QUANTISATION_IDS else 0
+    return term or any(array.dtype.kind == "i" for array in layer.arrays.values())
+
+
+def apply_rule(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence[Value] | None:
+    exact(layer.kind in LAYOUTS, "it is a custom layer")
+    exact(layer.kind in LAYER_RULES, "nnconv has no rule for this kind of layer")
+    try:
+        _signature(LAYER_RULES[layer.kind]).bind(layer, build, *blobs)
+    except TypeError:
+        inputs = "1 input" if len(blobs) == 1 else f"{len(blobs)} inputs"
+        raise ModelError(f"it has {inputs}, which ncnn's {layer.kind} does not take") from None
+    if any(value.type.shape is None for value in blobs):
+        unranked = [x for x in blobs if x.type.shape is None and x in build.graph.inputs]
+        exact(not unranked, "the file does not give the rank of its input; give --input-shape")
+        return None
+    try:
+        results = LAYER_RULES[layer.kind](layer, build, *blobs)
+    except MALFORMED as error:
+        raise ModelError(
+            f"its parameters or inputs are malformed: {in_plain_words(error)}"
+        ) from error
+    results = [results] if isinstance(results, Value) else results
+    for key in sorted(layer.params.keys() - layer.read - {_SHAPE_HINTS, FEATURE_MASK}):
+        exact(not layer.params[key], f"nnconv has no rule for its parameter {key}")
+    if len(results) != layer.outputs:
+        raise ModelError(f"it has {layer.outputs} outputs, but makes {len(results)}")
+    for y in results:
+        if not 2 <= y.rank <= 5 or any(at_most(size, 0) for size in y.shape):
+            raise ModelError(f"its result would have the shape {list(y.shape[1:])}")
+    return results
+
+
+def _blobs(node: Node) -> Sequence[Value]:
+    return node.inputs[: len(node.inputs) - len(node.detail)]
+
+
+def _lift_layer(
+    node: Node, counterpart: Callable[[Value], Value], build: Builder, types_only: bool
+) -> Sequence[Value] | None:
+    layer = _layer(node)
+    exact(not _quantisation(layer) or types_only, "it is quantised, which only ncnn can run")
+    return apply_rule(layer, [counterpart(value) for value in _blobs(node)], build)
+
+
+def _lift_or_keep(
+    node: Node, counterpart: Callable[[Value], Value], build: Builder
+) -> Sequence[Value]:
+    """A layer that is kept still has its rule's types, so that the layers after it are lifted."""
+    layer, blobs = _layer(node), [counterpart(value) for value in _blobs(node)]
+    try:
+        term = _quantisation(layer)
+        results = apply_rule(layer, blobs, build) if term <= _LAST_TERM_WITH_FLOAT_RESULTS else None
+    except UnsupportedError:
+        results = None
+    if results is None:
+        types = [UNKNOWN] * layer.outputs
+    else:
+        stays = layer.stays or layer.kind in STAYING or term or layer.params.get(FEATURE_MASK)
+        if not stays and all(value.dtype == FLOAT32 for value in blobs):
+            return results
+        types = [value.type for value in results]
+    if misfit := next((value for value in blobs if not _is_blob(value)), None):
+        raise ModelError(f"its input is {misfit.type}, not a batch of one blob with 1 to 4 axes")
+    attrs = {"params": {**layer.params, **layer.floats}, "weights": _weights(node)}
+    return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs

@@ -1,0 +1,1 @@
+"""From core ops to ncnn's own layers."""

@@ -1,0 +1,164 @@
+"""The ncnn graph under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnconv.errors import UnsupportedError
+from nnconv.formats.backend.frames import fit, framed
+from nnconv.formats.backend.nets import MAX_COUNT, LazyNet, check_holds
+from nnconv.formats.ncnn.file.storage import Decoded, is_float16
+from nnconv.formats.ncnn.file.vocabulary import Param, size_ids
+from nnconv.formats.ncnn.lower.expressions import Expressions
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Shape, Size, Type, Value
+from nnconv.ir.sizes import is_fixed, is_static, product
+from nnconv.ir.types import DType
+from nnconv.tensor import Deferred, Strided, Tensor
+
+check_shape = partial(check_holds, "ncnn")
+
+
+class Weight(NamedTuple):
+    tensor: Tensor
+    tagged: bool = False
+    """Whether the array has a type tag before it, which also lets it be float16."""
+    exact: bool = False
+    """Whether it stays float32 all the same."""
+    stored: Tensor | None = None
+    """Its bytes in a source .bin, with the tag, if they are to be copied as they are."""
+
+
+@cache
+def layer_op(kind: str) -> Op:
+    return Op(kind, "ncnn")
+
+
+def size_params(shape: Shape) -> dict[int, Param]:
+    """A shape as Input, MemoryData and Reshape take it, with -1 for free sizes."""
+    return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
+
+
+def weight_of(value: Value, tagged: bool = False) -> Weight:
+    tensor = value.const
+    if tensor is None:
+        raise UnsupportedError("ncnn needs its weights to be constant")
+    if tensor.size > MAX_COUNT:
+        raise UnsupportedError("one of its weights has more elements than ncnn can count")
+    if tensor.dtype == FLOAT32:
+        return Weight(tensor, tagged)
+    as_float = Deferred(tensor.shape, FLOAT32, lambda: Strided(tensor.numpy().astype(FLOAT32)))
+    return Weight(as_float, tagged)
+
+
+class Net(LazyNet):
+    blob = LazyNet.tensor
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._size_holders: dict[Size, Value] = {}
+        self._dtype: DType = FLOAT32
+        self.ids: Net | None = None
+        """Holds the int32 blobs of the same graph, if it has any."""
+        self.lowering: Node | None = None
+        """The core node that new layers compute, which is their `detail`."""
+
+    def add_ids(self) -> Net:
+        self.ids = Net(self.graph)
+        self.ids._dtype, self.ids._size_holders = INT32, self._size_holders
+        return self.ids
+
+    def embed(self, ids: Value, table: Weight) -> Value:
+        """The rows of a table for an int32 blob."""
+        assert self.ids is not None
+        self.ids.origins = self.origins
+        count, rows, size = product(ids.shape), table.tensor.shape[0], table.tensor.size
+        params = {0: size // rows, 1: rows, 2: 0, 3: size}
+        flat = self.ids.reshape(ids, (count,))
+        return self.layer("Embed", [flat], (count, size // rows), params, [table])
+
+    def data(self, numbers: ArrayLike) -> Value:
+        """A constant that is no core value."""
+        tensor = Strided(np.asarray(numbers, FLOAT32))
+        return self.layer(
+            "MemoryData", [], tensor.shape, size_params(tensor.shape), [Weight(tensor)]
+        )
+
+    def bind(self, value: Value, tensor: Value) -> None:
+        super().bind(value, tensor)
+        self._note_sizes(tensor)
+
+    def _usual_shape(self, shape: Shape) -> Shape:
+        return framed(shape, fit(shape))
+
+    def _add_constant(self, value: Value, shape: Shape) -> Value:
+        weight, params = weight_of(value), size_params(shape)
+        is_small = is_float16(weight.tensor) or isinstance(weight.tensor, Decoded)
+        if is_small and self.graph.info.source_format == "ncnn":  # a tag lets it stay so
+            weight, params = weight._replace(tagged=True), params | {21: 0}
+        return self.layer("MemoryData", [], shape, params, [weight])
+
+    def _add_reshape(self, tensor: Value, shape: Shape) -> Value:
+        inputs, params = [tensor], size_params(shape)
+        free = [size for size in shape if not is_fixed(size)]
+        if len(free) > 1:
+            expressions = self.expressions(tensor)
+            inferred = shape.index(max(free, key=lambda size: size not in tensor.shape))
+            sizes = [-1 if axis == inferred else size for axis, size in enumerate(shape)]
+            inputs, params = expressions.blobs, {6: expressions.spell(reversed(sizes))}
+        reshaped = self.layer("Reshape", inputs, shape, params)
+        reshaped.type = Type(tensor.dtype, shape)
+        return reshaped
+
+    def expressions(self, blob: Value) -> Expressions:
+        return Expressions(blob, self._size_holders)
+
+    def layer(
+        self,
+        kind: str,
+        inputs: Sequence[Value],
+        shape: Shape | None = None,
+        params: Mapping[int, Param] | None = None,
+        weights: Sequence[Weight] = (),
+    ) -> Value:
+        """Add a layer with one output, by default of the shape of its first input."""
+        return self.multi_layer(kind, inputs, [shape or inputs[0].shape], params, weights)[0]
+
+    def multi_layer(
+        self,
+        kind: str,
+        inputs: Sequence[Value],
+        shapes: Sequence[Shape],
+        params: Mapping[int, Param] | None = None,
+        weights: Sequence[Weight] = (),
+    ) -> tuple[Value, ...]:
+        """Add a layer with several outputs."""
+        for shape in shapes if kind != "Missing" else ():  # that stands in for a refused layer
+            check_shape(shape)
+        attrs = {"params": dict(params or {}), "weights": tuple(weights)}
+        types = [Type(self._dtype, shape) for shape in shapes]
+        return self.graph.add(
+            layer_op(kind), inputs, attrs, types, self.origins, self.lowering
+        ).outputs
+
+    def noop(self, blob: Value, *unused: Value) -> Value:
+        """The same blob again."""
+        attrs: dict[str, object] = {"params": {}, "weights": ()}
+        op, inputs = layer_op("Noop"), [blob, *unused]
+        return self.graph.add(op, inputs, attrs, [blob.type], self.origins, self.lowering).output
+
+    def without_loose_ends(self, blobs: Sequence[Value], node: Node) -> list[Value]:
+        """The blobs of a node's results. One that no layer read would pass for a model output."""
+        blobs = list(blobs)
+        if unused := [blob for blob, value in zip(blobs, node.outputs) if not value.uses]:
+            used = next(value.index for value in node.outputs if value.uses)
+            blobs[used] = self.noop(blobs[used], *unused)
+        return blobs
+
+    def _note_sizes(self, blob: Value) -> None:
+        if not is_static(blob.type.shape or ()):
+            self._size_holders.update({size: blob for size in blob.shape if not is_fixed(size)})

@@ -1,0 +1,68 @@
+"""Says which layers need a newer ncnn than release 20250503.
+
+No lowering makes one. They come from a .param source, or from a plug-in.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from nnconv.formats.ncnn.file.layouts import FIRST_BLOCK_TERM
+from nnconv.formats.ncnn.file.param import closes_early
+from nnconv.formats.ncnn.file.vocabulary import EXPRESSION_IDS, NO_BATCH_AXIS
+from nnconv.formats.ncnn.file.weights import is_bfloat16
+from nnconv.ir import Graph, Node
+
+_AFTER_20260526 = "a newer ncnn than 20260526"
+_NEW_LAYERS = {"Flip": 20250916, "RotaryEmbed": 20260113, "SDPA": 20260113, "Shrink": 20260113}
+_FIRST_NEW_CODES = {"BinaryOp": 12, "UnaryOp": 20}
+_ONCE_WITHOUT_DEPTH = """AbsVal BNLL CumulativeSum Dequantize Dropout Erf Exp GLU InstanceNorm
+LayerNorm Log MVN Normalize Power PReLU Quantize Requantize RMSNorm Scale ShuffleChannel
+Softplus StatisticsPooling Threshold"""
+_WITHOUT_DEPTH = frozenset(_ONCE_WITHOUT_DEPTH.split())
+
+
+def note_release(graph: Graph, layer: Node) -> None:
+    for release, feature in _needs(layer):
+        needed = f"ncnn {release} or later" if isinstance(release, int) else release
+        graph.info.note(f"the model needs {needed}, for {feature}")
+
+
+def _needs(layer: Node) -> Iterator[tuple[int | str, str]]:
+    kind, params = layer.op.name, layer.attrs["params"]
+    shapes = [value.type.shape or () for value in layer.inputs] or [()]
+
+    def number(key: int, default: int = 0) -> int:
+        return params[key] if type(params.get(key)) is int else default
+
+    if kind in _NEW_LAYERS:
+        yield _NEW_LAYERS[kind], f"the layer {kind}"
+    if kind in _FIRST_NEW_CODES and number(0) >= _FIRST_NEW_CODES[kind]:
+        yield 20260526, f"operation {number(0)} of {kind}"
+    if kind in _WITHOUT_DEPTH and len(shapes[0]) == 4:
+        yield 20260526, f"{kind} on a blob of four axes"
+    if kind == "Tile" and _repeats_depth_only(params.get(2), len(shapes[0]), number(0)):
+        yield 20260113, "a Tile that repeats the depth but not the channels"
+    if kind == "MultiHeadAttention" and number(7):
+        yield 20260113, "the cache of MultiHeadAttention"
+    elif kind == "MultiHeadAttention" and number(5) and number(1) > 1 and shapes[-1][:-2] == (1,):
+        yield _AFTER_20260526, "an attention mask of one channel"
+    if kind in ("Gemm", "MultiHeadAttention") and number(18) >= FIRST_BLOCK_TERM:
+        yield _AFTER_20260526, "weights that are quantised in blocks"
+    if any(map(is_bfloat16, layer.attrs.get("weights", ()))):
+        yield _AFTER_20260526, "bfloat16 weights"
+    texts = [text for text in params.values() if isinstance(text, str)]
+    reads_batch = kind in EXPRESSION_IDS and any(re.search(r"\dn\b", text) for text in texts)
+    batch_axes = {number(key, NO_BATCH_AXIS) for key in (12, 13)}
+    if reads_batch or (kind == "Reshape" and batch_axes != {NO_BATCH_AXIS}):
+        yield _AFTER_20260526, "a batch axis"
+    for text in filter(closes_early, texts):
+        yield 20260113, f"the parameter {text!r}, which older releases read past"
+
+
+def _repeats_depth_only(counts: object, rank: int, axis: int) -> bool:
+    if not isinstance(counts, list) or not counts:
+        return (rank, axis) == (4, 1)
+    channels, depth = [1, 1, 1, *counts][-4:-2]
+    return max(rank, len(counts)) == 4 and channels == 1 != depth

@@ -1,0 +1,20 @@
+"""How each core op becomes ncnn layers. Importing this registers them."""
+
+from nnconv.formats.ncnn.lower.rules import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    gather,
+    grids,
+    linear,
+    movement,
+    normalization,
+    powers,
+    recurrent,
+    reductions,
+    repeats,
+    resize,
+    selection,
+    sums,
+    windows,
+)

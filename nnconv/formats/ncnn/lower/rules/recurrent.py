@@ -1,0 +1,97 @@
+"""ncnn's own RNN, GRU and LSTM, wherever they are exact."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.formats.ncnn.file.vocabulary import DIRECTIONS, GATE_ORDERS
+from nnconv.formats.ncnn.lower.lowering import lowers, respells
+from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
+from nnconv.ir import Node, Value
+from nnconv.ir.sizes import FreeSizeError, fixed
+from nnconv.ops.library.indexing import split_evenly
+from nnconv.ops.recurrent import state_names
+from nnconv.passes.legalize import expand
+from nnconv.rewrite import Replacement
+from nnconv.tensor import Strided, concatenate
+
+
+def _lacking(node: Node) -> str | None:
+    """What ncnn's own layer would get wrong."""
+    attrs, cell = node.attrs, node.attrs["cell"]
+    faults = {
+        "other activations than sigmoid and tanh": any(
+            tuple(each) != ops.USUAL_ACTIVATIONS[cell] for each in attrs["activations"]
+        ),
+        "masks": "mask" in attrs["extras"],
+        "reset_after=False": cell == "gru" and not attrs["reset_after"],
+        "peepholes": "peepholes" in attrs["extras"],
+        "clipping": attrs["clip"] is not None,
+        "coupled gates": attrs["coupled"],
+        "computed weights": any(value.const is None for value in node.inputs[1:4]),
+    }
+    return next((fault for fault, applies in faults.items() if applies), None)
+
+
+@respells(ops.Recurrent)
+def unusual_recurrence(node: Node, build: ops.Builder) -> Replacement:
+    if lacking := _lacking(node):
+        try:
+            return expand(node, build)
+        except FreeSizeError as error:
+            reason = f"ncnn's {node.attrs['cell'].upper()} cannot do {lacking}, and {error}"
+            raise FreeSizeError(reason, error.size) from error
+    x, *weights = node.inputs[:4]
+    if x.shape[0] == 1:
+        return None
+    count = fixed(x.shape[0], "the number of sequences")
+    samples = zip(*[split_evenly(build, value, count, 0) for value in (x, *node.inputs[4:])])
+    runs = [build.emit(node.op, [one, *weights, *states], node.attrs) for one, *states in samples]
+    return [build.concat(parts, 0) for parts in zip(*runs)]
+
+
+def _reordered(matrix: Value, order: list[int]) -> Weight:
+    tensor = weight_of(matrix).tensor
+    gates = [part.split(len(order), 1) for part in tensor.split(tensor.shape[0])]
+    return Weight(concatenate([own[gate] for own in gates for gate in order], 1), tagged=True)
+
+
+def _bias(bias: Value, cell: str) -> Weight:
+    numbers = weight_of(bias).tensor.numpy()
+    halves = numbers.reshape(len(numbers), 2, ops.GATES[cell], -1)
+    rows = halves.sum(axis=1)[:, GATE_ORDERS[cell]]
+    if cell == "gru":  # the reset gate stands between the candidate's two biases
+        rows = np.concatenate([rows[:, :2], halves[:, :, 2]], axis=1)
+    return Weight(Strided(rows), tagged=True)
+
+
+@lowers(ops.Recurrent)
+def recurrent(
+    net: Net,
+    node: Node,
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    bias: Value,
+    *more: Value,
+    **attrs: Any,
+) -> list[Value]:
+    cell, given = attrs["cell"], dict(zip(attrs["extras"], more))
+    order = GATE_ORDERS[cell]
+    weights = [_reordered(weight, order), _bias(bias, cell), _reordered(recurrence, order)]
+    count, _, units = weight_of(recurrence).tensor.shape
+    inputs = [net.blob(x, x.shape[1:])]
+    for name in state_names(cell) if given else ():
+        state = given.get(name)
+        inputs.append(
+            net.blob(state, (count, units)) if state else net.data(np.zeros((count, units)))
+        )
+    params = {0: units, 1: weights[0].tensor.size, 2: DIRECTIONS[attrs["direction"]]}
+    shapes = [(x.shape[1], count * units)]
+    if any(state.uses for state in node.outputs[1:]):
+        shapes += [(count, units)] * len(node.outputs[1:])
+    blobs = net.multi_layer(cell.upper(), inputs, shapes, params, weights)
+    return net.without_loose_ends(blobs, node)

@@ -1,0 +1,230 @@
+"""Convolutions and pools, in one, two and three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.formats.ncnn.file.vocabulary import (
+    CONV_AFTER,
+    CONV_BEFORE,
+    CONV_DILATION,
+    CONV_STRIDE,
+    KERNEL,
+    LARGEST,
+    OUTPUT_PAD,
+    POOL_AFTER,
+    POOL_BEFORE,
+    POOL_STRIDE,
+    POOLING_LAYERS,
+    SAME_PADS,
+    Param,
+)
+from nnconv.formats.ncnn.lower.lowering import lowers, respells
+from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.lower.rules.linear import kernel_and_bias
+from nnconv.ir import Node, Trait, Value
+from nnconv.ir.sizes import fixed, is_fixed, maximum, static
+from nnconv.limits import MAX_PARTS
+from nnconv.ops import Padding, Pads, Steps
+from nnconv.ops.library.indexing import flip
+from nnconv.rewrite import Replacement
+
+_POOL_PAD_MODES = {"same_upper": 2, "same_lower": 3}
+_FLOOR_MODE = 1
+_MAX_SEPARATE_IMAGES = 32
+_COMPUTED_WEIGHT = 19
+
+
+def _per_axis(*pairs: tuple[Sequence[int], Sequence[int]]) -> dict[int, Param]:
+    return {key: n for ids, values in pairs for key, n in zip(ids, reversed(values))}
+
+
+def _image(net: Net, x: Value) -> Value:
+    if x.rank - 2 not in POOLING_LAYERS:
+        raise UnsupportedError(f"ncnn has no windows over {x.rank - 2} axes")
+    return net.blob(x, x.shape[1:])
+
+
+def _is_dilated(pool: Node) -> bool:
+    return ops.extents(pool.attrs["kernel"], pool.attrs["dilations"]) != pool.attrs["kernel"]
+
+
+@respells(Trait.IMAGE)
+def one_image_at_a_time(node: Node, build: ops.Builder) -> Replacement:
+    """ncnn has no batch axis. Layers that treat channels alike take it as more channels."""
+    x, *parameters = node.inputs
+    batch, channels = x.shape[:2]
+    if batch == 1:
+        return None
+    if not parameters and node.output.shape[1] == channels:
+        y = build.like(node, build.reshape(x, (1, batch * channels, *x.shape[2:])))
+        return build.reshape(y, node.output.shape)
+    # ncnn's 3-D layers are slow, but a layer for each image repeats the weights.
+    is_many = x.rank == 3 or not is_fixed(batch) or batch > _MAX_SEPARATE_IMAGES
+    if node.op in (ops.Conv, ops.ConvTranspose) and x.rank < 5 and is_many:
+        return _with_batch_as_space(node, build)
+    if (count := fixed(batch, "the number of images")) > MAX_PARTS:
+        raise UnsupportedError(f"ncnn needs a layer for each of its {count:,} images")
+    images = build.split(x, 0, [1] * count)
+    return build.concat([build.like(node, image, *parameters) for image in images], 0)
+
+
+def _with_batch_as_space(conv: Node, build: ops.Builder) -> Value:
+    """The batch becomes a spatial axis on which the window is one cell."""
+    (x, weight, bias), pads = conv.inputs, conv.attrs["pads"]
+    steps = {key: (1, *conv.attrs[key]) for key in ("strides", "dilations")}
+    x, weight = build.unsqueeze(build.move_axis(x, 0, 1), [0]), build.unsqueeze(weight, [2])
+    pads = pads if isinstance(pads, str) else ((0, 0), *pads)
+    y = build.like(conv, x, weight, bias, pads=pads, **steps)
+    return build.move_axis(build.squeeze(y, [0]), 1, 0)
+
+
+@respells(ops.Conv, ops.MaxPool, ops.AveragePool)
+def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
+    """ncnn's own "same" corrupts memory if a window is smaller than its stride.
+
+    It also misplaces "same_lower" in 3-D, and cannot serve a dilated pool.
+    So pad by the most that any size needs, and cut off what this size does not.
+    """
+    x, *parameters = node.inputs
+    pads, strides = node.attrs["pads"], node.attrs["strides"]
+    kernel = ops.kernel_of(parameters[0]) if parameters else node.attrs["kernel"]
+    extents = ops.extents(kernel, node.attrs["dilations"])
+    is_dense = all(extent >= stride for extent, stride in zip(extents, strides))
+    is_odd = (x.rank, pads) == (5, "same_lower") or (not parameters and _is_dilated(node))
+    if not isinstance(pads, str) or (is_dense and not is_odd):
+        return None
+    if node.op is ops.AveragePool and not node.attrs["count_pads"]:
+        return None
+    fill = float("-inf") if node.op is ops.MaxPool else 0.0
+    most = ((0, 0), (0, 0), *[(extent - 1, extent - 1) for extent in extents])
+    y = build.Pad(x, pads=most, value=fill)
+    for axis, (size, extent, stride) in enumerate(zip(x.shape[2:], extents, strides), 2):
+        total = maximum(extent - 1 - (size - 1) % stride, 0)
+        start = extent - 1 - (total // 2 if pads == "same_upper" else total - total // 2)
+        y = build.slice(y, axis, start, start + size + extent - 1)
+    return build.like(node, y, *parameters, pads=((0, 0),) * len(kernel))
+
+
+@respells(ops.AveragePool)
+def same_average(pool: Node, build: ops.Builder) -> Replacement:
+    """ncnn's "same" and our dilated pools count the padding: divide by the real cells' share."""
+    (x,) = pool.inputs
+    counts_anyway = isinstance(pool.attrs["pads"], str) or _is_dilated(pool)
+    if not counts_anyway or pool.attrs["count_pads"] or ops.is_unpadded(pool):
+        return None
+    ones = build.Clip(build.slice(x, 1, 0, 1), low=1.0, high=1.0)
+    return build.Div(build.like(pool, x, count_pads=True), build.like(pool, ones, count_pads=True))
+
+
+@respells(ops.MaxPool, ops.AveragePool)
+def dilated_pool(pool: Node, build: ops.Builder) -> Replacement:
+    """Combine shifted copies along each dilated axis, and leave the rest to a plain pool."""
+    pads, kernel, dilations = (pool.attrs[key] for key in ("pads", "kernel", "dilations"))
+    if not _is_dilated(pool) or isinstance(pads, str) or max(kernel) > MAX_PARTS:
+        return None
+    is_max = pool.op is ops.MaxPool
+    y = pool.inputs[0]
+    if not ops.is_unpadded(pool):
+        y = build.Pad(y, pads=((0, 0), (0, 0), *pads), value=-LARGEST if is_max else 0.0)
+    for axis, (taps, gap) in enumerate(zip(kernel, dilations), 2):
+        if gap > 1:
+            length = y.shape[axis] - (taps - 1) * gap
+            parts = [build.slice(y, axis, tap * gap, tap * gap + length) for tap in range(taps)]
+            y = reduce(build.Max, parts) if is_max else build.Div(reduce(build.Add, parts), taps)
+    rest = tuple([1 if gap > 1 else taps for taps, gap in zip(kernel, dilations)])
+    return build.like(pool, y, kernel=rest, dilations=(1,) * len(rest), pads=((0, 0),) * len(rest))
+
+
+@respells(ops.Conv, ops.ConvTranspose)
+def computed_bias(conv: Node, build: ops.Builder) -> Replacement:
+    x, weight, bias = conv.inputs
+    if bias.const is not None and (weight.const is not None or not bias.const.numpy().any()):
+        return None
+    zeros = build.constant(np.zeros(static(bias.shape, "the number of channels")))
+    y = build.like(conv, x, weight, zeros)
+    return build.Add(y, build.unsqueeze(bias, range(1, x.rank - 1)))
+
+
+@respells(ops.ConvTranspose)
+def computed_transposed_kernel(conv: Node, build: ops.Builder) -> Replacement:
+    """A plain convolution, with the kernel mirrored, of the input with zeros between its cells."""
+    (x, weight, bias), attrs = conv.inputs, conv.attrs
+    if weight.const is not None:
+        return None
+    extents, pads = ops.extents(ops.kernel_of(weight), attrs["dilations"]), []
+    for axis, (stride, extent, crop) in enumerate(zip(attrs["strides"], extents, attrs["pads"]), 2):
+        gaps = ops.replaced(((0, 0),) * (x.rank + 1), axis + 1, (0, stride - 1))
+        spread = build.Pad(build.unsqueeze(x, [axis + 1]), pads=gaps)
+        x = build.reshape(spread, ops.replaced(x.shape, axis, x.shape[axis] * stride))
+        before, after = extent - 1 - crop[0], extent - stride - crop[1]
+        x = build.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+        pads.append((max(before, 0), max(after, 0)))
+    plain = attrs | {"strides": (1,) * len(pads), "pads": tuple(pads)}
+    return build.Conv(x, flip(build, weight, range(2, x.rank)), bias, **plain)
+
+
+@lowers(ops.Conv, ops.ConvTranspose)
+def convolution(
+    net: Net,
+    node: Node,
+    x: Value,
+    weight: Value,
+    bias: Value,
+    strides: Steps,
+    dilations: Steps,
+    pads: Padding,
+    group: int,
+) -> Value:
+    blobs, is_computed = [_image(net, x)], weight.const is None and x.rank < 5
+    weights = [] if is_computed else kernel_and_bias(weight, bias)
+    outputs, _, *kernel = shape = static(weight.shape, "the size of its kernel")
+    pairs: Pads = ((SAME_PADS[pads],) * 2,) * len(kernel) if isinstance(pads, str) else pads
+    before, after = zip(*pairs)
+    params = _per_axis((KERNEL, kernel), (CONV_DILATION, dilations), (CONV_STRIDE, strides))
+    params |= {0: outputs, 5: int(len(weights) > 1), 6: prod(shape)}
+    if is_computed:
+        blobs.append(net.blob(weight, shape))
+        params[_COMPUTED_WEIGHT] = 1
+    kind = "Convolution"
+    if (node.attrs["layer"].op if node.op is ops.Activated else node.op) is ops.ConvTranspose:
+        kind = "Deconvolution"
+        params |= _per_axis((OUTPUT_PAD, [max(-pad, 0) for pad in after]))
+        after = tuple(max(pad, 0) for pad in after)
+    params |= _per_axis((CONV_BEFORE, before), (CONV_AFTER, after))
+    if group > 1:
+        kind, params[7] = kind + "DepthWise", group
+    kind += "" if len(kernel) == 2 else f"{len(kernel)}D"
+    return net.layer(kind, blobs, node.output.shape[1:], params, weights)
+
+
+@lowers(ops.MaxPool, ops.AveragePool)
+def pooling(
+    net: Net,
+    node: Node,
+    x: Value,
+    kernel: Steps,
+    strides: Steps,
+    dilations: Steps,
+    pads: Padding,
+    count_pads: bool = False,
+) -> Value:
+    if ops.extents(kernel, dilations) != kernel:
+        raise UnsupportedError("ncnn has no dilated pooling")
+    blob = _image(net, x)
+    params = _per_axis((KERNEL, kernel), (POOL_STRIDE, strides))
+    params[0] = int(node.op is ops.AveragePool)
+    if isinstance(pads, str):
+        params[5] = _POOL_PAD_MODES[pads]
+    else:
+        before, after = zip(*pads)
+        params |= _per_axis((POOL_BEFORE, before), (POOL_AFTER, after)) | {5: _FLOOR_MODE}
+    if count_pads:
+        params[6] = 1
+    return net.layer(POOLING_LAYERS[len(kernel)], [blob], node.output.shape[1:], params)

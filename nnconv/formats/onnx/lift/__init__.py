@@ -1,0 +1,1 @@
+"""From ONNX's own layers to core ops."""

@@ -1,0 +1,97 @@
+"""What a rule can ask about the node that it converts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.formats.onnx.file.proto import pb
+from nnconv.formats.onnx.file.types import dtype_of
+from nnconv.ir import FLOAT32, Size, Type, Value
+from nnconv.ir.sizes import Expr, FreeSizeError, leaves, static
+from nnconv.ir.types import DType
+from nnconv.ops.known import elements_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+LARGEST_INT = 2**31 - 1
+"""What the formats other than ONNX hold sizes and settings in."""
+
+_MAX_SEARCHED = 256
+
+
+class OnnxNode(NamedTuple):
+    op_type: str
+    opset: int
+    """The model's version of the node's domain."""
+    wanted: tuple[bool, ...]
+    """For each output, whether anything reads it."""
+    float32_only: bool
+    """Whether the target computes every float type as float32, as all but ONNX itself do."""
+    run_graph: Callable[[pb.GraphProto, Sequence[Value]], list[Value]]
+    """Lifts one of the node's subgraphs in place, on the given inputs."""
+    attributes: Mapping[str, Any]
+    dispute_shape: Callable[[], None]
+    """Says that ONNX's shape inference and the runtimes give the node different shapes."""
+
+    def dtype(self, code: int) -> DType:
+        return self.computed(dtype_of(code))
+
+    def keep_in_onnx(self) -> None:
+        """For a rule whose core form would be a worse ONNX model than the node as it is."""
+        if not self.float32_only:
+            raise UnsupportedError("it is written back as it is")
+
+    def computed(self, dtype: DType) -> DType:
+        return computed_dtype(dtype, self.float32_only)
+
+
+def computed_dtype(dtype: DType, float32_only: bool) -> DType:
+    is_wide_float = dtype.kind == "f" or dtype.name == "bfloat16"
+    return FLOAT32 if float32_only and is_wide_float and dtype.itemsize > 1 else dtype
+
+
+def check_sizes(type: Type, what: str) -> None:
+    for size in type.shape or ():
+        if isinstance(size, int) and size > LARGEST_INT:
+            raise UnsupportedError(f"{what} has an axis of size {size:,}, which only ONNX can hold")
+
+
+def _refusal(value: Value, what: str, need: str) -> UnsupportedError:
+    """If the operand follows from free sizes alone, fixing those is a way out."""
+    sizes: list[Size] = []
+    pending, seen = [value], {value}
+    while pending and len(seen) < _MAX_SEARCHED:
+        node = pending.pop().producer
+        if node.op is ops.Input or node.op.domain:
+            break
+        if node.op is ops.Sizes:
+            sizes += [ratio.top for ratio in node.attrs["elements"]]
+        pending += [x for x in dict.fromkeys(node.inputs) if x not in seen]
+        seen.update(node.inputs)
+    else:
+        for size in sizes if not pending else ():
+            if isinstance(size, Expr):
+                return FreeSizeError(f"its {what} must be fixed, but depends on {size}", size)
+    return UnsupportedError(f"its {what} must {need}")
+
+
+def known_sizes(value: Value, what: str) -> list[Size]:
+    """An operand of integers that may depend on free sizes, but not on data."""
+    sizes = ops.sizes_of(value)
+    if sizes is None or any(atom.kind == "unknown" for size in sizes for atom in leaves(size)):
+        raise _refusal(value, what, "not depend on the model's data")
+    return sizes
+
+
+def known_ints(value: Value, what: str) -> tuple[int, ...]:
+    return static(known_sizes(value, what), f"its {what}")
+
+
+def known_array(value: Value, what: str) -> NDArray[Any]:
+    if (elements := elements_of(value)) is not None:
+        return elements
+    raise _refusal(value, what, "be constant")

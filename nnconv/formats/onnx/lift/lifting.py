@@ -1,0 +1,274 @@
+"""Applies the op rules to a graph of ONNX nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nnconv import rewrite
+from nnconv.errors import ModelError, QuantisedModelError, UnsupportedError
+from nnconv.formats.frontend.rules import MALFORMED, in_plain_words
+from nnconv.formats.onnx.file.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
+from nnconv.formats.onnx.file.proto import pb
+from nnconv.formats.onnx.file.reader import add_nodes, add_weights
+from nnconv.formats.onnx.file.types import possibly_empty_sizes
+from nnconv.formats.onnx.lift.context import OnnxNode, check_sizes, computed_dtype
+from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
+from nnconv.formats.onnx.lift.registry import OP_RULES, check_attributes, keyword_names, odd_flag
+from nnconv.formats.onnx.lift.rules.refused import LASTING_REASONS
+from nnconv.formats.onnx.passthrough.inference import output_types
+from nnconv.formats.onnx.passthrough.keeping import (
+    Results,
+    can_be_spelt,
+    is_never_lifted,
+    stays_as_it_is,
+)
+from nnconv.formats.onnx.passthrough.unchanged import remember
+from nnconv.installed import look_up
+from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type, Value
+from nnconv.ir.sizes import evaluate, leaves, unknown
+from nnconv.limits import MAX_NESTING
+from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
+from nnconv.passes.general.fold import FoldingBuilder
+from nnconv.rewrite.lifting import LiftNode
+
+_FIRST_OPTIMISED_OPSET = 7
+
+
+def lift(source: Graph, target: Target) -> Graph:
+    if target.name != DOMAIN:
+        if _not_as_computed(source):
+            source = source.copy()
+            for value in _not_as_computed(source):
+                value.type = Type(computed_dtype(value.dtype, True), value.type.shape)
+    elif sizes := possibly_empty_sizes(source):
+        source = source.copy()
+        for value in (value for node in source for value in node.outputs):
+            dtype, shape = value.type
+            value.type = Type(dtype, shape and tuple(evaluate(size, sizes) for size in shape))
+    return rewrite.lift(source, target, node_lifter(source.info.detail, target))
+
+
+def _not_as_computed(graph: Graph) -> list[Value]:
+    """The values whose element type is not the one that a float32 target gives them."""
+    values = [value for node in graph if node.op is not CONSTANT for value in node.outputs]
+    typed = [value for value in values if value.type.dtype is not None]
+    return [value for value in typed if computed_dtype(value.dtype, True) != value.dtype]
+
+
+def node_lifter(model: ModelDetail, target: Target) -> LiftNode:
+    return _Lifter(model, float32_only=target.name != DOMAIN).lift_node
+
+
+def has_plugin_rule(node: Node) -> bool:
+    return node.op.name in OP_RULES and OP_RULES[node.op.name].is_plugin
+
+
+def _is_worth_restoring(node: Node, operands: Sequence[Value]) -> bool:
+    """Not if the core form is simpler: a taken branch, or a reshape that needs no sizes."""
+    if node.op.name == "Reshape":
+        return operands[-1].op is not Sizes
+    return not any(subgraphs(node.detail.proto))
+
+
+def _computes_a_size_in_double(node: Node, operands: Sequence[Value]) -> bool:
+    """Rounding to float32 on the way could change a whole number at the end."""
+    for value in operands:
+        if value.op is not CONSTANT or value.producer.attrs["value"].size > MAX_KNOWN_ELEMENTS:
+            return False
+    if any(user.op is OUTPUT for value in node.outputs for user in value.users):
+        return False
+    is_cast = node.op.name == "Cast" and node.attrs.get("to") == pb.TensorProto.DOUBLE
+    return is_cast or any(value.dtype == np.float64 for value in operands)
+
+
+def _without_sizes(type: Type) -> Type:
+    return Type(type.dtype, type.shape and tuple(unknown() for _ in type.shape))
+
+
+def _if_decided(type: Type) -> Type:
+    """Whatever follows a size that depends on the data would be refused for that alone."""
+    atoms = [atom for size in type.shape or () for atom in leaves(size)]
+    if type.dtype is None or any(atom.kind == "unknown" for atom in atoms):
+        return UNKNOWN
+    return Type(computed_dtype(type.dtype, True), type.shape)
+
+
+class _Lifter:
+    def __init__(self, model: ModelDetail, float32_only: bool) -> None:
+        self.model = model
+        self.float32_only = float32_only
+        self.depth = 0
+        self.is_disputed = False
+
+    def _dispute_shape(self) -> None:
+        self.is_disputed = True
+
+    def lift_node(
+        self, node: Node, counterpart: Callable[[Value], Value], build: Builder
+    ) -> Results | None:
+        folding = FoldingBuilder(build.graph, build.origins)
+        folding.made = build.made
+        operands = [*map(counterpart, node.inputs)]
+        if self.float32_only:
+            try:
+                return self._apply(node, operands, folding, self.model.opsets)
+            except UnsupportedError as error:
+                return self._refused(node, operands, build, error)
+        results, self.is_disputed = None, False
+        if self.model.opsets.get("", 0) >= _FIRST_OPTIMISED_OPSET:
+            with suppress(UnsupportedError, ModelError):  # ONNX can hold what has no rule
+                results = self._apply(node, operands, folding, self.model.opsets)
+        if results is None:
+            types = output_types(self.model, node, operands)
+        elif has_plugin_rule(node):
+            return results
+        elif self.is_disputed and can_be_spelt(build.graph, operands, results):
+            return results  # as it was, it could contradict the shapes that follow from it
+        elif self.is_disputed or stays_as_it_is(build.graph, node, operands, results):
+            types = [UNKNOWN if value is None else value.type for value in results]
+            types = types[: len(node.outputs)]
+        else:
+            if _is_worth_restoring(node, operands):
+                remember(node, operands, results[: len(node.outputs)])
+            return results
+        if self.is_disputed:
+            types = list(map(_without_sizes, types))
+        return build.graph.add(
+            node.op, operands, node.attrs, types, node.origins, node.detail
+        ).outputs
+
+    def _refused(
+        self, node: Node, operands: list[Value], build: Builder, error: UnsupportedError
+    ) -> Results:
+        """With the types that ONNX infers, the nodes after it can show their own problems."""
+        if isinstance(error, QuantisedModelError):
+            raise error
+        types = [UNKNOWN] * len(node.outputs)
+        if not all(value.const is not None for value in operands) or not operands:
+            with suppress(ModelError, UnsupportedError):
+                types = list(map(_if_decided, output_types(self.model, node, operands)))
+        kept = build.graph.add(node.op, operands, node.attrs, types, node.origins, node.detail)
+        kept.refusal = error
+        return kept.outputs
+
+    def _apply(
+        self, node: Node, operands: list[Value], build: Builder, opsets: Mapping[str, int]
+    ) -> Results | None:
+        if not self.float32_only and is_never_lifted(node):
+            raise UnsupportedError("it stays as it is")
+        if self.float32_only and _computes_a_size_in_double(node, operands):
+            with suppress(UnsupportedError, ModelError):
+                exact = _Lifter(self.model, False)._apply(node, operands, build, opsets)
+                if exact and all(value is None or value.op is CONSTANT for value in exact):
+                    return exact
+        detail: NodeDetail = node.detail
+        proto, rule = detail.proto, look_up(OP_RULES, node.op.name)
+        opset = opsets.get(domain_of(proto), 1)
+        function = find_function(self.model, proto, opset, has_rule=rule is not None)
+        if function is None:
+            if rule is None:
+                raise UnsupportedError("nnconv has no rule for this op")
+            unread = node.attrs.keys() - rule.attributes - {"consumed_inputs"}
+            unread = {name for name in unread if not name.startswith("__")}  # ONNX's private ones
+            if unread and rule.converts:
+                raise UnsupportedError(f"its attribute {min(unread)!r} is unknown")
+        if not domain_of(proto) and (flag := odd_flag(node.attrs)):
+            self._dispute_shape()
+            raise UnsupportedError(f"its attribute {flag!r} must be 0 or 1")
+        if any(part is None for value in operands for part in value.type):
+            if self.float32_only and (reason := LASTING_REASONS.get(proto.op_type)):
+                raise UnsupportedError(reason)
+            return None
+        given = iter([self._computed(build, value) for value in operands])
+        inputs = [next(given) if name else None for name in proto.input]
+        scope = dict(zip(detail.captured, given))
+        if function is not None:
+            body, body_opsets = function_body(function, proto, inputs, opsets)
+            results = self._run(body, [x for x in inputs if x is not None], {}, build, body_opsets)
+            if self.float32_only and not domain_of(proto):
+                check_packed_bits(proto.op_type, node.attrs, operands, results)
+            return results
+
+        assert rule is not None
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        context = OnnxNode(
+            proto.op_type,
+            opset,
+            tuple([bool(value.uses) for value in node.outputs]),
+            self.float32_only,
+            lambda body, values: self._run(body, values, scope, build, opsets),
+            node.attrs,
+            self._dispute_shape,
+        )
+        names = keyword_names(rule.function)
+        attributes = {key: value for key, value in node.attrs.items() if key in names}
+        if rule.converts and not rule.is_plugin:
+            check_attributes(rule.function, attributes)
+            if any(value.dtype.kind in "cO" for value in operands):
+                raise UnsupportedError("it works on text or complex numbers")
+        try:
+            result = rule.function(context, build, *inputs, **attributes)
+        except MALFORMED as error:
+            raise ModelError(
+                f"its inputs or attributes are malformed: {in_plain_words(error)}"
+            ) from error
+        results = [result] if isinstance(result, Value) else list(result)
+        results += [None] * (len(node.outputs) - len(results))
+        for index, (value, wanted) in enumerate(zip(results, context.wanted)):
+            if wanted and value is None:
+                raise UnsupportedError(f"its output {index} is not supported")
+            if self.float32_only and value is not None:
+                check_sizes(value.type, "its result")
+        return results
+
+    def _computed(self, build: Builder, value: Value) -> Value:
+        """A constant in the element type that the target computes with."""
+        const = value.const
+        if const is None or computed_dtype(const.dtype, self.float32_only) == const.dtype:
+            return value
+        return build.constant(const.as_float32())
+
+    def _run(
+        self,
+        body: pb.GraphProto,
+        inputs: Sequence[Value],
+        scope: Mapping[str, Value],
+        build: Builder,
+        opsets: Mapping[str, int],
+    ) -> list[Any]:
+        """Lift a subgraph or a function's body in place."""
+        if self.depth >= MAX_NESTING:
+            raise ModelError(f"its functions or subgraphs are nested more than {MAX_NESTING} deep")
+        inner, tensors = Graph(), self.model.tensors
+        outer = dict(scope) | {declared.name: value for declared, value in zip(body.input, inputs)}
+        values = {name: inner.add_input(Port(name, name), UNKNOWN) for name in outer}
+        lifted: dict[Value, Any] = {values[name]: value for name, value in outer.items()}
+        values |= add_weights(inner, body, tensors, {})
+        add_nodes(inner, body.node, values, tensors, {})
+        names = [output.name for output in body.output]
+        if missing := [name for name in names if name not in values]:
+            raise ModelError(f"nothing in its body produces {missing[0]!r}")
+        inner.set_outputs([values[name] for name in names], [Port(name, name) for name in names])
+        inner.erase_dead()
+
+        self.depth += 1
+        try:
+            for node in inner.sorted()[len(outer) : -1]:
+                if node.op is CONSTANT:
+                    lifted[node.output] = self._computed(build, build.constant(node.attrs["value"]))
+                    continue
+                try:
+                    results = self._apply(node, [lifted[x] for x in node.inputs], build, opsets)
+                except UnsupportedError as error:
+                    error.args = (f"it contains {node.op.name} {node.name!r}, and {error}",)
+                    raise
+                assert results is not None
+                lifted.update(zip(node.outputs, results))
+        finally:
+            self.depth -= 1
+        return [lifted[value] for value in inner.outputs]

@@ -1,0 +1,186 @@
+"""Ops that read or write elements at given places."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.errors import UnsupportedError
+from nnconv.formats.onnx.lift.context import OnnxNode, known_array, known_ints, known_sizes
+from nnconv.formats.onnx.lift.registry import onnx_op, spelt_out
+from nnconv.ir import INT64, Value
+from nnconv.ir.sizes import fixed, is_fixed, static
+from nnconv.limits import MAX_MADE_ELEMENTS
+from nnconv.ops import Builder, Steps
+from nnconv.ops.define import require
+from nnconv.ops.library import indexing, scatter
+
+_KINDS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
+
+
+def _kind(reduction: str) -> str | None:
+    if reduction not in _KINDS:
+        raise UnsupportedError(f"its reduction {reduction!r} is not supported")
+    return _KINDS[reduction]
+
+
+@onnx_op("GatherElements")
+@spelt_out
+def gather_elements(
+    node: OnnxNode, build: Builder, x: Value, indices: Value, *, axis: int = 0
+) -> Value:
+    return scatter.take_along_axis(build, x, indices, ops.normal_axis(axis, x.rank))
+
+
+@onnx_op("GatherND")
+@spelt_out
+def gather_nd(
+    node: OnnxNode, build: Builder, x: Value, indices: Value, *, batch_dims: int = 0
+) -> Value:
+    return scatter.gather_nd(build, x, indices, batch_dims)
+
+
+@onnx_op("ScatterElements", "Scatter")
+@spelt_out
+def scatter_elements(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Value:
+    axis = ops.normal_axis(axis, x.rank)
+    return scatter.put_along_axis(build, x, indices, updates, axis, _kind(reduction))
+
+
+@onnx_op("ScatterND")
+@spelt_out
+def scatter_nd(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    reduction: str = "none",
+) -> Value:
+    return scatter.scatter_nd(build, x, indices, updates, _kind(reduction))
+
+
+@onnx_op("TensorScatter")
+@spelt_out
+def tensor_scatter(
+    node: OnnxNode,
+    build: Builder,
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    x, update = (build.move_axis(value, axis, 1) for value in (cache, update))
+    batch, count = static(update.shape[:2], "the shape of its update")
+    places = np.arange(count) + (0 if starts is None else known_array(starts, "places")[:, None])
+    if {"linear": False, "circular": True}[mode]:
+        places %= fixed(x.shape[1], "the length of its cache")
+    indices = build.constant(np.stack(np.broadcast_arrays(np.arange(batch)[:, None], places), -1))
+    return build.move_axis(scatter.scatter_nd(build, x, indices, update, None), 1, axis)
+
+
+@onnx_op("Compress")
+@spelt_out
+def compress(
+    node: OnnxNode, build: Builder, x: Value, condition: Value, *, axis: int | None = None
+) -> Value:
+    places = build.constant(np.flatnonzero(known_array(condition, "condition")))
+    return indexing.take(build, build.reshape(x, [-1]) if axis is None else x, places, axis or 0)
+
+
+@onnx_op("OneHot")
+@spelt_out
+def one_hot(
+    node: OnnxNode, build: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1
+) -> Value:
+    (count,) = known_sizes(build.cast(depth, INT64), "depth")
+    require(not is_fixed(count) or count > 0, "its depth is not positive")
+    if node.opset >= 11:
+        indices = scatter.from_start(build, indices, count)
+    is_hot = indexing.one_hot(build, indices, count, axis)
+    if values.const is not None and values.const.numpy().tolist() == [0, 1]:
+        return build.cast(is_hot, values.dtype)
+    return build.Where(is_hot, *[indexing.index(build, values, [i]) for i in (1, 0)])
+
+
+@onnx_op("ReverseSequence")
+@spelt_out
+def reverse_sequence(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    lengths: Value,
+    *,
+    batch_axis: int = 1,
+    time_axis: int = 0,
+) -> Value:
+    require({batch_axis, time_axis} == {0, 1}, "its axes are not the first two")
+    steps = build.unsqueeze(build.arange(x.shape[time_axis]), [batch_axis])
+    ends = build.unsqueeze(lengths, [time_axis])
+    sources = build.Where(build.Less(steps, ends), build.Sub(build.Sub(ends, 1), steps), steps)
+    samples = build.unsqueeze(build.arange(x.shape[batch_axis]), [time_axis])
+    pair = [sources, build.broadcast_to(samples, sources.shape)]
+    return scatter.gather_nd(build, x, indexing.stack(build, pair[::-1] if time_axis else pair, -1))
+
+
+@onnx_op("Trilu", "com.microsoft.Trilu")
+@spelt_out
+def triangle(
+    node: OnnxNode, build: Builder, x: Value, k: Value | None = None, *, upper: int = 1
+) -> Value:
+    offsets = indexing.diagonal_offsets(build, *x.shape[-2:])
+    compare = build.GreaterOrEqual if upper else build.LessOrEqual
+    is_kept = compare(offsets, 0 if k is None else build.reshape(k, ()))
+    return build.Where(is_kept, x, build.constant(0, x.dtype))
+
+
+@onnx_op("Col2Im")
+@spelt_out
+def columns_to_image(
+    node: OnnxNode,
+    build: Builder,
+    x: Value,
+    image: Value,
+    block: Value,
+    *,
+    dilations: Steps = (),
+    pads: Steps = (),
+    strides: Steps = (),
+) -> Value:
+    """A transposed convolution whose kernels each put one cell of the block in its place."""
+    space, kernel = known_sizes(image, "image shape"), known_ints(block, "block shape")
+    rank, cells = len(kernel), prod(kernel)
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    channels = fixed(x.shape[1], "the number of channels") // cells
+    if max(channels, 1) * cells**2 > MAX_MADE_ELEMENTS:
+        raise UnsupportedError("its blocks are too large")
+    counts, crops = [], []
+    for axis, extent in enumerate(ops.extents(kernel, dilations)):
+        before, after = pads[axis::rank] or (0, 0)
+        room = space[axis] + before + after - extent
+        counts.append(room // strides[axis] + 1)
+        crops.append((before, after - fixed(room % strides[axis], "its image shape")))
+    weight = np.tile(np.eye(cells, dtype=x.dtype), (channels, 1, 1))
+    return build.ConvTranspose(
+        build.reshape(x, (*x.shape[:2], *counts)),
+        build.constant(weight.reshape(channels, cells, *kernel), x.dtype),
+        build.full([channels], 0, x.dtype),
+        strides=strides,
+        dilations=dilations,
+        pads=tuple(crops),
+        group=channels,
+    )

@@ -1,0 +1,1 @@
+"""From core ops to ONNX's own layers."""

@@ -1,0 +1,1 @@
+"""Nodes that an ONNX to ONNX conversion copies as they are."""

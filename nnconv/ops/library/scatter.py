@@ -1,0 +1,207 @@
+"""Gathers and scatters by tensors of coordinates, in core ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnconv.errors import UnsupportedError
+from nnconv.ir import INT64, Size, Value
+from nnconv.ir.sizes import at_most, product, static
+from nnconv.ir.types import same_size
+from nnconv.limits import MAX_MADE_ELEMENTS
+from nnconv.ops.builder import Builder
+from nnconv.ops.define import require
+from nnconv.ops.known import as_span, elements_of, span_listed_by
+from nnconv.ops.library.indexing import one_hot
+from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
+
+
+def from_start(build: Builder, indices: Value, size: Size) -> Value:
+    """Indices that may count from the end, counted from the start."""
+    indices = build.cast(indices, INT64)
+    return build.Add(
+        indices, build.Mul(build.cast(build.Less(indices, 0), INT64), build.size(size))
+    )
+
+
+def _checked(places: NDArray[Any], sizes: Any) -> NDArray[Any]:
+    places, sizes = places.astype(np.int64), np.asarray(sizes, np.int64)
+    require(bool(((-sizes <= places) & (places < sizes)).all()), "an index is out of range")
+    return places % sizes
+
+
+def _strides(sizes: Sequence[int]) -> NDArray[Any]:
+    return np.array([prod(sizes[axis + 1 :]) for axis in range(len(sizes))], np.int64)
+
+
+def _coordinates(places: NDArray[Any], axis: int) -> NDArray[Any]:
+    """All the coordinates of each element, given those along one axis."""
+    grid = np.indices(places.shape)
+    grid[axis] = places
+    return np.moveaxis(grid, 0, -1)
+
+
+def gather_nd(build: Builder, x: Value, indices: Value, batch_rank: int = 0) -> Value:
+    """The last axis of `indices` holds coordinates in the axes of x after the shared batch."""
+    (depth,) = static(indices.shape[-1:], "the number of coordinates")
+    end = batch_rank + depth
+    require(end <= x.rank and batch_rank < indices.rank, "its indices do not fit its data")
+    for size, given in zip(x.shape[:batch_rank], indices.shape):
+        same_size(size, given, "the batches of its data and its indices")
+    if end == 1:
+        return build.Gather(x, build.squeeze(indices, [-1]), axis=0)
+    sizes = static(x.shape[batch_rank:end], "the shape that it indexes")
+    if (known := elements_of(indices)) is not None:
+        flat = build.constant(_checked(known, sizes) @ _strides(sizes))
+    else:
+        wrapped = build.Mod(build.cast(indices, INT64), np.array(sizes, np.int64))
+        flat = build.reduce("sum", build.Mul(wrapped, _strides(sizes)), [-1], keep=False)
+    if (samples := product(x.shape[:batch_rank])) != 1:
+        starts = build.Mul(build.arange(samples), prod(sizes))
+        shape = (*x.shape[:batch_rank], *[1] * (flat.rank - batch_rank))
+        flat = build.Add(flat, build.reshape(starts, shape))
+    return build.Gather(build.reshape(x, (samples * prod(sizes), *x.shape[end:])), flat, axis=0)
+
+
+def take_along_axis(build: Builder, x: Value, indices: Value, axis: int) -> Value:
+    require(indices.rank == x.rank, "its indices and its data differ in rank")
+    for other, size in enumerate(indices.shape):
+        require(other == axis or not at_most(x.shape[other] + 1, size), "it has too many indices")
+        x = x if other == axis else build.slice(x, other, 0, size)
+    if (known := elements_of(indices)) is not None and known.size:
+        lines = np.moveaxis(known, axis, -1).reshape(-1, known.shape[axis])
+        if (lines == lines[0]).all():
+            return build.Gather(x, build.constant(lines[0]), axis=axis)
+        return gather_nd(build, x, build.constant(_coordinates(known, axis)))
+    size = x.shape[axis]
+    if at_most(MAX_MADE_ELEMENTS + 1, product(indices.shape) * size):
+        raise UnsupportedError("its indices are computed, and too many to compare with each place")
+    is_chosen = one_hot(build, from_start(build, indices, size), size, axis + 1)
+    numbers = build.cast(x, INT64) if x.dtype.kind == "b" else x
+    chosen = build.Where(is_chosen, build.unsqueeze(numbers, [axis]), 0)
+    return build.cast(build.reduce("sum", chosen, [axis + 1], keep=False), x.dtype)
+
+
+def put_along_axis(
+    build: Builder, x: Value, indices: Value, updates: Value, axis: int, kind: str | None
+) -> Value:
+    require(indices.rank == x.rank, "its indices and its data differ in rank")
+    coordinates = build.constant(_coordinates(_known_places(indices), axis))
+    return scatter_nd(build, x, coordinates, updates, kind)
+
+
+def _known_places(indices: Value) -> NDArray[Any]:
+    if (known := elements_of(indices)) is None:
+        raise UnsupportedError("the places that it writes to must be constant")
+    return known
+
+
+def scatter_nd(build: Builder, x: Value, indices: Value, updates: Value, kind: str | None) -> Value:
+    """x with `updates` at some coordinates, combined by a `kind` of reduction or else replacing."""
+    (depth,) = static(indices.shape[-1:], "the number of coordinates")
+    require(depth <= x.rank, "its indices do not fit its data")
+    if 0 in indices.shape[:-1]:
+        return build.Identity(x)
+    if box := _listed_box(indices):
+        return _assign(build, x, box, updates, kind)
+    places = _known_places(indices)
+    sizes = static(x.shape[:depth], "the shape that it writes to")
+    places = _checked(places, sizes).reshape(-1, depth)
+    if box := _filled_box(places):
+        return _assign(build, x, box, updates, kind)
+    rows = build.reshape(x, (prod(sizes), *x.shape[depth:]))
+    updates = build.reshape(updates, (len(places), *x.shape[depth:]))
+    y = _put_rows(build, rows, places @ _strides(sizes), updates, kind)
+    return build.reshape(y, x.shape)
+
+
+def _listed_box(indices: Value) -> list[Span] | None:
+    """The slices that PyTorch spells as one broadcast range for each coordinate."""
+    is_joined = indices.op is Concat and indices.producer.attrs["axis"] == indices.rank - 1
+    box, varying = [], []
+    for column in indices.producer.inputs if is_joined else [indices]:
+        if column.shape[-1] != 1:
+            return None
+        if column.op is Reshape and column.producer.inputs[0].shape == column.shape[:-1]:
+            column = column.producer.inputs[0]
+        while column.op is Expand:
+            column = column.producer.inputs[0]
+        varying += [axis for axis, size in enumerate(column.shape) if size != 1]
+        if sum(size != 1 for size in column.shape) > 1 or not (span := span_listed_by(column)):
+            return None
+        box.append(span)
+    return box if varying == [axis for axis, n in enumerate(indices.shape[:-1]) if n != 1] else None
+
+
+def _filled_box(places: NDArray[Any]) -> list[Span] | None:
+    """The slices whose cells these coordinates list, in order."""
+    lines = [np.unique(column) for column in places.T]
+    box = [span for span in map(as_span, lines) if span]
+    if len(box) != len(lines) or prod(map(len, lines)) != len(places):
+        return None
+    grid = np.stack(np.meshgrid(*lines, indexing="ij"), -1)
+    return box if np.array_equal(grid.reshape(places.shape), places) else None
+
+
+def _assign(build: Builder, x: Value, box: list[Span], updates: Value, kind: str | None) -> Value:
+    """x[box] = updates"""
+    nested = [x]
+    for axis, span in enumerate(box):
+        require(not at_most(x.shape[axis] + 1, span[1]), "an index is out of range")
+        nested.append(build.slice(nested[-1], axis, *span))
+    y = build.reshape(updates, nested[-1].shape)
+    if kind:
+        y = getattr(build, _COMBINERS[kind])(nested[-1], y)
+    for axis, (start, stop, step) in reversed(list(enumerate(box))):
+        around, size = nested[axis], x.shape[axis]
+        if step == 1 or span_length((start, stop, step)) == 1:
+            before = [build.slice(around, axis, 0, start)] if start != 0 else []
+            after = [build.slice(around, axis, stop, size)] if stop != size else []
+            y = build.concat([*before, y, *after], axis)
+        else:
+            places = np.arange(*static((start, stop, step), "a stepped slice that it writes to"))
+            y = _replace(build, around, places, y, axis)
+    return y
+
+
+def _count_places(x: Value, axis: int, depth: int = 1) -> int:
+    (size,) = static([x.shape[axis]], "the shape that it writes to")
+    if size * depth > MAX_MADE_ELEMENTS:
+        raise UnsupportedError("it writes to scattered places of too large a tensor")
+    return size
+
+
+def _replace(build: Builder, x: Value, places: NDArray[Any], updates: Value, axis: int) -> Value:
+    sources = np.arange(_count_places(x, axis))
+    sources[places] = len(sources) + np.arange(len(places))
+    return build.Gather(build.concat([x, updates], axis), sources, axis=axis)
+
+
+def _put_rows(
+    build: Builder, x: Value, places: NDArray[Any], updates: Value, kind: str | None
+) -> Value:
+    if kind is None:
+        return _replace(build, x, places, updates, 0)
+    # Each touched row reduces a list of itself and its updates, filled up with what has no effect.
+    order = np.argsort(places, kind="stable")
+    touched, firsts, counts = np.unique(places[order], return_index=True, return_counts=True)
+    size, depth = _count_places(x, 0), int(counts.max()) + 1
+    if len(touched) * depth > MAX_MADE_ELEMENTS:
+        raise UnsupportedError("too many of its updates go to one place")
+    parts, lists = [x, updates], np.repeat(touched[:, None], depth, 1)
+    if kind in ("sum", "prod"):
+        parts.append(build.full(replaced(x.shape, 0, 1), kind == "prod", x.dtype))
+        lists[:, 1:] = size + len(places)
+    turns = np.arange(len(places)) - np.repeat(firsts, counts)
+    lists[np.repeat(np.arange(len(touched)), counts), turns + 1] = size + order
+    listed = build.Gather(build.concat(parts, 0), lists, axis=0)
+    return _replace(build, x, touched, build.reduce(kind, listed, [1], keep=False), 0)

@@ -1,0 +1,73 @@
+"""`fold`: computes whatever depends on constants and sizes alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from nnconv.ir import CONSTANT, Node, Op, Value
+from nnconv.ir.sizes import is_static
+from nnconv.ops import Builder, Sizes
+from nnconv.ops.builder import Operand
+from nnconv.passes.general.fold_sizes import fold_sizes
+from nnconv.passes.general.prune import decided_choice
+from nnconv.passes.manager.registry import register_rules
+from nnconv.rewrite import Replacement, rule
+from nnconv.tensor import Strided, Tensor
+from nnconv.tensor.lazy import computed
+
+_SMALL = 2**12
+"""Elements of a result that is computed at once, and by which folding may grow a model."""
+
+
+@rule()
+def fold_constants(node: Node, build: Builder) -> Replacement:
+    op, attrs = node.op, node.attrs
+    tensors = []
+    for value in node.inputs:
+        if (const := value.const) is None:
+            return None
+        tensors.append(const)
+    if op.fold is None and op.view is None:
+        return op.expand(build, *node.inputs, **attrs) if op.expand and tensors else None
+    shape, dtype = node.output.shape, node.output.dtype
+    if not is_static(shape) or prod(shape) > sum(tensor.size for tensor in set(tensors)) + _SMALL:
+        return None
+
+    def compute() -> Tensor:
+        if op.view:
+            return op.view(*tensors, **attrs)
+        assert op.fold is not None
+        with np.errstate(all="ignore"):
+            return Strided(np.asarray(op.fold(*[t.numpy() for t in tensors], **attrs), dtype))
+
+    if prod(shape) <= _SMALL:
+        return build.constant(Strided(compute().numpy()))
+    return build.constant(compute() if op.view else computed(shape, dtype, compute, tensors))
+
+
+class FoldingBuilder(Builder):
+    """Folds as it builds, for sources that compute their shapes and axes in the graph."""
+
+    def emit(
+        self, op: Op, operands: Sequence[Operand], attrs: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        results = super().emit(op, operands, attrs)
+        node = results[0].producer
+        if all(value.op is CONSTANT or value.op is Sizes for value in node.inputs):
+            folded = fold_constants.apply(node, self) or fold_sizes.apply(node, self)
+            if folded is not None:
+                return (folded,) if isinstance(folded, Value) else tuple(folded)
+        return results
+
+
+register_rules(
+    "fold",
+    "Compute whatever depends on constants and sizes alone.",
+    fold_constants,
+    fold_sizes,
+    decided_choice,
+)

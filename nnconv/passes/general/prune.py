@@ -1,0 +1,117 @@
+"""`prune`: removes whatever does not change the outputs."""
+
+from __future__ import annotations
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Value
+from nnconv.ir.sizes import at_most
+from nnconv.ops import Builder
+from nnconv.ops.known import span_listed_by
+from nnconv.passes.manager.registry import register_pass
+from nnconv.rewrite import apply_rules, rule
+
+_NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
+
+
+@rule(ops.Identity, ops.Cast, ops.Reshape, ops.Pad, ops.Expand, ops.Tile, ops.Reduce, ops.Concat)
+def same_type_is_identity(node: Node, build: Builder) -> Value | None:
+    """These ops change nothing unless they change the type."""
+    x = node.inputs[0]
+    return x if x.type == node.output.type else None
+
+
+@rule(ops.Slice)
+def whole_slice(node: Node, build: Builder) -> Value | None:
+    (x,) = node.inputs
+    return x if node.attrs["spans"] == tuple((0, size, 1) for size in x.shape) else None
+
+
+@rule(ops.MaxPool, ops.AveragePool)
+def single_cell_pool(pool: Node, build: Builder) -> Value | None:
+    (x,) = pool.inputs
+    is_single = {*pool.attrs["kernel"], *pool.attrs["strides"]} == {1}
+    return x if is_single and x.type == pool.output.type else None
+
+
+@rule(ops.Resize)
+def resize_to_same_size(resize: Node, build: Builder) -> Value | None:
+    (x,), scales = resize.inputs, resize.attrs["scales"]
+    is_same = x.type == resize.output.type and all(scale == 1 for scale in scales or ())
+    return x if is_same and resize.attrs["sampling"].repeats(1) else None
+
+
+@rule(*_NEUTRAL)
+def neutral_operand(node: Node, build: Builder) -> Value | None:
+    """x + 0, x * 1, ...  ->  x"""
+    commutes = node.op in (ops.Add, ops.Mul)
+    for x, other in [node.inputs, node.inputs[::-1]][: 1 + commutes]:
+        if other.scalar == _NEUTRAL[node.op] and x.type == node.output.type:
+            return x
+    return None
+
+
+@rule(ops.Reshape)
+def merge_reshapes(reshape: Node, build: Builder) -> Value | None:
+    (x,) = reshape.inputs
+    if x.op is not ops.Reshape:
+        return None
+    return build.reshape(x.producer.inputs[0], reshape.output.shape)
+
+
+@rule(ops.Slice)
+def merge_slices(outer: Node, build: Builder) -> Value | None:
+    """Slices of different axes are one slice."""
+    (y,) = outer.inputs
+    if y.op is not ops.Slice or not y.has_one_use:
+        return None
+    (x,), spans = y.producer.inputs, []
+    for first, second, old, size in zip(
+        y.producer.attrs["spans"], outer.attrs["spans"], x.shape, y.shape
+    ):
+        if first != (0, old, 1) and second != (0, size, 1):
+            return None
+        spans.append(second if first == (0, old, 1) else first)
+    return build.Slice(x, spans=tuple(spans))
+
+
+@rule(ops.Gather)
+def gather_of_range(gather: Node, build: Builder) -> Value | None:
+    """A run of rows of a table, as position embeddings of a free length take them."""
+    (x, indices), axis = gather.inputs, gather.attrs["axis"]
+    span = span_listed_by(indices) if indices.const is None else None
+    if span is None or span[2] != 1 or at_most(x.shape[axis] + 1, span[1]):
+        return None
+    return build.reshape(build.slice(x, axis, *span), gather.output.shape)
+
+
+@rule(ops.Where)
+def decided_choice(where: Node, build: Builder) -> Value | None:
+    """A condition that is the same everywhere leaves nothing to choose."""
+    condition, a, b = where.inputs
+    while condition.op is ops.Expand:
+        condition = condition.producer.inputs[0]
+    if condition.const is None:
+        return None
+    flags = condition.const.numpy()
+    chosen = a if flags.all() else None if flags.any() else b
+    return chosen if chosen is not None and chosen.type == where.output.type else None
+
+
+_RULES = (
+    same_type_is_identity,
+    whole_slice,
+    single_cell_pool,
+    resize_to_same_size,
+    neutral_operand,
+    merge_reshapes,
+    merge_slices,
+    gather_of_range,
+    decided_choice,
+)
+
+
+@register_pass("prune")
+def prune(graph: Graph) -> None:
+    """Remove dead nodes, dropout and other identities."""
+    graph.erase_dead()
+    apply_rules(graph, _RULES)

@@ -1,0 +1,1 @@
+"""Finds passes by name and runs them."""

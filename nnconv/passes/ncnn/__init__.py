@@ -1,0 +1,1 @@
+"""The passes that tune a model for ncnn's kernels."""
