@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from nnconv.formats.ncnn.extension import NcnnLayer, ncnn_layer
     from nnconv.formats.onnx.extension import OnnxNode, onnx_op
     from nnconv.inspection import Inspection, inspect
-    from nnconv.ir import Graph, Node, Op, Trait, Type, Value
+    from nnconv.ir import Graph, Node, Op, Port, Shape, Size, Trait, Type, Use, Value
     from nnconv.ops import Builder
-    from nnconv.passes import register_pass, register_rules
-    from nnconv.rewrite import Rule, apply_rules, rule
+    from nnconv.passes.manager.registry import register_group, register_pass, register_rules
+    from nnconv.rewrite import Replacement, Rewriter, Rule, apply_rules, rule
     from nnconv.rewrite.inputs import redefine_input
     from nnconv.tuning import Tuning, tune
     from nnconv.verification import Verification, measure_protection, verify
@@ -55,14 +55,20 @@ __all__ = [
     "OptionError",
     "OutputError",
     "PassError",
+    "Port",
     "Protection",
+    "Replacement",
     "Report",
+    "Rewriter",
     "Rule",
     "RunError",
+    "Shape",
+    "Size",
     "Trait",
     "Tuning",
     "Type",
     "UnsupportedError",
+    "Use",
     "Value",
     "Verification",
     "apply_edits",
@@ -81,6 +87,7 @@ __all__ = [
     "optimize",
     "read_script",
     "redefine_input",
+    "register_group",
     "register_pass",
     "register_rules",
     "rule",
@@ -94,9 +101,9 @@ _HOMES = (
     "errors",
     "ir",
     "ops",
-    "passes",
     "rewrite",
     "rewrite.inputs",
+    "passes.manager.registry",
     "api",
     "api.custom_ops",
     "inspection",

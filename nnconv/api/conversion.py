@@ -20,11 +20,11 @@ from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Protection, ReadOptions, WriteOptions
 from nnconv.ir import Graph, Port, Target
 from nnconv.ir.sizes import is_fixed
+from nnconv.passes.general.io_layout import name_image_axes, use_native_layout
 from nnconv.passes.general.layout import layout
-from nnconv.passes.general.ordering import split, toposort, unsplit
-from nnconv.passes.io_layout import name_image_axes, use_native_layout
-from nnconv.passes.legalize import legalize
-from nnconv.passes.manager.pipeline import Observer, run_passes, run_step
+from nnconv.passes.general.legalize import legalize
+from nnconv.passes.general.ordering import split, toposort
+from nnconv.passes.manager.pipeline import Observer, run_passes, run_step, unsplit
 from nnconv.passes.manager.registry import parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals

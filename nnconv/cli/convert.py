@@ -140,7 +140,7 @@ def _convert(
 
 
 def _ir_printer(wanted: Sequence[str], steps: Sequence[str]) -> Observer | None:
-    from nnconv.passes import GROUPS
+    from nnconv.passes.manager.registry import GROUPS
 
     known = [step.partition(":")[0] for step in steps[:-1]]
     names = set()

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from nnconv import formats
 from nnconv.cli.options import add_plugin_option, load_plugins
 from nnconv.installed import load_installed
-from nnconv.passes import GROUPS, PASSES
-from nnconv.passes.manager.registry import setting
+from nnconv.passes.manager.registry import GROUPS, PASSES, setting
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -128,7 +128,7 @@ def rename(session: Session, *, old: str, new: str) -> None:
         layer = session.tensor(old).producer
         if not new or new in session.layers():
             raise EditError(f"the layer name {new!r} is taken")
-        layer.origins = (layer.origins[0]._replace(name=new),)
+        session.graph.set_origins(layer, (layer.origins[0]._replace(name=new),))
         session.names.note(layer)
         if layer.op.domain == "onnx":
             session.onnx.rename_node(layer, new)
@@ -137,7 +137,8 @@ def rename(session: Session, *, old: str, new: str) -> None:
     if value.label and value.label.name == old:
         value.label = label
         if value.producer.name == old and (value.op is INPUT or value.op.domain != "onnx"):
-            value.producer.origins = tuple(own._replace(name=new) for own in value.producer.origins)
+            origins = tuple(own._replace(name=new) for own in value.producer.origins)
+            session.graph.set_origins(value.producer, origins)
         session.names.note(value.producer)
     if value.op is INPUT or old in session.names.outputs():
         _rename_ports(session.graph, old, new)

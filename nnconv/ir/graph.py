@@ -1,25 +1,37 @@
-"""The graph, whose methods alone change operands and the use index."""
+"""The graph. Its structure is a networkx MultiDiGraph, which only the methods here change."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+import networkx
+
 from nnconv.errors import ModelError, PassError
+from nnconv.ir.attributes import Attributes
 from nnconv.ir.model import ModelInfo, Port, Target
-from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Value, WideNode
+from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value, WideNode
 from nnconv.ir.op import Op
 from nnconv.ir.types import Type
 from nnconv.limits import MAX_NODES
 
 if TYPE_CHECKING:
-    import networkx
-
     from nnconv.ir.sizes import Size
     from nnconv.tensor import Tensor
 
 _MAX_NARROW_OPERANDS = 32
+
+
+class Rewrites:
+    """The tally that every `Rewriter` of a graph keeps."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.limit: int | None = None
+        self.last = ""
+        self.is_locked = False
+        """Whether a pass is running, so that only a `Rewriter` may change the graph."""
 
 
 class Graph:
@@ -34,12 +46,13 @@ class Graph:
         """Straight after lifting, the value that each of the source's became."""
         self.core: Graph | None = None
         """For a graph of ncnn's layers, the core ops that they compute."""
+        self.rewrites = Rewrites()
         self.inputs: list[Value] = []
-        self.sink: Node = WideNode(OUTPUT, (), {"ports": ()}, (), (), None)
-        self.rewrites_left: int | None = None
-        """How many more optional rewrites may happen; None for no limit."""
-        self.last_rewrite = ""
+        self.sink: Node = WideNode(OUTPUT, (), Attributes(ports=()), (), (), None)
+        self._structure: networkx.MultiDiGraph[Node] = networkx.MultiDiGraph()
+        self._structure.add_node(self.sink, op=OUTPUT.name, name=self.sink.name)
         self._nodes: dict[Node, None] = {self.sink: None}
+        """The order of iteration, which networkx can neither change nor walk backwards."""
         self._order: list[Node] | None = None
         """What `sorted` last gave, until the next change. Most passes change nothing."""
 
@@ -58,10 +71,22 @@ class Graph:
 
     @property
     def nx(self) -> networkx.MultiDiGraph[Node]:
-        """The live graph as a read-only networkx graph, with operand positions as edge keys."""
-        from nnconv.ir.nx_view import view_of
+        """A live view, whose structure is read-only.
 
-        return view_of(self._nodes)
+        Nodes have the attributes `op` and `name`. An edge runs from a producer to a user, has the
+        operand's position as its key, and the `Value` as its attribute `value`.
+        """
+        return self._structure.copy(as_view=True)
+
+    def to_networkx(self) -> networkx.MultiDiGraph[str]:
+        """A copy of `nx` in which all is text or numbers, as GraphML and other files need."""
+        ids = {node: f"n{index}" for index, node in enumerate(self.sorted())}
+        plain: networkx.MultiDiGraph[str] = networkx.MultiDiGraph()
+        plain.add_nodes_from((ids[node], self._structure.nodes[node]) for node in ids)
+        for producer, user, position, data in self._structure.edges(keys=True, data=True):
+            tensor = {"value": str(data["value"].type), "result": data["value"].index}
+            plain.add_edge(ids[producer], ids[user], position, **data | tensor)
+        return plain
 
     @property
     def outputs(self) -> tuple[Value, ...]:
@@ -89,7 +114,7 @@ class Graph:
         self,
         op: Op,
         inputs: Iterable[Value],
-        attrs: dict[str, Any],
+        attrs: Mapping[str, Any],
         types: Iterable[Type],
         origins: tuple[Origin, ...] = (),
         detail: Any = None,
@@ -98,10 +123,12 @@ class Graph:
             raise ModelError(f"the model needs more than the limit of {MAX_NODES:,} nodes")
         operands = tuple(inputs)
         kind = Node if len(operands) <= _MAX_NARROW_OPERANDS else WideNode
-        node = kind(op, operands, attrs, types, origins, detail)
+        frozen = attrs if isinstance(attrs, Attributes) else Attributes(attrs)
+        node = kind(op, operands, frozen, types, origins, detail)
         self._nodes[node], self._order = None, None
+        self._structure.add_node(node, op=op.name, name=node.name)
         for position, value in enumerate(operands):
-            value.uses[node, position] = None
+            self._link(value, node, position)
         return node
 
     def add_input(self, port: Port, type: Type, origins: tuple[Origin, ...] = ()) -> Value:
@@ -117,9 +144,9 @@ class Graph:
         self.update(self.sink, values, {"ports": tuple(ports)})
 
     def add_output(self, value: Value, port: Port) -> None:
-        value.uses[self.sink, len(self.outputs)] = None
-        self.sink.inputs, self._order = (*self.outputs, value), None
         self.update(self.sink, attrs={"ports": (*self.sink.attrs["ports"], port)})
+        self._link(value, self.sink, len(self.outputs))
+        self.sink.inputs, self._order = (*self.outputs, value), None
 
     def rename_ports(self, names: Sequence[str]) -> None:
         """Give the inputs, then the outputs, new names."""
@@ -129,26 +156,40 @@ class Graph:
             self.update(value.producer, attrs={"port": port})
         self.update(self.sink, attrs={"ports": tuple(ports[len(self.inputs) :])})
 
+    def set_origins(self, node: Node, origins: tuple[Origin, ...]) -> None:
+        """Say which source layers a node computes. One that had some keeps its place."""
+        if origins and not node.origins:
+            node.position, self._order = origins[0].position, None
+        node.origins = origins
+        self._structure.add_node(node, name=node.name)
+
     def update(
-        self, node: Node, inputs: Iterable[Value] | None = None, attrs: dict[str, Any] | None = None
+        self,
+        node: Node,
+        inputs: Iterable[Value] | None = None,
+        attrs: Mapping[str, Any] | None = None,
     ) -> None:
         """Give a node other operands or attributes. The caller answers for its output types."""
+        self._check_unlocked()
         if attrs:
-            node.attrs = node.attrs | attrs
+            node.attrs = Attributes(node.attrs, **attrs)
         if inputs is not None:
             new = tuple(inputs)
             for position, value in enumerate(node.inputs):
-                del value.uses[node, position]
+                self._unlink(value, node, position)
             node.inputs, self._order = new, None
             for position, value in enumerate(new):
-                value.uses[node, position] = None
+                self._link(value, node, position)
 
-    def redirect(self, moves: Iterable[tuple[tuple[Node, int], Value]]) -> None:
-        """Point each (user, operand position) at another value."""
-        self._order = None
-        for use, new in moves:
-            del use[0]._exchange(use[1], new).uses[use]
-            new.uses[use] = None
+    def redirect(self, moves: Iterable[tuple[Use, Value]]) -> list[Value]:
+        """Point each (user, operand position) at another value, and give what they read before."""
+        self._check_unlocked()
+        self._order, before = None, []
+        for (user, position), new in moves:
+            before.append(user._exchange(position, new))
+            self._unlink(before[-1], user, position)
+            self._link(new, user, position)
+        return before
 
     def replace_uses(self, old: Value, new: Value, but: Node | None = None) -> None:
         """Make every user of `old`, except `but`, read `new`."""
@@ -160,70 +201,32 @@ class Graph:
         pending = [node]
         while pending:
             node = pending.pop()
-            if node.is_used or node.op is INPUT or node.op is OUTPUT or node not in self._nodes:
-                continue
-            del self._nodes[node]
-            self._order = None
-            erased.append(node)
-            for position, value in enumerate(node.inputs):
-                del value.uses[node, position]
-                if not value.uses:
-                    pending.append(value.producer)
+            if node in self._nodes and not node.is_used and not node.is_port:
+                self._remove(node)
+                erased.append(node)
+                pending += [value.producer for value in node.inputs if not value.uses]
         return erased
 
     def erase_dead(self) -> None:
+        """Erase every node that no output depends on."""
+        live = networkx.ancestors(self._structure, self.sink)
         for node in self:
-            if not node.is_used:
-                self.erase_if_dead(node)
+            if node not in live and not node.is_port:
+                self._remove(node)
 
     def keep_inputs(self, inputs: Sequence[Value]) -> None:
         """Order the model's inputs and drop the others, which must be unused."""
         for value in set(self.inputs) - set(inputs):
             if value.uses:
                 raise PassError(f"input {value.producer.name!r} is still in use")
-            del self._nodes[value.producer]
+            self._remove(value.producer)
         self.inputs, self._order = list(inputs), None
 
     def sorted(self) -> list[Node]:
         """Producers before users, otherwise in source order; a constant just before its user."""
         if self._order is None:
-            self._order = self._depth_first_order()
+            self._order = self._topological_order()
         return self._order.copy()
-
-    def _depth_first_order(self) -> list[Node]:
-        order = [value.producer for value in self.inputs]
-        done = {*order, self.sink}
-        roots = [node for node in self._nodes if node.op is not CONSTANT or not node.is_used]
-        roots.sort(key=attrgetter("position"))
-        for root in roots:
-            if root in done:
-                continue
-            path = {root: iter(root.inputs)}
-            node = root
-            while True:
-                for value in path[node]:
-                    producer = value.producer
-                    if producer in done:
-                        continue
-                    if not producer.inputs:
-                        done.add(producer)
-                        order.append(producer)
-                        continue
-                    if producer in path:
-                        raise ModelError(f"layer {producer.name!r} depends on its own output")
-                    node = producer
-                    path[node] = iter(node.inputs)
-                    break
-                else:
-                    path.popitem()
-                    done.add(node)
-                    order.append(node)
-                    if not path:
-                        break
-                    node = next(reversed(path))
-        # What is left are constants that only the outputs read.
-        order += dict.fromkeys(v.producer for v in self.outputs if v.producer not in done)
-        return [*order, self.sink]
 
     def sort(self) -> None:
         """Make iteration follow `sorted` until the next change."""
@@ -247,6 +250,45 @@ class Graph:
         twin.inputs = [values[value] for value in self.inputs]
         twin.set_outputs([values[value] for value in self.outputs], self.output_ports)
         return twin
+
+    def _topological_order(self) -> list[Node]:
+        try:
+            nodes = list(
+                networkx.lexicographical_topological_sort(self._structure, attrgetter("position"))
+            )
+        except networkx.NetworkXUnfeasible:
+            first = networkx.find_cycle(self._structure)[0][0]
+            raise ModelError(f"layer {first.name!r} depends on its own output") from None
+        order = {value.producer: None for value in self.inputs}
+        nodes.remove(self.sink)
+        for node in [*nodes, self.sink]:
+            if node.op is not CONSTANT or not node.is_used:
+                for value in node.inputs:
+                    order[value.producer] = None  # only a constant is not there yet
+                order[node] = None
+        return list(order)
+
+    def _link(self, value: Value, user: Node, position: int) -> None:
+        value.uses[user, position] = None
+        self._structure.add_edge(value.producer, user, position, value=value)
+
+    def _unlink(self, value: Value, user: Node, position: int) -> None:
+        del value.uses[user, position]
+        self._structure.remove_edge(value.producer, user, position)
+
+    def _remove(self, node: Node) -> None:
+        for position, value in enumerate(node.inputs):
+            del value.uses[node, position]
+        self._structure.remove_node(node)
+        del self._nodes[node]
+        self._order = None
+
+    def _check_unlocked(self) -> None:
+        if self.rewrites.is_locked:
+            raise PassError("a pass changes its graph through `nnconv.Rewriter(graph)`")
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self.copy()
 
     def __str__(self) -> str:
         from nnconv.ir.dump import dump

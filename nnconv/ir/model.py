@@ -79,7 +79,7 @@ class ModelInfo:
         self.input_changes: tuple[tuple[str, Callable[[Any], Any]], ...] = ()
         """In order, the inputs that passes redefined, and what turns an old array into a new."""
         self.rewrites = 0
-        """Optional rewrites, counted only while there is a limit on them."""
+        """How many rewrites the optional passes made."""
         self.float32_share: float | None = None
         """Once it is written for ncnn, the share of its multiply-adds that left float16."""
         self.notes: list[str] = []

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from nnconv.errors import ModelError, NnconvError
+from nnconv.ir.attributes import Attributes
 from nnconv.ir.op import Op
 from nnconv.ir.types import DType, Type
 
@@ -19,6 +20,8 @@ CONSTANT = Op("Constant")
 OUTPUT = Op("Output")
 """The one sink. Its operands are the model's outputs, so they count as uses like any other."""
 
+Use: TypeAlias = "tuple[Node, int]"
+"""A user of a value, and the position of that operand."""
 
 _USES = attrgetter("uses")
 
@@ -52,8 +55,8 @@ class Value:
         self.index = index
         self.type = type
         self.label: Label | None = None
-        self.uses: dict[tuple[Node, int], None] = {}
-        """(user, operand position) pairs, in the order they were made."""
+        self.uses: dict[Use, None] = {}
+        """In the order in which they were made."""
 
     @property
     def op(self) -> Op:
@@ -96,6 +99,9 @@ class Value:
         const = self.const
         return const.numpy().item() if const is not None and const.size == 1 else None
 
+    def __deepcopy__(self, memo: object) -> Value:
+        return self  # a copy of `Graph.nx` refers to the same values and nodes
+
     def __repr__(self) -> str:
         return f"<{self.label.name if self.label else self.op}: {self.type}>"
 
@@ -107,7 +113,7 @@ class Node:
         self,
         op: Op,
         inputs: tuple[Value, ...],
-        attrs: dict[str, Any],
+        attrs: Attributes,
         types: Iterable[Type],
         origins: tuple[Origin, ...],
         detail: Any,
@@ -115,7 +121,6 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.attrs = attrs
-        """Shared between copies of a graph: change it through `Graph.update`."""
         self.outputs = tuple([Value(self, index, type) for index, type in enumerate(types)])
         self.origins = origins
         """The source layers that it computes; the first gives it its name."""
@@ -137,6 +142,17 @@ class Node:
     def is_used(self) -> bool:
         outputs = self.outputs
         return bool(outputs[0].uses) if len(outputs) == 1 else any(map(_USES, outputs))
+
+    @property
+    def is_port(self) -> bool:
+        """Whether it is an input of the model, or the sink that reads its outputs."""
+        return self.op is INPUT or self.op is OUTPUT
+
+    def __lt__(self, other: Node) -> bool:
+        return self.position < other.position
+
+    def __deepcopy__(self, memo: object) -> Node:
+        return self
 
     def _exchange(self, position: int, new: Value) -> Value:
         inputs = self.inputs

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, get_type_hints
 
+from nnconv.errors import ModelError
+from nnconv.ir.attributes import Attributes, Convert, converter, described
 from nnconv.ir.types import Type
+
+if TYPE_CHECKING:
+    from nnconv.ir.node import Value
 
 
 class Trait(Enum):
@@ -33,23 +39,9 @@ class Op:
 
     `infer(*operands, **attrs)` gives the output type or types. `fold(*arrays, **attrs)` computes
     with NumPy, `view(*tensors, **attrs)` with lazy tensors, and `expand(build, *operands, **attrs)`
-    spells a composite in other core ops.
+    builds a composite out of other core ops. The annotations of `infer` say what each attribute
+    may be.
     """
-
-    __slots__ = (
-        "axis_attrs",
-        "data_operands",
-        "defaults",
-        "domain",
-        "expand",
-        "fold",
-        "infer",
-        "lifter",
-        "name",
-        "per_axis_attrs",
-        "traits",
-        "view",
-    )
 
     def __init__(
         self,
@@ -83,6 +75,36 @@ class Op:
         """How many leading operands are data rather than parameters; None for all."""
         self.lifter = lifter
         """For a layer that an edit put into another format's graph: `lifter(target)` lifts it."""
+
+    def apply(
+        self, operands: Sequence[Value], attrs: Mapping[str, Any]
+    ) -> tuple[Attributes, list[Type]]:
+        """Check a use of a core op. Gives its attributes in full, and the types of its results."""
+        assert self.infer is not None, f"{self} is not a core op"
+        filled = {**self.defaults, **attrs}
+        for name, value in attrs.items():
+            if convert := self._converters.get(name):
+                try:
+                    filled[name] = convert(value)
+                except (TypeError, ValueError, OverflowError):
+                    wanted = described(self.hints[name])
+                    raise ModelError(f"{self}'s {name} must be {wanted}, not {value!r}") from None
+        for name in self.axis_attrs:
+            axes = filled.get(name, ())
+            for axis in axes if isinstance(axes, tuple) else [axes]:
+                if not 0 <= axis < operands[0].rank:
+                    raise ModelError(f"its axis {axis} does not exist")
+        types = self.infer(*operands, **filled)
+        return Attributes(filled), [types] if isinstance(types, Type) else types
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        """The type of each attribute and operand."""
+        return get_type_hints(self.infer)
+
+    @cached_property
+    def _converters(self) -> dict[str, Convert]:
+        return {name: converter(hint) for name, hint in self.hints.items()}
 
     def __repr__(self) -> str:
         return f"{self.domain}.{self.name}" if self.domain else self.name

@@ -10,7 +10,7 @@ import numpy as np
 from nnconv.errors import ModelError
 from nnconv.ir.sizes import Shape, Size, is_fixed, maximum
 
-DType: TypeAlias = "np.dtype[Any]"
+DType: TypeAlias = np.dtype[Any]
 
 FLOAT32 = np.dtype(np.float32)
 INT32 = np.dtype(np.int32)

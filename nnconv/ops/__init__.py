@@ -1,4 +1,4 @@
-"""The core ops. They have ONNX's meaning, channels first, in one spelling each.
+"""The core ops. They have ONNX's meaning, channels first, in one form each.
 
 Static operands are attributes, axes are non-negative, and defaults are filled in.
 """
@@ -7,13 +7,15 @@ Static operands are attributes, axes are non-negative, and defaults are filled i
 from nnconv.ir import CONSTANT as Constant
 from nnconv.ir import INPUT as Input
 from nnconv.ir import OUTPUT as Output
+from nnconv.ir.types import with_rank
 from nnconv.ops.activations import *
 from nnconv.ops.attention import *
-from nnconv.ops.builder import Builder, inverse, moved, normal_axis
+from nnconv.ops.builder import Builder, Operand, inverse, moved, normal_axis
 from nnconv.ops.define import CORE_OPS
 from nnconv.ops.draws import *
 from nnconv.ops.elementwise import *
 from nnconv.ops.grids import *
+from nnconv.ops.known import span_listed_by
 from nnconv.ops.library.einsum import einsum, einsum_labels
 from nnconv.ops.linear import *
 from nnconv.ops.merged import *
@@ -25,3 +27,4 @@ from nnconv.ops.resize import *
 from nnconv.ops.size_tensors import *
 from nnconv.ops.transcendental import *
 from nnconv.ops.windows import *
+from nnconv.ops.winograd import winograd_tile

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnconv.ir import Trait, Type, Value
-from nnconv.ops.define import op, require
+from nnconv.ops.define import op
 from nnconv.ops.elementwise import binary, unary
 
 if TYPE_CHECKING:
@@ -93,11 +93,9 @@ Mish = unary("Mish", None, lambda build, x: build.Mul(x, build.Tanh(build.Softpl
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), expand=_softmax)
 def Softmax(x: Value, *, axis: int) -> Type:
-    require(0 <= axis < x.rank, "its axis does not exist")
     return x.type
 
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), expand=_log_softmax)
 def LogSoftmax(x: Value, *, axis: int) -> Type:
-    require(0 <= axis < x.rank, "its axis does not exist")
     return x.type

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnconv.errors import ModelError
-from nnconv.ir import BOOL, FLOAT32, INT64, Graph, Node, Op, Origin, Size, Type, Value
+from nnconv.errors import ModelError, did_you_mean
+from nnconv.ir import BOOL, FLOAT32, INT64, Graph, Node, Op, Origin, Size, Value
 from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType
 from nnconv.limits import MAX_MADE_ELEMENTS
@@ -43,7 +43,8 @@ def moved(rank: int, source: int, destination: int) -> tuple[int, ...]:
 class Builder:
     """`build.Relu(x)` adds a Relu and returns its result, and so for every core op.
 
-    The lower-case methods accept looser arguments and add nothing where nothing would change.
+    An op with several results returns a tuple of them. The lower-case methods accept looser
+    arguments, and add nothing where nothing would change.
     """
 
     def __init__(self, graph: Graph, origins: tuple[Origin, ...] = ()) -> None:
@@ -53,29 +54,28 @@ class Builder:
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         if name not in CORE_OPS:
-            raise AttributeError(f"there is no core op {name!r}")
-        return partial(self._single, CORE_OPS[name])
+            raise AttributeError(f"there is no core op {name!r}.{did_you_mean(name, CORE_OPS)}")
+        return partial(self._call, CORE_OPS[name])
 
-    def _single(self, op: Op, /, *operands: Operand, **attrs: Any) -> Value:
-        return self.emit(op, operands, attrs)[0]
+    def _call(self, op: Op, /, *operands: Operand, **attrs: Any) -> Any:
+        results = self.emit(op, operands, attrs)
+        return results[0] if len(results) == 1 else results
 
     def emit(
         self, op: Op, operands: Sequence[Operand], attrs: Mapping[str, Any]
     ) -> tuple[Value, ...]:
         """Add a node and return all its results."""
-        assert op.infer is not None, f"{op} is not a core op"
-        inputs = [x if type(x) is Value else self._beside(x, operands) for x in operands]
-        filled = {**op.defaults, **attrs}
-        types = op.infer(*inputs, **filled)
-        node = self.graph.add(
-            op, inputs, filled, [types] if isinstance(types, Type) else types, self.origins
-        )
+        inputs = self.values(operands)
+        node = self.graph.add(op, inputs, *op.apply(inputs, attrs), self.origins)
         self.made.append(node)
         return node.outputs
 
     def like(self, node: Node, *operands: Operand, **attrs: Any) -> Value:
         """The same op as `node` on other operands, with some attributes changed."""
-        return self.emit(node.op, operands, node.attrs | attrs)[0]
+        return self._call(node.op, *operands, **node.attrs | attrs)
+
+    def values(self, operands: Sequence[Operand]) -> list[Value]:
+        return [x if type(x) is Value else self._beside(x, operands) for x in operands]
 
     def constant(self, data: Operand, dtype: DType | None = None) -> Value:
         """A constant, or the value itself. Floats are float32 unless `dtype` says otherwise."""
@@ -84,7 +84,9 @@ class Builder:
         if not isinstance(data, Tensor):
             array = np.asarray(data, dtype)
             is_double = dtype is None and array.dtype == np.float64
-            data = Strided(array.astype(FLOAT32) if is_double else array)
+            # The caller may go on to change its own array.
+            is_shared = array is data and array.flags.writeable
+            data = Strided(array.astype(FLOAT32 if is_double else array.dtype, copy=is_shared))
         value = self.graph.add_constant(data)
         self.made.append(value.producer)
         return value
@@ -131,7 +133,7 @@ class Builder:
             return x
         if x.const is not None and is_static(sizes) and prod(sizes) == x.const.size:
             return self.constant(x.const.reshape(*sizes))
-        return self._single(movement.Reshape, x, shape=sizes)
+        return self._call(movement.Reshape, x, shape=sizes)
 
     def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
         """Add axes of size 1, given by their place in the result."""
@@ -152,7 +154,7 @@ class Builder:
             return x
         if x.const is not None and sorted(order) == list(range(x.rank)):
             return self.constant(x.const.transpose(*order))
-        return self._single(movement.Transpose, x, perm=order)
+        return self._call(movement.Transpose, x, perm=order)
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
         return self.transpose(x, moved(x.rank, source, destination))
@@ -165,7 +167,7 @@ class Builder:
         """The indices `range(start, stop, step)`, which must all exist."""
         whole = tuple([(0, size, 1) for size in x.shape])
         spans = movement.replaced(whole, normal_axis(axis, x.rank), (start, stop, step))
-        return x if spans == whole else self._single(movement.Slice, x, spans=spans)
+        return x if spans == whole else self._call(movement.Slice, x, spans=spans)
 
     def split(self, x: Value, axis: int, sizes: Sequence[Size]) -> tuple[Value, ...]:
         if len(sizes) == 1:
@@ -176,10 +178,10 @@ class Builder:
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if len(parts) == 1:
             return parts[0]
-        return self._single(movement.Concat, *parts, axis=normal_axis(axis, parts[0].rank))
+        return self._call(movement.Concat, *parts, axis=normal_axis(axis, parts[0].rank))
 
     def reduce(self, kind: str, x: Value, axes: Iterable[int], keep: bool = True) -> Value:
         """`kind` is sum, mean, max, min or prod; `keep` leaves the axes in, with size 1."""
         reduced = tuple(sorted({normal_axis(axis, x.rank) for axis in axes}))
-        y = self._single(reductions.Reduce, x, kind=kind, axes=reduced) if reduced else x
+        y = self._call(reductions.Reduce, x, kind=kind, axes=reduced) if reduced else x
         return y if keep else self.squeeze(y, reduced)

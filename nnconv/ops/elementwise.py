@@ -26,6 +26,7 @@ def unary(name: str, fold: Formula | None, expand: Formula | None = None, **defa
             raise TypeError(f"{name} takes the attributes {list(defaults)}, not {list(attrs)}")
         return x.type
 
+    infer.__annotations__ |= {key: type(value) for key, value in defaults.items()}
     return define(name, infer, Trait.ELEMENTWISE, fold=fold, expand=expand, defaults=defaults)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ class Step(NamedTuple):
     """An op and its attributes."""
 
     op: Op
-    attrs: dict[str, Any]
+    attrs: Mapping[str, Any]
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(f'{key}={value!r}' for key, value in self.attrs.items())})"
@@ -60,8 +61,9 @@ def _unfused(build: Builder, *operands: Value, layer: Step, activation: Step) ->
 @op(data_operands=1, expand=_unfused)
 def Activated(*operands: Value, layer: Step, activation: Step) -> Any:
     """A weighted layer and its activation. It is not linear, so no rule may fold through it."""
-    assert layer.op.infer is not None
-    return layer.op.infer(*operands, **layer.attrs)
+    require(Trait.WEIGHTED in layer.op.traits, f"{layer.op} is no weighted layer")
+    require(Trait.ELEMENTWISE in activation.op.traits, f"{activation.op} is no activation")
+    return layer.op.apply(operands, layer.attrs)[1]
 
 
 def steps_of(node: Node) -> tuple[Step, Step | None]:
@@ -81,5 +83,4 @@ def with_steps(build: Builder, layer: Step, activation: Step | None, *operands: 
 @op(Trait.KEEPS_AXES, data_operands=1, expand=lambda build, *operands: build.Dense(*operands))
 def Gemm(x: Value, weight: Value, bias: Value) -> Any:
     """A Dense that a runtime should compute as one product of matrices, and not row by row."""
-    assert Dense.infer is not None
-    return Dense.infer(x, weight, bias)
+    return Dense.apply([x, weight, bias], {})[1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -73,7 +73,6 @@ def Transpose(x: Value, *, perm: tuple[int, ...]) -> Type:
 )
 def Concat(*parts: Value, axis: int) -> Type:
     first = parts[0]
-    require(0 <= axis < first.rank, "its axis does not exist")
     shape = replaced(first.shape, axis, 0)
     for part in parts[1:]:
         require(part.rank == first.rank, "its operands differ in rank")
@@ -118,8 +117,14 @@ def _pad(x: NDArray[Any], pads: Pads, mode: Any, value: float) -> NDArray[Any]:
 
 
 @op(Trait.ANY_LAYOUT, per_axis_attrs=("pads",), fold=_pad)
-def Pad(x: Value, *, pads: Pads, mode: str = "constant", value: float = 0.0) -> Type:
-    """`mode` is NumPy's: constant, edge, reflect, symmetric or wrap."""
+def Pad(
+    x: Value,
+    *,
+    pads: tuple[tuple[Size, Size], ...],
+    mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
+    value: float = 0.0,
+) -> Type:
+    """Adds (before, after) cells to each axis, as NumPy's `pad` does."""
     require(len(pads) == x.rank, "it needs one pair of pads for each axis")
     require(all(lower_bound(pad) >= 0 for pair in pads for pad in pair), "a pad is negative")
     return Type(x.dtype, tuple([size + sum(pair) for size, pair in zip(x.shape, pads)]))
@@ -148,6 +153,7 @@ def Tile(x: Value, *, repeats: Shape) -> Type:
 
 @op(fold=lambda x, indices, axis: np.take(x, indices, axis))
 def Gather(x: Value, indices: Value, *, axis: int = 0) -> Type:
+    require(0 <= axis < x.rank, f"its axis {axis} does not exist")
     require(indices.dtype.kind in "iu", "its indices are not integers")
     return Type(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 

@@ -130,7 +130,6 @@ def _l2_normalize(build: Builder, x: Value, axes: tuple[int, ...], epsilon: floa
 @op(Trait.ANY_LAYOUT, axis_attrs=("axes",), expand=_l2_normalize)
 def L2Normalize(x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-12) -> Type:
     """x / sqrt(max(sum(x * x), epsilon))"""
-    require(all(0 <= axis < x.rank for axis in axes), "one of its axes does not exist")
     return x.type
 
 

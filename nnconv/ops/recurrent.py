@@ -37,7 +37,8 @@ class Composed(NamedTuple):
     """An activation that is no single op."""
 
     name: str
-    apply: Callable[[Builder, Value], Value]
+    apply: Callable[..., Value]
+    """(build, x) -> y"""
 
     def __repr__(self) -> str:
         return self.name

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from nnconv.ir import FLOAT32, INT64, Trait, Type, Value
-from nnconv.ops.define import op, require
+from nnconv.ops.define import op
 from nnconv.ops.movement import replaced
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ def _reduce(x: NDArray[Any], kind: str, axes: tuple[int, ...]) -> NDArray[Any]:
 def Reduce(
     x: Value, *, kind: Literal["sum", "mean", "max", "min", "prod"], axes: tuple[int, ...]
 ) -> Type:
-    require(all(0 <= axis < x.rank for axis in axes), "one of its axes does not exist")
     return Type(x.dtype, tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)]))
 
 
@@ -46,11 +45,9 @@ def _argmax_by_comparison(build: Builder, x: Value, axis: int, last: bool) -> Va
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), fold=_argmax, expand=_argmax_by_comparison)
 def ArgMax(x: Value, *, axis: int, last: bool = False) -> Type:
     """`last` chooses among equals."""
-    require(0 <= axis < x.rank, "its axis does not exist")
     return Type(INT64, replaced(x.shape, axis, 1))
 
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), fold=np.cumsum)
 def CumSum(x: Value, *, axis: int) -> Type:
-    require(0 <= axis < x.rank, "its axis does not exist")
     return x.type

@@ -7,10 +7,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from nnconv.ops.define import require
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Array = NDArray[Any]
+
+_COORDINATES = (
+    "align_corners",
+    "asymmetric",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_crop_and_resize",
+    "tf_half_pixel_for_nn",
+)
 
 
 class Sampling(NamedTuple):
@@ -27,9 +39,16 @@ class Sampling(NamedTuple):
     window: tuple[float, ...] = (0.0, 1.0)
     """The part of the axis that tf_crop_and_resize reads."""
 
+    def check(self) -> None:
+        modes = ("nearest", "area", "cubic", *_FILTERS)
+        for given, known in zip(self, (modes, _COORDINATES, tuple(_ROUNDINGS))):
+            require(given in known, f"its sampling has {given!r} for one of {', '.join(known)}")
+
     def repeats(self, factor: int) -> bool:
         """Whether enlarging by a whole factor just repeats each cell, at any size."""
-        if factor > 1 and (self.mode not in ("nearest", "area") or "corners" in self.coordinates):
+        if factor > 1 and (
+            self.mode not in ("nearest", "area") or self.coordinates == "align_corners"
+        ):
             return False
         if factor > 2**10 or self.coordinates == "tf_crop_and_resize":
             return False

@@ -1,4 +1,4 @@
-"""The passes and the pipeline that runs them. Importing this registers the built-in ones."""
+"""The passes and their manager. Importing this registers the built-in ones."""
 
 from nnconv.passes.general import (  # noqa: F401
     composites,
@@ -13,7 +13,4 @@ from nnconv.passes.general import (  # noqa: F401
     prune,
     slices,
 )
-from nnconv.passes.manager.registry import GROUPS, PASSES, Pass, register_pass, register_rules
 from nnconv.passes.ncnn import kernels, siblings, sums  # noqa: F401
-
-__all__ = ["GROUPS", "PASSES", "Pass", "register_pass", "register_rules"]

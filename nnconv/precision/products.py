@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnconv.ops import Pads
+from nnconv.ops.winograd import winograd_tile
 from nnconv.precision.miniature import SAMPLES, Sizes, corner, fitted, mean_square, peak, shrunk
 from nnconv.precision.rounding import LEAST_ERROR, RELATIVE_ERROR, Rounding
-from nnconv.precision.winograd import winograd_tile
 from nnconv.tensor import Tensor
 from nnconv.tensor.half import LARGEST_HALF, Array
 

@@ -9,6 +9,7 @@ from nnconv import ops
 from nnconv.errors import OptionError
 from nnconv.ir import Graph, Value
 from nnconv.ops import Builder
+from nnconv.rewrite.rewriter import Rewriter
 
 
 def redefine_input(
@@ -36,17 +37,17 @@ def redefine_input(
         raise OptionError(f"no layer shows which axis of input {name!r} holds its channels")
     perm = ops.moved(x.rank, counted.index("channels"), 1) if x.rank > 3 else tuple(range(x.rank))
 
-    uses, build = list(x.uses), Builder(graph, x.producer.origins)
+    uses, build = list(x.uses), Rewriter(graph, x.producer.origins)
     new = build.transpose(x, perm)
     old = to_old(build, new)
     if old.type != new.type:
         raise OptionError(f"input {name!r} is {new.type}, but `to_old` gives {old.type}")
     restored = build.transpose(old, ops.inverse(perm))
-    graph.redirect([(use, restored) for use in uses])
-    for user in dict(uses) if new is not x else ():
-        if user.op is ops.Transpose and user.attrs["perm"] == perm:
-            graph.replace_uses(user.output, old)
-    graph.erase_dead()
+    with build.rewrite(f"the redefinition of input {name!r}"):
+        build.redirect([(use, restored) for use in uses])
+        for user in dict(uses):
+            if new is not x and user.op is ops.Transpose and user.attrs["perm"] == perm:
+                build.redirect([(use, old) for use in user.output.uses])
 
     order = [axes[axis] for axis in perm]
 

@@ -1,10 +1,13 @@
 """Lazy weights, and the only code that calls the kernels."""
 
-from nnconv.tensor.lazy import Deferred, Strided, Tensor, as_tensor, concatenate
+from nnconv.tensor.half import LARGEST_HALF, SMALLEST_HALF
+from nnconv.tensor.lazy import Deferred, Strided, Tensor, as_tensor, computed, concatenate
 from nnconv.tensor.stream import Chunk, Stored, write_chunks
 from nnconv.tensor.system import MappedFile
 
 __all__ = [
+    "LARGEST_HALF",
+    "SMALLEST_HALF",
     "Chunk",
     "Deferred",
     "MappedFile",
@@ -12,6 +15,7 @@ __all__ = [
     "Strided",
     "Tensor",
     "as_tensor",
+    "computed",
     "concatenate",
     "write_chunks",
 ]

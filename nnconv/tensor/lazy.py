@@ -39,7 +39,7 @@ class Tensor(ABC):
 
     @abstractmethod
     def numpy(self) -> NDArray[Any]:
-        """The values. Treat them as read-only."""
+        """The values, as a read-only array."""
 
     @property
     def size(self) -> int:
@@ -131,10 +131,10 @@ class Strided(Tensor):
 
     def numpy(self) -> NDArray[Any]:
         if self.is_as_stored and self.file is None:
-            return self.array.reshape(self.shape)
+            return _read_only(self.array.reshape(self.shape))
         out = np.empty(self.array.shape, self.dtype)
         self.copy_to(out)
-        return out.reshape(self.shape)
+        return _read_only(out.reshape(self.shape))
 
     def as_float32(self) -> Tensor:
         if self.array.dtype.kind == "f" and self.array.dtype.isbuiltin == 1:
@@ -301,7 +301,7 @@ class Joined(Tensor):
         self.steps = 1 + max(part.steps for part in parts)
 
     def numpy(self) -> NDArray[Any]:
-        return np.concatenate([part.numpy() for part in self.parts], self.axis)
+        return _read_only(np.concatenate([part.numpy() for part in self.parts], self.axis))
 
     def pieces(self) -> Iterator[Strided]:
         if prod(self.shape[: self.axis]) > 1:
@@ -364,6 +364,11 @@ def computed(
     result = Deferred(shape, dtype, load)
     result.steps += sum(tensor.steps for tensor in reads)
     return _bounded(result)
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.setflags(write=False)
+    return array
 
 
 def _bounded(tensor: Tensor) -> Tensor:

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
 
 from nnconv.errors import OptionError
-from nnconv.passes import PASSES
-from nnconv.passes.manager.registry import parse_passes
+from nnconv.passes.manager.registry import PASSES, parse_passes
 
 MAX_PERMUTED = 6
 _ALWAYS_RUN_LAST = ("split", "toposort")

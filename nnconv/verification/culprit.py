@@ -40,7 +40,7 @@ def find_culprit(
 
     def rewrites_in(count: int) -> int:
         limit = _ALL_REWRITES if max_rewrites is None else max_rewrites
-        return convert(passes[:count], limit)[0].info.rewrites or 0
+        return convert(passes[:count], limit)[0].info.rewrites
 
     count = bisect_left(range(len(passes)), True, key=is_wrong)
     if count == 0:
@@ -49,4 +49,4 @@ def find_culprit(
     number = before + bisect_left(range(before, after), True, key=lambda n: is_wrong(count, n))
     if number == before:  # the pass changes the graph by itself, not through rules
         return Culprit(passes[count - 1])
-    return Culprit(passes[count - 1], convert(passes[:count], number)[0].last_rewrite, number)
+    return Culprit(passes[count - 1], convert(passes[:count], number)[0].rewrites.last, number)

@@ -1,6 +1,6 @@
 import pytest
 
-from nnconv.passes import PASSES
+from nnconv.passes.manager.registry import PASSES
 from tests.support.handmade_h5 import write_classifier
 
 

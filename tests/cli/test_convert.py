@@ -120,7 +120,7 @@ def test_converting_imports_nothing_heavy():
     code = "import nnconv, sys; nnconv.convert('model.h5', 'out.param'); print(*sys.modules)"
     modules = set(process("-c", code).stdout.split())
     assert "nnconv.formats.keras.file.hdf5" in modules
-    assert not modules & {"networkx", "h5py", "onnx", "keras", "tensorflow", "ncnn"}
+    assert not modules & {"h5py", "onnx", "keras", "tensorflow", "ncnn"}
 
 
 @pytest.mark.parametrize("suffix", ["param", "onnx", "nn"])

@@ -5,7 +5,7 @@ from nnconv.formats.keras.extension import LAYER_RULES
 from nnconv.formats.ncnn.extension import LOWERINGS
 from nnconv.formats.onnx.extension import OP_RULES
 from nnconv.ops import CORE_OPS
-from nnconv.passes import PASSES
+from nnconv.passes.manager.registry import PASSES
 from tests.api.conftest import source  # noqa: F401
 
 

@@ -1,9 +1,14 @@
+import copy
+import io
+
 import networkx
+import numpy as np
 import pytest
 
 from nnconv import ModelError, PassError, ops
 from nnconv.ir import FLOAT32, Type
 from nnconv.ir.verifier import verify
+from nnconv.tensor import concatenate
 from tests.passes.graphs import Sketch, kinds
 
 
@@ -120,3 +125,46 @@ def test_the_view_is_live_and_read_only(graph):
     assert (view.out_degree(a), len(view)) == (3, len(graph))
     with pytest.raises(networkx.NetworkXError):
         view.remove_node(a)
+
+
+def test_everyday_calls_work_on_the_view(graph):
+    view, a, b = graph.nx, node(graph, "a"), node(graph, "b")
+    assert view.reverse().has_edge(b, a)
+    assert view.to_undirected().has_edge(b, a)
+    assert copy.deepcopy(view).edges[a, b, 1]["value"] is a.output
+    order = list(networkx.lexicographical_topological_sort(view))
+    assert [found.name for found in order if found.origins] == ["a", "b", "c", "d"]
+    assert str(copy.deepcopy(graph)) == str(graph)
+
+
+def test_an_attribute_that_is_set_stays(graph):
+    a, b = node(graph, "a"), node(graph, "b")
+    graph.nx.nodes[a]["cost"] = 3
+    networkx.set_edge_attributes(graph.nx, 7, "bytes")
+    graph.sort()
+    assert graph.nx.nodes[a] == {"op": "Relu", "name": "a", "cost": 3}
+    assert graph.nx.edges[a, b, 0]["bytes"] == 7
+
+
+def test_the_plain_copy_exports_to_graphml(graph):
+    graph.nx.nodes[node(graph, "a")]["cost"] = 3
+    networkx.write_graphml(graph.to_networkx(), file := io.BytesIO())
+    read = networkx.parse_graphml(file.getvalue())
+    assert (len(read), read.size()) == (len(graph), graph.nx.size())
+    assert read.nodes["n1"] == {"op": "Relu", "name": "a", "cost": 3}
+    assert read.edges["n1", "n2", 1]["value"] == "float32[1, 5]"
+
+
+def test_constants_and_attributes_are_read_only():
+    build, numbers = Sketch(), np.ones((1, 3), np.float32)
+    y = build.Softmax(build.Add(build.input(1, 3), numbers), axis=1)
+    constant = y.producer.inputs[0].producer.inputs[1].const
+    numbers[0] = 2
+    assert constant.numpy().tolist() == [[1, 1, 1]]
+    for tensor in (constant, constant.scaled(2), concatenate([constant] * 2)):
+        with pytest.raises(ValueError, match="read-only"):
+            tensor.numpy()[0] = 0
+    with pytest.raises(TypeError, match="read-only"):
+        y.producer.attrs["axis"] = 0
+    with pytest.raises(TypeError, match="read-only"):
+        y.producer.attrs.update(axis=0)

@@ -8,8 +8,8 @@ import pytest
 import nnconv
 from nnconv import ops
 from nnconv.ir.verifier import verify
-from nnconv.passes import PASSES
 from nnconv.passes.general.regions import reorder_regions
+from nnconv.passes.manager.registry import PASSES
 from tests.passes.graphs import (
     SUFFIXES,
     Sketch,

@@ -8,7 +8,7 @@ import pytest
 
 import nnconv
 from nnconv.formats.interface import Protection
-from nnconv.passes.legalize import legalize
+from nnconv.passes.general.legalize import legalize
 from nnconv.precision.trial import Trial
 from tests.support import onnx_models, random_onnx
 from tests.support.phone import error_on_phone, needs_phone, simulate

@@ -9,6 +9,7 @@ from nnconv.errors import EditError
 from nnconv.formats.keras.lift.lifting import has_no_effect
 from nnconv.formats.keras.lift.registry import UnknownInnerLayer, rule_for
 from nnconv.ir import Graph, Node, Value
+from nnconv.ir.attributes import Attributes
 
 
 def options_of(layer: Node) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def change_option(
     graph: Graph, layer: Node, name: str, value: Any, tensors: Mapping[str, Value]
 ) -> None:
     """In every call of a shared layer. A weight that it newly needs is found in `tensors`."""
-    rule, config = rule_for(layer.op.name), layer.attrs | {name: value}
+    rule, config = rule_for(layer.op.name), Attributes(layer.attrs, **{name: value})
     calls = [node for node in graph.sorted() if node.attrs is layer.attrs]
     if any(name in call.detail.call.kwargs for call in calls):
         raise EditError(f"the model gives {name!r} in its call of {layer.name!r}")

@@ -34,6 +34,7 @@ from nnconv.formats.onnx.passthrough.bodies import follow_captures, refit_bodies
 from nnconv.formats.onnx.passthrough.inference import strict_fault
 from nnconv.formats.onnx.passthrough.validity import attribute_fault, misfit
 from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
+from nnconv.ir.attributes import Attributes
 from nnconv.ir.sizes import is_fixed, leaves
 from nnconv.ir.types import DType
 
@@ -142,7 +143,7 @@ def change_attribute(graph: Graph, node: Node, name: str, value: Any) -> None:
         set_attribute(proto, name, items if is_list else items[0])
     tensors = _model_of(graph).tensors
     node.detail = node.detail._replace(proto=proto)
-    node.attrs = {own.name: attribute_value(own, tensors) for own in proto.attribute}
+    node.attrs = Attributes({own.name: attribute_value(own, tensors) for own in proto.attribute})
 
 
 def rename_node(node: Node, name: str) -> None:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from nnconv import ops
-from nnconv.ir import Graph, Node, Trait, Value
-from nnconv.passes.manager.registry import register_pass
-from nnconv.rewrite import spend_rewrite
+from nnconv import Graph, Node, Rewriter, Trait, Value, ops, register_pass
 
 _MAX_COMPARED = 16
 
@@ -15,6 +12,7 @@ _MAX_COMPARED = 16
 @register_pass("cse")
 def merge_duplicates(graph: Graph) -> None:
     """Compute each common subexpression once."""
+    rewriter = Rewriter(graph)
     firsts: dict[Hashable, Node] = {}
     indexed: set[Node] = set()
     alike: dict[Hashable, list[Node]] = {}
@@ -38,11 +36,8 @@ def merge_duplicates(graph: Graph) -> None:
         twin = next((old for old in earlier if node.attrs == old.attrs and old in graph), None)
         if twin is None:
             earlier[:] = [node, *earlier[: _MAX_COMPARED - 1]]
-        elif spend_rewrite(graph, f"merging {node.name!r} into {twin.name!r}"):
-            for old, new in zip(node.outputs, twin.outputs):
-                new.label = new.label or old.label
-                graph.replace_uses(old, new)
-            graph.erase_if_dead(node)
+        else:
+            rewriter.replace(node, twin.outputs, f"merging {node.name!r} into {twin.name!r}")
 
 
 def _is_computed(value: Value) -> bool:

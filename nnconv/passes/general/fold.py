@@ -8,16 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nnconv.ir import CONSTANT, Node, Op, Value
+from nnconv import Builder, Node, Op, Replacement, Value, ops, register_rules, rule
 from nnconv.ir.sizes import is_static
-from nnconv.ops import Builder, Sizes
-from nnconv.ops.builder import Operand
+from nnconv.ops import Operand, Sizes
 from nnconv.passes.general.fold_sizes import fold_sizes
 from nnconv.passes.general.prune import decided_choice
-from nnconv.passes.manager.registry import register_rules
-from nnconv.rewrite import Replacement, rule
-from nnconv.tensor import Strided, Tensor
-from nnconv.tensor.lazy import computed
+from nnconv.tensor import Strided, Tensor, computed
 
 _SMALL = 2**12
 """Elements of a result that is computed at once, and by which folding may grow a model."""
@@ -57,7 +53,7 @@ class FoldingBuilder(Builder):
     ) -> tuple[Value, ...]:
         results = super().emit(op, operands, attrs)
         node = results[0].producer
-        if all(value.op is CONSTANT or value.op is Sizes for value in node.inputs):
+        if all(value.op is ops.Constant or value.op is Sizes for value in node.inputs):
             folded = fold_constants.apply(node, self) or fold_sizes.apply(node, self)
             if folded is not None:
                 return (folded,) if isinstance(folded, Value) else tuple(folded)

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnconv import ops
-from nnconv.ir import BOOL, Node, Op, Size, Trait
+from nnconv import Builder, Node, Op, Replacement, Size, Trait, ops, rule
 from nnconv.ir.sizes import at_most, ceil_divide, is_fixed, is_static, maximum, minimum
-from nnconv.ops import Builder, Ratio
-from nnconv.rewrite import Replacement, rule
+from nnconv.ops import Ratio
 from nnconv.tensor import Strided
 
 
@@ -119,7 +117,7 @@ def _evaluate(node: Node, arrays: list[Any]) -> Any:
     function = _ELEMENTWISE.get(op)
     if op is ops.Div and dtype.kind != "f":
         function = _divide_towards_zero
-    elif op is ops.Cast and dtype == BOOL:
+    elif op is ops.Cast and dtype.kind == "b":
         function = lambda a: Ratio(1 - _equal(a, Ratio(0)).top)  # noqa: E731
     elif op is ops.Cast and dtype.itemsize >= 4:
         function = (lambda a: a) if dtype.kind == "f" else _truncate

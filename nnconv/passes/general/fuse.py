@@ -6,15 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnconv import ops
-from nnconv.ir import FLOAT32, Node, Trait, Value
+from nnconv import Builder, Node, Trait, Value, ops, register_group, register_rules, rule
 from nnconv.ir.sizes import is_static, product
-from nnconv.ir.types import with_rank
-from nnconv.ops import Builder
-from nnconv.passes.manager.registry import GROUPS, Group, register_rules
-from nnconv.rewrite import rule
-from nnconv.tensor import Tensor
-from nnconv.tensor.half import SMALLEST_HALF
+from nnconv.ops import with_rank
+from nnconv.tensor import SMALLEST_HALF, Tensor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -27,7 +22,7 @@ def _affine_axis(y: Value) -> int | None:
     layer = y.producer
     is_weighted = Trait.WEIGHTED in layer.op.traits
     is_norm = layer.op in (ops.BatchNorm, ops.LayerNorm, ops.GroupNorm)
-    if not (is_weighted or is_norm) or not y.has_one_use or y.dtype != FLOAT32:
+    if not (is_weighted or is_norm) or not y.has_one_use or y.dtype != np.float32:
         return None
     if layer.inputs[1].const is None or layer.inputs[2].const is None:
         return None
@@ -92,7 +87,7 @@ def arithmetic_into_weights(node: Node, build: Builder) -> Value | None:
         return _absorb(build, y.producer, k, 0.0)
     if node.op is ops.Sub:
         if constant_first:
-            return _absorb(build, y.producer, np.full(1, -1, FLOAT32), k)
+            return _absorb(build, y.producer, np.full(1, -1, np.float32), k)
         return _absorb(build, y.producer, None, -k)
     return None if constant_first or not k.all() else _absorb(build, y.producer, 1 / k, 0.0)
 
@@ -175,7 +170,7 @@ def one_slope_as_leaky(prelu: Node, build: Builder) -> Value | None:
     if slope.const is None or Trait.WEIGHTED not in y.op.traits or y.type != prelu.output.type:
         return None
     slopes = slope.const.numpy().ravel()
-    if y.dtype != FLOAT32 or not slopes.size or (slopes != slopes[0]).any():
+    if y.dtype != np.float32 or not slopes.size or (slopes != slopes[0]).any():
         return None
     return build.LeakyRelu(y, alpha=float(slopes[0])) if np.isfinite(slopes[0]) else None
 
@@ -198,6 +193,6 @@ register_rules(
     one_slope_as_leaky,
     activation_into_layer,
 )
-GROUPS["fuse"] = Group(
-    "All the fusions.", ("fuse-scale", "fuse-batchnorm", "fuse-pad", "fuse-activation")
+register_group(
+    "fuse", "All the fusions.", "fuse-scale", "fuse-batchnorm", "fuse-pad", "fuse-activation"
 )

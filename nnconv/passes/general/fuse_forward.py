@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
-from nnconv import ops
-from nnconv.ir import FLOAT32, Node, Value
+from nnconv import Builder, Node, Value, ops, register_rules, rule
 from nnconv.ir.sizes import is_static, product
-from nnconv.ir.types import with_rank
-from nnconv.ops import Builder
-from nnconv.passes.manager.registry import register_rules
-from nnconv.precision.winograd import winograd_tile
-from nnconv.rewrite import rule
-from nnconv.tensor import Tensor
-from nnconv.tensor.half import LARGEST_HALF, SMALLEST_HALF, Array
+from nnconv.ops import winograd_tile, with_rank
+from nnconv.tensor import LARGEST_HALF, SMALLEST_HALF, Tensor
+
+Array: TypeAlias = np.ndarray[Any, Any]
 
 _MAX_SCALE = 256
 """Beyond this or its inverse, the input without its scale may not fit float16."""
@@ -32,7 +30,7 @@ def _affine(y: Value) -> tuple[Value, Array, Array] | None:
         return None
     x, *others = sorted(node.inputs, key=lambda operand: operand.const is not None)
     constants = [other.const for other in others if other.const is not None]
-    if len(constants) < len(others) or x.type != y.type or y.dtype != FLOAT32:
+    if len(constants) < len(others) or x.type != y.type or y.dtype != np.float32:
         return None
     if node.op is ops.BatchNorm:
         along = [-1 if axis == node.attrs["axis"] else 1 for axis in range(y.rank)]
@@ -111,7 +109,7 @@ def affine_into_next_layer(node: Node, build: Builder) -> Value | None:
     if shift.any():
         cells = kernel.numpy().reshape(group, outputs // group, inputs, -1)
         moved = np.einsum("goik,gi->go", cells, shift.reshape(group, -1), dtype=np.float64)
-        offsets = (offsets + moved.ravel()).astype(FLOAT32)
+        offsets = (offsets + moved.ravel()).astype(np.float32)
     if (scale != 1).any():
         rows = scale.reshape(group, inputs, *[1] * len(window))
         kernel = kernel.scaled(rows if group == 1 else rows.repeat(outputs // group, 0))

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import Node, Trait, Value
+from nnconv import Builder, Node, Trait, Value, ops, register_rules, rule
 from nnconv.ir.sizes import is_static, product
-from nnconv.ops import Builder, Step
-from nnconv.passes.manager.registry import register_rules
-from nnconv.rewrite import rule
+from nnconv.ops import Step
 
 _MAX_STEPS = 8
 

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import Graph, Node, Value
+from nnconv import Builder, Graph, Node, Value, apply_rules, ops, register_pass, rule
 from nnconv.ir.sizes import is_static, product
-from nnconv.ops import Builder
 from nnconv.passes.general.regions import composed, data_order, reorder_regions
-from nnconv.passes.manager.registry import register_pass
-from nnconv.rewrite import apply_rules, rule
 
 
 @rule(ops.Transpose)

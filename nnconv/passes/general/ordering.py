@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import Graph
-from nnconv.passes.manager.registry import register_pass
+from nnconv import Graph, Rewriter, ops, register_pass
 
 
 @register_pass("split")
 def split(graph: Graph) -> None:
     """Give each user of a shared value its own branch."""
+    build = Rewriter(graph)
     for node in graph:
         if node.op is ops.Constant or node.op is ops.Fanout:
             continue
         for value in node.outputs:
-            if len(value.uses) > 1:
-                uses = list(value.uses)
-                types = [value.type] * len(uses)
-                fanout = graph.add(ops.Fanout, [value], {"count": len(uses)}, types, node.origins)
-                fanout.position = node.position
-                graph.redirect(zip(uses, fanout.outputs))
-
-
-def unsplit(graph: Graph) -> None:
-    for node in graph:
-        if node.op is ops.Fanout:
-            graph.redirect([(use, node.inputs[0]) for value in node.outputs for use in value.uses])
-            graph.erase_if_dead(node)
+            if len(uses := list(value.uses)) > 1:
+                build.origins = node.origins
+                branches = build.emit(ops.Fanout, [value], {"count": len(uses)})
+                branches[0].producer.position = node.position
+                build.redirect(zip(uses, branches))
 
 
 @register_pass("toposort")

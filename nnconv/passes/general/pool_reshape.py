@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import Node, Value
-from nnconv.ops import Builder
-from nnconv.passes.manager.registry import register_rules
-from nnconv.rewrite import rule
+from nnconv import Builder, Node, Value, ops, register_rules, rule
 
 
 @rule(ops.MaxPool, ops.AveragePool)

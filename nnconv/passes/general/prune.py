@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import Graph, Node, Value
+from nnconv import Builder, Graph, Node, Rewriter, Value, apply_rules, ops, register_pass, rule
 from nnconv.ir.sizes import at_most
-from nnconv.ops import Builder
-from nnconv.ops.known import span_listed_by
-from nnconv.passes.manager.registry import register_pass
-from nnconv.rewrite import apply_rules, rule
 
 _NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
 
@@ -43,11 +38,11 @@ def resize_to_same_size(resize: Node, build: Builder) -> Value | None:
 @rule(*_NEUTRAL)
 def neutral_operand(node: Node, build: Builder) -> Value | None:
     """x + 0, x * 1, ...  ->  x"""
+    (left, right), neutral = node.inputs, _NEUTRAL[node.op]
+    if right.scalar == neutral and left.type == node.output.type:
+        return left
     commutes = node.op in (ops.Add, ops.Mul)
-    for x, other in [node.inputs, node.inputs[::-1]][: 1 + commutes]:
-        if other.scalar == _NEUTRAL[node.op] and x.type == node.output.type:
-            return x
-    return None
+    return right if commutes and left.scalar == neutral and right.type == node.output.type else None
 
 
 @rule(ops.Reshape)
@@ -78,7 +73,7 @@ def merge_slices(outer: Node, build: Builder) -> Value | None:
 def gather_of_range(gather: Node, build: Builder) -> Value | None:
     """A run of rows of a table, as position embeddings of a free length take them."""
     (x, indices), axis = gather.inputs, gather.attrs["axis"]
-    span = span_listed_by(indices) if indices.const is None else None
+    span = ops.span_listed_by(indices) if indices.const is None else None
     if span is None or span[2] != 1 or at_most(x.shape[axis] + 1, span[1]):
         return None
     return build.reshape(build.slice(x, axis, *span), gather.output.shape)
@@ -93,8 +88,10 @@ def decided_choice(where: Node, build: Builder) -> Value | None:
     if condition.const is None:
         return None
     flags = condition.const.numpy()
-    chosen = a if flags.all() else None if flags.any() else b
-    return chosen if chosen is not None and chosen.type == where.output.type else None
+    if flags.any() and not flags.all():
+        return None
+    chosen = a if flags.all() else b
+    return chosen if chosen.type == where.output.type else None
 
 
 _RULES = (
@@ -113,5 +110,5 @@ _RULES = (
 @register_pass("prune")
 def prune(graph: Graph) -> None:
     """Remove dead nodes, dropout and other identities."""
-    graph.erase_dead()
+    Rewriter(graph).erase_dead()
     apply_rules(graph, _RULES)

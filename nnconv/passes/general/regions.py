@@ -10,13 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
-from nnconv import ops
-from nnconv.ir import CONSTANT, Graph, Node, Shape, Trait, Type, Value
-from nnconv.ir.types import with_rank
-from nnconv.rewrite import spend_rewrite
+from nnconv import Graph, Node, Rewriter, Shape, Trait, Type, Use, Value, ops
+from nnconv.ops import with_rank
 
 Perm = tuple[int, ...]
-Use = tuple[Node, int]
 
 _TRANSPOSE_COST = 1000
 _RESHAPE_COST = 1
@@ -38,17 +35,18 @@ def reorder_regions(graph: Graph) -> bool:
     time that it grows would take quadratic time.
     """
     seen: set[Value] = set()
-    changed = False
+    rewriter, changed = Rewriter(graph), False
     for node in graph:
         if node.op is not ops.Transpose:
             continue
-        for side in (0, 1):
-            if node in graph and (start := (node.inputs[0], node.output)[side]) not in seen:
+        for is_before in (True, False):
+            start = node.inputs[0] if is_before else node.output
+            if node in graph and start not in seen:
                 region = _Region(start, seen)
                 seen.update(region.values)
-                perm = region.best_order()
-                if perm and spend_rewrite(graph, f"reordering axes beside {node.name!r}"):
-                    region.reorder(graph, perm)
+                if perm := region.best_order():
+                    with rewriter.rewrite(f"reordering axes beside {node.name!r}"):
+                        region.reorder(rewriter, perm)
                     changed = True
     return changed
 
@@ -88,7 +86,7 @@ class _Region:
         self.nodes[node] = None
         members = list(node.outputs)
         for position, value in enumerate(_data(node)):
-            if value.op is CONSTANT or value.rank < len(self.identity):
+            if value.op is ops.Constant or value.rank < len(self.identity):
                 self.side_inputs.append((node, position))
             else:
                 members.append(value)
@@ -130,7 +128,7 @@ class _Region:
             edges[value.shape, have, wanted] = edges.get((value.shape, have, wanted), 0) + 1
             candidates.update(wanted, [have])
         for user, position in self.side_inputs:
-            if (value := user.inputs[position]).op is not CONSTANT:
+            if (value := user.inputs[position]).op is not ops.Constant:
                 edge = with_rank(value.shape, len(self.identity)), self.identity, frozenset([None])
                 edges[edge] = edges.get(edge, 0) + 1
 
@@ -146,21 +144,16 @@ class _Region:
         best = min([self.identity, *sorted(filter(None, candidates))], key=cost)
         return None if best == self.identity else best
 
-    def reorder(self, graph: Graph, order: Perm) -> None:
+    def reorder(self, build: Rewriter, order: Perm) -> None:
         plans = [
             (value, *self._supply(value), [(use, self._demand(use)) for use in value.uses])
             for value in self.values
         ]
         for node in self.nodes:
-            graph.update(node, attrs=_permuted_attrs(node, order))
-            for value in node.outputs:
-                value.type = Type(value.dtype, tuple([value.shape[axis] for axis in order]))
-                value.label = value.label and value.label.transposed(order)
+            _permute(build, node, order)
 
-        build = ops.Builder(graph)
         moves: list[tuple[Use, Value]] = []
-        replaced_transposes: list[tuple[Node, Value]] = []
-        stale = [value.producer for value in self.values if value.op is ops.Transpose]
+        bypassed: list[tuple[Value, Value]] = []
         for value, source, have, uses in plans:
             build.origins = value.producer.origins
             have = have or order
@@ -170,7 +163,7 @@ class _Region:
                 if form not in forms:
                     forms[form] = build.transpose(source, composed(ops.inverse(have), form))
                 if self._leaves_by_transpose(use[0]):
-                    replaced_transposes.append((use[0], forms[form]))
+                    bypassed.append((use[0].output, forms[form]))
                 else:
                     moves.append((use, forms[form]))
         for user, position in self.side_inputs:
@@ -178,15 +171,19 @@ class _Region:
             if value.rank:
                 full_rank = build.reshape(value, with_rank(value.shape, len(order)))
                 moves.append(((user, position), build.transpose(full_rank, order)))
-                stale += [value.producer, full_rank.producer]
 
-        graph.redirect(moves)
-        for transpose, new in replaced_transposes:
-            new.label = new.label or transpose.output.label
-            graph.replace_uses(transpose.output, new)
-            stale.append(transpose)
-        for node in stale:
-            graph.erase_if_dead(node)
+        build.redirect(moves)
+        for transposed, new in bypassed:
+            new.label = new.label or transposed.label
+            build.redirect([(use, new) for use in transposed.uses])
+
+
+def _permute(build: Rewriter, node: Node, order: Perm) -> None:
+    labels = [value.label and value.label.transposed(order) for value in node.outputs]
+    types = [Type(v.dtype, tuple([v.shape[axis] for axis in order])) for v in node.outputs]
+    build.update(node, attrs=_permuted_attrs(node, order), types=types)
+    for value, label in zip(node.outputs, labels):
+        value.label = label
 
 
 def _permuted_attrs(node: Node, order: Perm) -> dict[str, Any]:

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from nnconv import ops
-from nnconv.ir import Graph, Node, Value
+from nnconv import Graph, Node, Rewriter, Value, ops, register_pass
 from nnconv.ir.sizes import is_static
-from nnconv.passes.manager.registry import register_pass
-from nnconv.rewrite import spend_rewrite
 
 
 @register_pass("slices")
@@ -26,12 +23,9 @@ def merge_sibling_slices(graph: Graph) -> None:
         starts = [part.attrs["spans"][axis][0] for part in parts]
         if len(parts) == 1 or [*starts, x.shape[axis]] != [0, *accumulate(sizes)]:
             continue
-        if spend_rewrite(graph, f"merging the slices beside {parts[0].name!r}"):
-            origins = tuple({origin: None for part in parts for origin in part.origins})
-            for part, new in zip(parts, ops.Builder(graph, origins).split(x, axis, sizes)):
-                new.label = part.output.label
-                graph.replace_uses(part.output, new)
-                graph.erase_if_dead(part)
+        build = Rewriter(graph, tuple({origin: None for part in parts for origin in part.origins}))
+        olds, description = [part.output for part in parts], f"merging slices at {parts[0].name!r}"
+        build.replace(olds, build.split(x, axis, sizes), description)
 
 
 def _only_axis(node: Node) -> int | None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 
 from nnconv.errors import ModelError, NnconvError, OptionError, PassError
 from nnconv.ir import Graph, Node
-from nnconv.passes.general.ordering import unsplit
+from nnconv.ir.verifier import verify
+from nnconv.ops import Fanout
 from nnconv.passes.manager.registry import Pass
+from nnconv.rewrite.rewriter import RewriteLimitReached
 
 Observer = Callable[[str, Graph], None]
 """Called with the name of each step and the graph that it left."""
@@ -34,25 +37,33 @@ def run_passes(
     """Run the optional passes. Only these count against `max_rewrites`."""
     if max_rewrites is not None and max_rewrites < 0:
         raise OptionError(f"max_rewrites must be 0 or more, not {max_rewrites}")
-    graph.rewrites_left = max_rewrites
+    first = graph.rewrites.count
+    graph.rewrites.limit = None if max_rewrites is None else first + max_rewrites
     for chosen in passes:
         unsplit(graph)
         run_step(chosen.name, partial(_run, chosen), graph, observer)
+    graph.rewrites.limit, graph.info.rewrites = None, graph.rewrites.count - first
     if max_rewrites is not None:
-        made = graph.info.rewrites = max_rewrites - (graph.rewrites_left or 0)
-        last = f"; the last was {graph.last_rewrite}" if made else ""
-        graph.info.note(f"{made} optional rewrites were made{last}")
-    graph.rewrites_left = None
+        last = f"; the last was {graph.rewrites.last}" if graph.info.rewrites else ""
+        graph.info.note(f"{graph.info.rewrites} optional rewrites were made{last}")
+
+
+def unsplit(graph: Graph) -> None:
+    """Take out what `split` put in, so that no rule has to see through it."""
+    for node in graph:
+        if node.op is Fanout:
+            graph.redirect([(use, node.inputs[0]) for value in node.outputs for use in value.uses])
+            graph.erase_if_dead(node)
 
 
 def _run(chosen: Pass, graph: Graph) -> None:
+    graph.rewrites.is_locked = True
     try:
-        result = chosen.function(graph, **chosen.options)
-        if isinstance(result, Graph) and result is not graph:
-            raise PassError("it returned a new graph, but must change the one that it is given")
+        with suppress(RewriteLimitReached):
+            result = chosen.function(graph, **chosen.options)
+            if isinstance(result, Graph) and result is not graph:
+                raise PassError("it returned a new graph, but must change the one that it is given")
         if not chosen.built_in:
-            from nnconv.ir.verifier import verify
-
             verify(graph)
     except (Exception, SystemExit) as error:
         if chosen.built_in and isinstance(error, ModelError | MemoryError):
@@ -61,6 +72,8 @@ def _run(chosen: Pass, graph: Graph) -> None:
         if not chosen.built_in and not isinstance(error, PassError):
             cause += _place(chosen, error)
         raise PassError(f"pass {chosen.name!r} failed: {cause}") from error
+    finally:
+        graph.rewrites.is_locked = False
 
 
 def _place(chosen: Pass, error: BaseException) -> str:

@@ -32,7 +32,7 @@ class Pass(NamedTuple):
 
 
 def setting(key: str, value: Any) -> str:
-    """An option as `--passes` spells it."""
+    """An option as `--passes` takes it."""
     return f":{key}={'/'.join(map(str, value)) if isinstance(value, tuple) else value}"
 
 
@@ -66,14 +66,23 @@ def register_rules(name: str, summary: str, *rules: Rule) -> None:
     _add(Pass(name, lambda graph: apply_rules(graph, rules), summary, {}, built_in))
 
 
+def register_group(name: str, summary: str, *members: str) -> None:
+    """Let one name stand for some passes, in this order."""
+    _check_name(name)
+    GROUPS[name] = Group(summary, members)
+
+
 def _add(new: Pass) -> None:
-    name = new.name
+    _check_name(new.name)
+    if may_register(PASSES, new.name):
+        PASSES[new.name] = new
+
+
+def _check_name(name: str) -> None:
     if not name or name[0] == "-" or set(name) & set(",:= "):
         raise PassError(f"{name!r} cannot be the name of a pass")
     if name in _RESERVED or name in GROUPS or (name in PASSES and PASSES[name].built_in):
         raise PassError(f"the pass name {name!r} is taken")
-    if may_register(PASSES, name):
-        PASSES[name] = new
 
 
 def parse_passes(spec: str | Iterable[str], default: str) -> list[Pass]:

@@ -1,20 +1,28 @@
-"""Passes that respell a layer so that the runtime picks a faster kernel for it."""
+"""Passes that restate a layer so that the runtime picks a faster kernel for it."""
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import Graph, Node, Size, Value
+from nnconv import (
+    Builder,
+    Graph,
+    Node,
+    Size,
+    Value,
+    apply_rules,
+    ops,
+    register_pass,
+    register_rules,
+    rule,
+)
 from nnconv.ir.sizes import is_fixed, product
-from nnconv.ops import Builder, Step
-from nnconv.passes.manager.registry import register_pass, register_rules
-from nnconv.rewrite import apply_rules, rule
+from nnconv.ops import Step
 
 PACK = 4
 """ncnn's vector kernels need a multiple of this many channels or rows."""
 
 
 def _has_products(node: Node, least: int) -> bool:
-    """In a small layer, what a respelling adds costs more than it gains."""
+    """In a small layer, what a change of form adds costs more than it gains."""
     products = product(node.output.shape) * product(node.inputs[1].shape[1:])
     return not is_fixed(products) or products >= least
 

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from nnconv import ops
-from nnconv.ir import Graph, Node
-from nnconv.passes.manager.registry import register_pass
+from nnconv import Graph, Node, Rewriter, ops, register_pass
 from nnconv.passes.ncnn.kernels import PACK
-from nnconv.rewrite import spend_rewrite
 
 _MAX_SIBLINGS = 16
 _MIN_INPUTS = 64
@@ -43,16 +40,9 @@ def _is_narrow(node: Node, max_channels: int) -> bool:
 
 def _merge(graph: Graph, family: Sequence[Node]) -> None:
     first = family[0]
-    if not spend_rewrite(graph, f"merging {first.name!r} with its siblings"):
-        return
-    build = ops.Builder(graph)
-    build.origins = tuple({origin: None for node in family for origin in node.origins})
+    build = Rewriter(graph, first.origins)
     parameters = [build.concat([node.inputs[i] for node in family], 0) for i in (1, 2)]
     merged = build.like(first, first.inputs[0], *parameters)
-    sizes = [node.output.shape[1] for node in family]
-    for node, part in zip(family, build.split(merged, 1, sizes)):
-        part.label = node.output.label
-        graph.replace_uses(node.output, part)
-        graph.erase_if_dead(node)
-    for made in build.made:
-        graph.erase_if_dead(made)
+    olds = [node.output for node in family]
+    parts = build.split(merged, 1, [old.shape[1] for old in olds])
+    build.replace(olds, parts, f"merging {first.name!r} with its siblings")

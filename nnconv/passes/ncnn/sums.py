@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from math import frexp
 
-from nnconv import ops
-from nnconv.ir import FLOAT32, Node, Value
-from nnconv.ops import Builder
-from nnconv.passes.manager.registry import register_rules
-from nnconv.rewrite import rule
+import numpy as np
+
+from nnconv import Builder, Node, Value, ops, register_rules, rule
 
 _MAX_TERMS = 4
 """All the terms of one sum are in memory at once."""
@@ -45,7 +43,7 @@ def _loses_digits(inner: Terms, factor: float, is_first: bool) -> bool:
 
 @rule(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.WeightedSum)
 def gather_terms(node: Node, build: Builder) -> Value | None:
-    if node.output.dtype != FLOAT32 or not build.graph.can_run(ops.WeightedSum):
+    if node.output.dtype != np.float32 or not build.graph.can_run(ops.WeightedSum):
         return None
     outer = _terms(node) or []
     terms: Terms = []

@@ -15,7 +15,7 @@ from nnconv.formats.ncnn.lower.half_layers import NO_HALF_ARITHMETIC, NO_WINOGRA
 from nnconv.ir import CONSTANT, Graph, Node, Op, Trait, Type, Value
 from nnconv.ir.types import DType
 from nnconv.ops.builder import Operand
-from nnconv.precision.winograd import winograd_tile
+from nnconv.ops.winograd import winograd_tile
 from nnconv.tensor import Strided, as_tensor
 from nnconv.tensor.half import Array, product_in_half, rounded
 from nnconv.verification.phone import windows

@@ -17,12 +17,13 @@ from nnconv.formats.keras.model.network import (
     layer_op,
     map_leaves,
 )
-from nnconv.formats.keras.model.recorded_shapes import Record, record_of, restore_output_padding
+from nnconv.formats.keras.model.recorded_shapes import Record, output_padding_of, record_of
 from nnconv.formats.keras.model.releases import Quirk
 from nnconv.formats.keras.model.specs import LayerSpec
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS, text_result
 from nnconv.formats.keras.model.wiring import Wiring
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
+from nnconv.ir.attributes import Attributes
 from nnconv.ir.sizes import free
 from nnconv.ops import Builder
 
@@ -52,6 +53,8 @@ class _Flattener:
         self.graph = graph
         self.names = Names()
         self.weights: dict[LayerSpec, list[Value]] = {}
+        self.configs: dict[LayerSpec, Attributes] = {}
+        """The calls of a shared layer are known by having the same one."""
         self.records: dict[Value, Record] = {}
         self.unpadded: list[Node] = []
         """Transposed convolutions whose file leaves out `output_padding`."""
@@ -64,7 +67,10 @@ class _Flattener:
             if node.inputs:
                 node.detail = node.detail._replace(records=tuple(map(records.get, node.outputs)))
         for node in self.unpadded:
-            restore_output_padding(node, records)
+            if extras := output_padding_of(node, records):
+                config = Attributes(node.attrs, output_padding=extras)
+                for call in [other for other in self.unpadded if other.attrs is node.attrs]:
+                    call.attrs = config
 
     def _record(self, value: Value, record: Record | None) -> None:
         """An outer model's record comes last, and is the one for the sizes that it really has."""
@@ -170,7 +176,7 @@ class _Flattener:
         node = self.graph.add(
             layer_op(layer.kind),
             operands + self.weights[layer],
-            layer.config,
+            self.configs.setdefault(layer, Attributes(layer.config)),
             [text_result(layer, origin.name, operands[0].type) if is_text else UNKNOWN] * outputs,
             (origin,),
             LayerCall(

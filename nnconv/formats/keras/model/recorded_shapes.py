@@ -35,7 +35,7 @@ def record_of(shape: Any, is_certain: bool) -> Record | None:
     return None
 
 
-def restore_output_padding(node: Node, records: Mapping[Value, Record]) -> None:
+def output_padding_of(node: Node, records: Mapping[Value, Record]) -> list[int] | None:
     """Keras 3 did not save this option until 3.15, but the sizes around the layer show it."""
     config, result = node.attrs, node.outputs[0]
     before = records.get(node.inputs[0])
@@ -44,11 +44,11 @@ def restore_output_padding(node: Node, records: Mapping[Value, Record]) -> None:
     while result not in records:
         followers = [user for user in result.users if user.op.name in _KEEP_SHAPES]
         if not followers:
-            return
+            return None
         result = followers[0].outputs[0]
     after = records[result]
     if before is None or len(before.shape) != len(after.shape):
-        return
+        return None
     space = slice(2, None) if config.get("data_format") == "channels_first" else slice(1, -1)
     options = (config.get(key) for key in ("kernel_size", "dilation_rate", "strides"))
     extras, is_padded = [], False
@@ -62,7 +62,7 @@ def restore_output_padding(node: Node, records: Mapping[Value, Record]) -> None:
         extent, is_same = (window - 1) * dilation + 1, config.get("padding") == "same"
         extra = new - (old - 1) * stride - (extent % 2 if is_same else extent)
         if extra < 0 or (extra >= stride and not after.is_certain):
-            return
+            return None
         extras.append(extra)
         is_padded |= new != old * stride + (0 if is_same else max(extent - stride, 0))
     if is_padded and len(extras) < len(after.shape[space]):
@@ -70,5 +70,4 @@ def restore_output_padding(node: Node, records: Mapping[Value, Record]) -> None:
             f"layer {node.name!r} ({node.op.name}) has an output_padding that the file shows for "
             "only some axes; add the option to the architecture"
         )
-    if is_padded:
-        config["output_padding"] = extras
+    return extras if is_padded else None

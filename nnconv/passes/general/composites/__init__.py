@@ -1,11 +1,11 @@
-"""`composites`: recognises the layers that exporters spell out, where the target has them."""
+"""`composites`: recognises the target's layers where exporters write them in several steps."""
 
+from nnconv import register_rules
 from nnconv.passes.general.composites import activations, attention, norms, shuffles
-from nnconv.passes.manager.registry import register_rules
 
 register_rules(
     "composites",
-    "Recognise spelt-out activations, norms, attention and pixel shuffles as single layers.",
+    "Recognise activations, norms, attention and pixel shuffles that take several steps.",
     activations.gated_activation,
     activations.hard_sigmoid,
     activations.capped_relu,

@@ -1,15 +1,12 @@
-"""Activations that are spelt as several steps."""
+"""Activations that are written as several steps."""
 
 from __future__ import annotations
 
 from math import pi, sqrt
 from typing import Any
 
-from nnconv import ops
-from nnconv.ir import Node, Op, Value
-from nnconv.ops import Builder
+from nnconv import Builder, Node, Op, Value, ops, rule
 from nnconv.passes.general.composites.matching import close, factors, offset, polynomial, scaled
-from nnconv.rewrite import rule
 
 _GELU_TANH = [0, sqrt(2 / pi), 0, 0.044715 * sqrt(2 / pi)]
 

@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnconv import ops
-from nnconv.ir import Node, Shape, Value
+from nnconv import Builder, Node, Shape, Value, ops, rule
 from nnconv.ir.sizes import Expr, evaluate, is_fixed, leaves, product
-from nnconv.ops import Builder
 from nnconv.passes.general.composites.matching import scaled
-from nnconv.rewrite import rule
 from nnconv.tensor import Strided, Tensor
 
 _MOVES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Slice, ops.Split)

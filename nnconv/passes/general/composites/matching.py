@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnconv import ops
-from nnconv.ir import Value
+from nnconv import Value, ops
 
 _MAX_DEPTH = 6
 

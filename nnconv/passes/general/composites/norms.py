@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from nnconv import ops
-from nnconv.ir import Node, Value
+from nnconv import Builder, Node, Value, ops, rule
 from nnconv.ir.sizes import is_fixed
-from nnconv.ir.types import with_rank
-from nnconv.ops import Builder
+from nnconv.ops import with_rank
 from nnconv.passes.general.composites.matching import close, offset, scaled
-from nnconv.rewrite import rule
 
 
 class _Norm(NamedTuple):

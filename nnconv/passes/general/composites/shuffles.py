@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import FLOAT32, Node, Value
+import numpy as np
+
+from nnconv import Builder, Node, Value, ops, rule
 from nnconv.ir.sizes import is_fixed
-from nnconv.ops import Builder
-from nnconv.rewrite import rule
 
 # For each order of six axes: the op, its `blocks_first`, and the two axes that hold the block.
 _SHUFFLES = {
@@ -24,7 +23,7 @@ def pixel_shuffle(node: Node, build: Builder) -> Value | None:
         return None
     op, blocks_first, (rows, columns) = _SHUFFLES[node.attrs["perm"]]
     (x,), block = cells.producer.inputs, cells.shape[rows]
-    if not is_fixed(block) or block != cells.shape[columns] or x.dtype != FLOAT32:
+    if not is_fixed(block) or block != cells.shape[columns] or x.dtype != np.float32:
         return None
     if x.rank != 4 or not build.graph.can_run(op):
         return None

@@ -13,7 +13,7 @@ from nnconv.ir import BOOL, FLOAT32, Node, Shape, Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.ir.types import broadcast, with_rank
 from nnconv.ops.library.infinities import may_be_infinite
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 _FUSABLE = (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Swish)

@@ -18,7 +18,7 @@ from nnconv.formats.barracuda.lower.rules.movement import sliced
 from nnconv.ir import FLOAT32, Node, Op, Shape, Trait, Type, Value
 from nnconv.ir.sizes import static
 from nnconv.ops import Builder, Padding, Sampling, Step, Steps
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 from nnconv.tensor import Deferred, Strided, Tensor
 

@@ -11,7 +11,7 @@ from nnconv.formats.barracuda.lower.lowering import LOWERINGS, lowers, respells
 from nnconv.formats.barracuda.lower.net import Net, dataset_of, frame_of
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import is_fixed, product
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 _MAX_TERMS = 2**22

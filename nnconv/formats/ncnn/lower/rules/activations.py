@@ -12,7 +12,7 @@ from nnconv.formats.ncnn.lower.net import Net, weight_of
 from nnconv.formats.ncnn.lower.rules.arithmetic import without_depth
 from nnconv.ir import Node, Op, Value
 from nnconv.ir.types import with_rank
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 # The layer, and the attributes that are its parameters 0, 1, ...

@@ -8,7 +8,7 @@ from nnconv.formats.ncnn.lower.lowering import lowers, respells
 from nnconv.formats.ncnn.lower.net import Net, weight_of
 from nnconv.ir import Node, Value
 from nnconv.ir.types import with_rank
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 

@@ -9,7 +9,7 @@ from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import product
 from nnconv.ir.types import with_rank
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 _NO_BIAS, _PER_COLUMN = -1, 4

@@ -15,7 +15,7 @@ from nnconv.formats.ncnn.lower.net import Net
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import Expr, fixed, is_fixed, is_static, minimum, product, static
 from nnconv.ops import Pads, Span
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}

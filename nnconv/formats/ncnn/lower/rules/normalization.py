@@ -10,7 +10,7 @@ from nnconv.formats.ncnn.lower.lowering import lowers, respells
 from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
 from nnconv.ir import FLOAT32, Node, Value
 from nnconv.ir.sizes import product
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 from nnconv.tensor import Strided
 

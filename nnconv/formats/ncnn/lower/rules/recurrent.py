@@ -14,7 +14,7 @@ from nnconv.ir import Node, Value
 from nnconv.ir.sizes import FreeSizeError, fixed
 from nnconv.ops.library.indexing import split_evenly
 from nnconv.ops.recurrent import state_names
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 from nnconv.tensor import Strided, concatenate
 

@@ -9,7 +9,7 @@ from nnconv.formats.ncnn.lower.lowering import lowers, respells
 from nnconv.formats.ncnn.lower.net import Net
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import product
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 _REDUCTION_CODES = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}

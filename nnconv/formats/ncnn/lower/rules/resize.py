@@ -12,7 +12,7 @@ from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import is_fixed, is_static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Sampling
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3

@@ -14,7 +14,7 @@ from nnconv.formats.onnx.lower.lowering import respells, spells
 from nnconv.ir import INT64, Node, Size, Value
 from nnconv.ir.types import DType
 from nnconv.ops.builder import moved
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 # Core ops with ONNX's name and attributes, by the opset that brought them.

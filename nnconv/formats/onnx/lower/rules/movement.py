@@ -13,8 +13,8 @@ from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import at_most, is_fixed, is_static, static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Pads, Span
+from nnconv.passes.general.legalize import expand
 from nnconv.passes.general.prune import merge_reshapes
-from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _FAR = 2**63 - 1

@@ -10,7 +10,7 @@ from nnconv.formats.onnx.lower.lowering import respells, spells
 from nnconv.formats.onnx.lower.rules.weighted import unless_zero
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import product, static
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 

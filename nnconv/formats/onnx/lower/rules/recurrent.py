@@ -14,7 +14,7 @@ from nnconv.formats.onnx.lower.lowering import respells, spells
 from nnconv.ir import Node, Op, Type, Value
 from nnconv.ops.builder import moved
 from nnconv.ops.recurrent import USUAL_ACTIVATIONS, Activation, state_names
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 _FUNCTIONS = {"Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Elu", "Softsign", "Softplus"}

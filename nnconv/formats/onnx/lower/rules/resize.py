@@ -15,7 +15,7 @@ from nnconv.ir.sizes import fixed, is_fixed, is_static, maximum
 from nnconv.ops.movement import replaced
 from nnconv.ops.resize import whole_factor
 from nnconv.ops.sampling import Sampling
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
 Axis = tuple[Size, Size, float | None]

@@ -9,7 +9,7 @@ from nnconv.formats.onnx.lower.emitter import Emitter
 from nnconv.formats.onnx.lower.lowering import respells, spells
 from nnconv.ir import Node, Value
 from nnconv.ops import Padding, Pads, Steps
-from nnconv.passes.legalize import expand
+from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 from nnconv.tensor import Tensor
 

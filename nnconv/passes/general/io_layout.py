@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from nnconv import ops
-from nnconv.ir import Graph, Node, Port, Trait, Type, Value
+from nnconv import Graph, Node, Port, Rewriter, Trait, Type, Value, ops
 from nnconv.passes.general.regions import Perm
 
 
@@ -22,22 +21,27 @@ def use_native_layout(graph: Graph, channels_last: bool) -> None:
 
     input_orders = [order_for(value) for value in graph.inputs]
     output_orders = [order_for(value) for value in graph.outputs]
-    outputs, ports = list(graph.outputs), graph.output_ports
-    for i, order in enumerate(output_orders):
-        if order:
-            build = ops.Builder(graph, outputs[i].producer.origins)
-            outputs[i], ports[i] = build.transpose(outputs[i], order), ports[i]._replace(axes=order)
-    graph.set_outputs(outputs, ports)
+    build = Rewriter(graph)
+    with build.rewrite("the change to the runtime's layout"):
+        outputs, ports = list(graph.outputs), graph.output_ports
+        for i, order in enumerate(output_orders):
+            if order:
+                build.origins = outputs[i].producer.origins
+                outputs[i] = build.transpose(outputs[i], order)
+                ports[i] = ports[i]._replace(axes=order)
+        graph.set_outputs(outputs, ports)
+        for value, port, order in zip(graph.inputs, graph.input_ports, input_orders):
+            if order:
+                _reorder_input(build, value, port, order)
 
-    for value, port, order in zip(graph.inputs, graph.input_ports, input_orders):
-        if order:
-            graph.update(value.producer, attrs={"port": port._replace(axes=order)})
-            value.type = Type(value.dtype, tuple([value.shape[axis] for axis in order]))
-            value.label = value.label and value.label.transposed(order)
-            restored = ops.Builder(graph, value.producer.origins).transpose(
-                value, ops.inverse(order)
-            )
-            graph.replace_uses(value, restored, but=restored.producer)
+
+def _reorder_input(build: Rewriter, x: Value, port: Port, order: Perm) -> None:
+    uses, label = list(x.uses), x.label and x.label.transposed(order)
+    reordered = Type(x.dtype, tuple([x.shape[axis] for axis in order]))
+    build.update(x.producer, attrs={"port": port._replace(axes=order)}, types=[reordered])
+    x.label, build.origins = label, x.producer.origins
+    restored = build.transpose(x, ops.inverse(order))
+    build.redirect([(use, restored) for use in uses])
 
 
 def name_image_axes(graph: Graph) -> None:
@@ -90,8 +94,13 @@ def _channels_first_forms(values: set[Value], rank: int) -> Iterator[Value]:
 
 
 def _neighbours(value: Value) -> list[Node]:
-    users = [user for user, at in value.uses if at < (user.op.data_operands or at + 1)]
-    return [value.producer, *users]
+    """Its producer, and the nodes that read it as data and not as a weight."""
+    readers = [
+        user
+        for user, position in value.uses
+        if user.op.data_operands is None or position < user.op.data_operands
+    ]
+    return [value.producer, *readers]
 
 
 def _is_image(value: Value) -> bool:

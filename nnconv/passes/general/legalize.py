@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from nnconv import ops
-from nnconv.ir import Graph, Node, Trait, Value
-from nnconv.ops import Builder
+from nnconv import Builder, Graph, Node, Replacement, Rewriter, Trait, Value, apply_rules, ops, rule
 from nnconv.passes.general.duplicates import merge_duplicates
 from nnconv.passes.general.fold import fold_constants
 from nnconv.passes.general.fold_sizes import fold_sizes
 from nnconv.passes.general.layout import layout, transpose_into_dense
-from nnconv.rewrite import Replacement, apply_rules, rule
 
 _MAX_TAIL_LAYERS = 16
 
 
 def expand(node: Node, build: Builder) -> Replacement:
-    """A composite spelt in simpler core ops."""
+    """A composite built of simpler core ops."""
     return node.op.expand(build, *node.inputs, **node.attrs) if node.op.expand else None
 
 
@@ -26,7 +23,7 @@ def expand_missing_op(node: Node, build: Builder) -> Replacement:
 
 @rule(ops.Activated)
 def unfuse_illegal_layer(fused: Node, build: Builder) -> Replacement:
-    """Take the activation out again if one of the target's rules has to respell the layer."""
+    """Take the activation out again if one of the target's rules has to rewrite the layer."""
     target = build.graph.target
     assert target is not None
     layer, activation = fused.attrs["layer"], fused.attrs["activation"]
@@ -65,7 +62,7 @@ def legalize(graph: Graph) -> None:
     assert graph.target is not None
     if not graph.is_lifted:
         return
-    graph.erase_dead()
+    Rewriter(graph).erase_dead()
     if graph.target.restore:
         graph.target.restore(graph)
     before = {node for node in graph if Trait.MOVES_DATA in node.op.traits}
@@ -78,7 +75,7 @@ def legalize(graph: Graph) -> None:
     ]
     size = len(graph)
     apply_rules(graph, rules)
-    if len(graph) > size:  # layers that share an operand, such as a mask, each respell it
+    if len(graph) > size:  # layers that share an operand, such as a mask, each prepare it
         merge_duplicates(graph)
     if any(node.op is ops.Transpose and node not in before for node in graph):
         layout(graph)
