@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from numbers import Real
 from operator import index
 from types import NoneType, UnionType
@@ -20,7 +20,7 @@ class Attributes(dict[str, Any]):
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a node's attributes are read-only; use `build.like` or `Rewriter.update`")
 
-    __setitem__ = __delitem__ = __ior__ = _refuse  # type: ignore[assignment]
+    __setitem__ = __delitem__ = __ior__ = _refuse
     clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -39,7 +39,7 @@ def converter(hint: Any) -> Convert:
         return lambda value: tuple(map(each, value))
     if origin is tuple:
         return _record(tuple, arguments)
-    if origin is Mapping:
+    if origin is dict:
         return Attributes
     if origin is np.dtype:
         return lambda value: np.dtype(_held(value, value is not None))

@@ -13,6 +13,7 @@ from nnconv.ir.attributes import Attributes
 from nnconv.ir.model import ModelInfo, Port, Target
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value, WideNode
 from nnconv.ir.op import Op
+from nnconv.ir.tally import Tally
 from nnconv.ir.types import Type
 from nnconv.limits import MAX_NODES
 
@@ -21,17 +22,6 @@ if TYPE_CHECKING:
     from nnconv.tensor import Tensor
 
 _MAX_NARROW_OPERANDS = 32
-
-
-class Rewrites:
-    """The tally that every `Rewriter` of a graph keeps."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.limit: int | None = None
-        self.last = ""
-        self.is_locked = False
-        """Whether a pass is running, so that only a `Rewriter` may change the graph."""
 
 
 class Graph:
@@ -46,7 +36,7 @@ class Graph:
         """Straight after lifting, the value that each of the source's became."""
         self.core: Graph | None = None
         """For a graph of ncnn's layers, the core ops that they compute."""
-        self.rewrites = Rewrites()
+        self.rewrites = Tally()
         self.inputs: list[Value] = []
         self.sink: Node = WideNode(OUTPUT, (), Attributes(ports=()), (), (), None)
         self._structure: networkx.MultiDiGraph[Node] = networkx.MultiDiGraph()
@@ -170,7 +160,7 @@ class Graph:
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         """Give a node other operands or attributes. The caller answers for its output types."""
-        self._check_unlocked()
+        self._count_change()
         if attrs:
             node.attrs = Attributes(node.attrs, **attrs)
         if inputs is not None:
@@ -183,7 +173,7 @@ class Graph:
 
     def redirect(self, moves: Iterable[tuple[Use, Value]]) -> list[Value]:
         """Point each (user, operand position) at another value, and give what they read before."""
-        self._check_unlocked()
+        self._count_change()
         self._order, before = None, []
         for (user, position), new in moves:
             before.append(user._exchange(position, new))
@@ -283,9 +273,9 @@ class Graph:
         del self._nodes[node]
         self._order = None
 
-    def _check_unlocked(self) -> None:
-        if self.rewrites.is_locked:
-            raise PassError("a pass changes its graph through `nnconv.Rewriter(graph)`")
+    def _count_change(self) -> None:
+        if self.rewrites.is_watching:
+            self.rewrites.spend("a change that no Rewriter made")
 
     def __deepcopy__(self, memo: object) -> Graph:
         return self.copy()

@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from nnconv.errors import ModelError, NnconvError
-from nnconv.ir.attributes import Attributes
 from nnconv.ir.op import Op
 from nnconv.ir.types import DType, Type
 
@@ -113,7 +112,7 @@ class Node:
         self,
         op: Op,
         inputs: tuple[Value, ...],
-        attrs: Attributes,
+        attrs: dict[str, Any],
         types: Iterable[Type],
         origins: tuple[Origin, ...],
         detail: Any,
@@ -121,6 +120,7 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.attrs = attrs
+        """Read-only."""
         self.outputs = tuple([Value(self, index, type) for index, type in enumerate(types)])
         self.origins = origins
         """The source layers that it computes; the first gives it its name."""

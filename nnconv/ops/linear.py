@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,7 +46,7 @@ class Step(NamedTuple):
     """An op and its attributes."""
 
     op: Op
-    attrs: Mapping[str, Any]
+    attrs: dict[str, Any]
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(f'{key}={value!r}' for key, value in self.attrs.items())})"

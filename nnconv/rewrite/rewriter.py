@@ -14,10 +14,6 @@ from nnconv.ops import Builder, Operand
 _MAX_ORIGINS = 16
 
 
-class RewriteLimitReached(BaseException):
-    """Ends a pass between two rewrites. It is no `Exception`, so that the pass cannot catch it."""
-
-
 class Rewriter(Builder):
     """A builder that also puts what it builds in the place of what is there.
 
@@ -39,16 +35,16 @@ class Rewriter(Builder):
         if self._is_open:
             yield
             return
-        graph, rewrites = self.graph, self.graph.rewrites
-        if rewrites.count == rewrites.limit:
+        graph, tally = self.graph, self.graph.rewrites
+        if tally.count == tally.limit:
             self.discard_unused()
-            raise RewriteLimitReached
-        rewrites.count, rewrites.last = rewrites.count + 1, description
-        was_locked, rewrites.is_locked, self._is_open = rewrites.is_locked, False, True
+        tally.spend(description)
+        was_watching, tally.is_watching, self._is_open = tally.is_watching, False, True
         try:
             yield
         finally:
-            rewrites.is_locked, self._is_open = was_locked, False
+            tally.is_watching, self._is_open = was_watching, False
+        self._released += self._changed
         while self._released:
             graph.erase_if_dead(self._released.pop())
         self.discard_unused()

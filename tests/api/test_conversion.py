@@ -75,8 +75,8 @@ def test_bad_options(source, options):
 
 
 def test_every_public_name_loads_and_errors_are_one_family():
-    public = [getattr(nnconv, name) for name in nnconv.__all__]
-    errors = [found for found in public if found.__name__.endswith("Error")]
+    public = {name: getattr(nnconv, name) for name in nnconv.__all__}
+    errors = [found for name, found in public.items() if name.endswith("Error")]
     assert len(errors) > 1
     assert all(issubclass(error, nnconv.NnconvError) for error in errors)
 

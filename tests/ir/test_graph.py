@@ -76,7 +76,7 @@ def test_sorting_puts_producers_first_and_otherwise_keeps_source_order():
     assert kinds(graph) == "Abs Neg Exp"
     graph.update(early.producer, [late])
     graph.sort()
-    assert [found.name for found in graph][1:-1] == ["c", "a", "b"]
+    assert [found.name for found in graph][1:-1] == ["b", "c", "a"]
 
 
 def test_cycles_are_found(graph):

@@ -83,10 +83,10 @@ def test_types_must_fit_at_the_end_of_a_rewrite(steps, culprit):
         run(lambda graph: narrow(graph, steps))
 
 
-def test_a_pass_cannot_go_around_the_rewriter():
+def test_a_change_around_the_rewriter_counts_too():
     def direct(graph):
         relu = node(graph, "relu")
         graph.replace_uses(relu.output, relu.inputs[0])
 
-    with pytest.raises(PassError, match=r"nnconv\.Rewriter"):
-        run(direct)
+    assert run(direct).info.rewrites == 1
+    assert kinds(run(direct, max_rewrites=0)) == "Conv Relu Conv"

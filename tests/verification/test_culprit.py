@@ -19,8 +19,7 @@ import nnconv
 @nnconv.register_pass("drop-tanh")
 def drop_tanh(graph):
     node = next(node for node in graph if node.op is nnconv.ops.Tanh)
-    graph.redirect([(use, node.inputs[0]) for use in node.output.uses])
-    graph.erase_dead()
+    nnconv.Rewriter(graph).replace(node, node.inputs)
 """
 WRONG_LAYER = """
 import nnconv

@@ -9,10 +9,10 @@ from time import perf_counter
 
 from nnconv.errors import ModelError, NnconvError, OptionError, PassError
 from nnconv.ir import Graph, Node
+from nnconv.ir.tally import RewriteLimitReached
 from nnconv.ir.verifier import verify
 from nnconv.ops import Fanout
 from nnconv.passes.manager.registry import Pass
-from nnconv.rewrite.rewriter import RewriteLimitReached
 
 Observer = Callable[[str, Graph], None]
 """Called with the name of each step and the graph that it left."""
@@ -57,7 +57,7 @@ def unsplit(graph: Graph) -> None:
 
 
 def _run(chosen: Pass, graph: Graph) -> None:
-    graph.rewrites.is_locked = True
+    graph.rewrites.is_watching = True
     try:
         with suppress(RewriteLimitReached):
             result = chosen.function(graph, **chosen.options)
@@ -73,7 +73,7 @@ def _run(chosen: Pass, graph: Graph) -> None:
             cause += _place(chosen, error)
         raise PassError(f"pass {chosen.name!r} failed: {cause}") from error
     finally:
-        graph.rewrites.is_locked = False
+        graph.rewrites.is_watching = False
 
 
 def _place(chosen: Pass, error: BaseException) -> str:
