@@ -126,11 +126,11 @@ class Expr:
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        spelt = (
-            "*".join([str(k)] * (k != 1 or not factors) + [str(atom) for atom in factors])
-            for factors, k in self.ordered_terms()
-        )
-        return " + ".join(spelt).replace("+ -", "- ")
+        terms = []
+        for factors, k in self.terms:
+            shown = factors if k == 1 and factors else (k, *factors)
+            terms.append("*".join(map(str, shown)))
+        return " + ".join(terms).replace("+ -", "- ")
 
 
 Size: TypeAlias = int | Expr

@@ -86,7 +86,8 @@ def span_listed_by(indices: Value) -> Span | None:
         elif x.op in (Add, Mul):
             other = node.inputs[1]
             number = other.scalar if product(other.shape) == 1 else None
-            if number is None or number < (x.op is Mul) or not (whole := sizes_of(other)):
+            least = 1 if x.op is Mul else 0
+            if number is None or number < least or not (whole := sizes_of(other)):
                 return None
             if x.op is Add:
                 start += step * whole[0]

@@ -1,4 +1,4 @@
-"""Recurrent layers: one op for RNN, GRU and LSTM, and the unrolling that spells it."""
+"""Recurrent layers: one op for RNN, GRU and LSTM, and the unrolling that expands it."""
 
 from __future__ import annotations
 
@@ -269,7 +269,7 @@ def Recurrent(
     """
     require(x.rank == recurrence.rank == 3, "its input is not a batch of sequences of vectors")
     batch, length, width = x.shape
-    count, units = 1 + (direction == "bidirectional"), recurrence.shape[2]
+    count, units = 2 if direction == "bidirectional" else 1, recurrence.shape[2]
     rows, states = GATES[cell] * units, state_names(cell)
     require(
         [len(each) for each in activations] == [len(USUAL_ACTIVATIONS[cell])] * count,

@@ -50,7 +50,7 @@ def raise_refusals(graph: Graph) -> None:
     if not is_malformed and (option := propose_cut(graph)):
         advice[f"To convert the rest and do these last steps in your app, add: {option}"] = None
     if advice:
-        closing = f"Not converted: {first}" + f" (and {len(others)} more)" * bool(others)
+        closing = f"Not converted: {first}" + (f" (and {len(others)} more)" if others else "")
         message = "\n\n".join([message, *list(advice)[:_MAX_ADVICE], closing])
     if is_malformed:
         raise ModelError(message)
@@ -65,7 +65,7 @@ def by_cause(problems: Collection[Problem]) -> list[str]:
     lines = []
     for (kind, reason), group in groups.items():
         names = ", ".join(repr(problem.layer) for problem in group[:_MAX_NAMED])
-        more = f" and {len(group) - _MAX_NAMED} more" * (len(group) > _MAX_NAMED)
+        more = f" and {len(group) - _MAX_NAMED} more" if len(group) > _MAX_NAMED else ""
         lines.append(f"layers {names}{more} ({kind}): {reason}" if group[1:] else str(group[0]))
     return lines
 
@@ -104,6 +104,6 @@ def _input_shape_options(graph: Graph) -> str:
             if port.has_batch and sizes[0] == "N" and is_fixed(value.shape[0]):
                 sizes[0] = "1"
             options.append(f"--input-shape {shlex.quote(port.source_name)}={','.join(sizes)}")
-    more = " and so on," * (len(options) > _MAX_NAMED)
+    more = " and so on," if len(options) > _MAX_NAMED else ""
     named = " ".join(options[:_MAX_NAMED])
     return f"; give {named}{more} with a number for each N" if options else ""

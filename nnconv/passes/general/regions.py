@@ -176,6 +176,10 @@ class _Region:
         for transposed, new in bypassed:
             new.label = new.label or transposed.label
             build.redirect([(use, new) for use in transposed.uses])
+        # One that nothing read would otherwise seem worth removing for ever.
+        for value in [*self.values, *dict(bypassed)]:
+            if value.op is ops.Transpose:
+                build.graph.erase_if_dead(value.producer)
 
 
 def _permute(build: Rewriter, node: Node, order: Perm) -> None:
