@@ -75,7 +75,7 @@ def _is_measure(steps: list[Node]) -> bool:
 
 
 def _compared_with(steps: list[Node]) -> Array | None:
-    """The classes of a one-hot code, which is spelt as a difference from all of them."""
+    """The classes of a one-hot code, which is expanded into a difference from all of them."""
     for node in steps:
         grows = prod(sizes_of(node.output)) > prod(sizes_of(node.inputs[0]))
         if node.op is ops.Sub and grows and (classes := node.inputs[1].const) is not None:

@@ -26,10 +26,10 @@ _LANES = 8
 def rounded(numbers: ArrayLike) -> Array:
     """The nearest float16 to each number."""
     source = np.asarray(numbers, np.float32)
-    half, result = np.empty(source.shape, np.float16), np.empty(source.shape, np.float32)
-    _kernels.gather(source, half)
+    half, result = np.empty(source.size, np.float16), np.empty(source.size, np.float32)
+    _kernels.gather(source.ravel(), half)  # one long run, since the last axis may be short
     _kernels.gather(half, result)
-    return result
+    return result.reshape(source.shape)
 
 
 def product_in_half(a: Array, b: Array, start: ArrayLike = 0) -> Array:

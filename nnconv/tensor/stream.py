@@ -60,28 +60,37 @@ def watching_writes(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
-def write_chunks(path: Path, chunks: Sequence[Chunk]) -> set[Tensor]:
+def write_chunks(
+    path: Path, chunks: Sequence[Chunk], meanwhile: Callable[[], object] = lambda: None
+) -> set[Tensor]:
     """Write the chunks end to end, and return the tensors that overflowed float16.
 
     Overflow is rare, so callers write first and start again with those tensors in float32, rather
-    than read every weight twice.
+    than read every weight twice. This thread calls `meanwhile` before it joins the others.
     """
-    size = sum(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes for chunk in chunks)
+    size = sum(map(_size_of, chunks))
     threads = min(usable_cores(), _MAX_THREADS, 1 + size // (4 * _BAND_BYTES))
     with path.open("wb", buffering=0) as file:
         reserve(file.fileno(), size)
         writer = _Writer(file.fileno(), max(threads, 2), size)
-        _run(writer.jobs(chunks), threads, writer.tile_bytes + _TILE_ROWS * _ROW_GAP)
+        _run(writer.jobs(chunks), threads, writer.tile_bytes + _TILE_ROWS * _ROW_GAP, meanwhile)
     return writer.overflowed
 
 
-def _run(jobs: Iterator[Job], threads: int, buffer_bytes: int) -> None:
+def _size_of(chunk: Chunk) -> int:
+    return len(chunk) if isinstance(chunk, bytes) else chunk.nbytes
+
+
+def _run(
+    jobs: Iterator[Job], threads: int, buffer_bytes: int, meanwhile: Callable[[], object]
+) -> None:
     lock = threading.Lock()
     failures: list[BaseException] = []
 
-    def work() -> None:
-        buffer = np.empty(buffer_bytes, np.uint8)
+    def work(first: Callable[[], object] = lambda: None) -> None:
         try:
+            first()
+            buffer = np.empty(buffer_bytes, np.uint8)
             while not failures:
                 with lock:
                     job = next(jobs, None)
@@ -94,7 +103,7 @@ def _run(jobs: Iterator[Job], threads: int, buffer_bytes: int) -> None:
     helpers = [threading.Thread(target=work) for _ in range(threads - 1)]
     for helper in helpers:
         helper.start()
-    work()
+    work(meanwhile)
     for helper in helpers:
         helper.join()
     if failures:
@@ -134,7 +143,7 @@ class _Writer:
         band: list[Chunk] = []
         start = offset = 0
         for chunk in chunks:
-            size = len(chunk) if isinstance(chunk, bytes) else chunk.nbytes
+            size = _size_of(chunk)
             if offset + size - start > _BAND_BYTES:
                 yield partial(self._write_band, band, start)
                 band, start = [], offset

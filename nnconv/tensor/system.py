@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-_MAX_MAPPED_SPAN = 2**23
+_MAX_MAPPED_UNUSED = 2**22
 _MAX_MAPPED_PER_USED = 8
 _MIN_READ_BYTES = 2**9
 _BLOCK_BYTES = 2**21  # touching one address can map this much around it
@@ -90,8 +90,8 @@ class MappedFile:
     def read_scattered(self, view: NDArray[Any]) -> NDArray[Any] | None:
         """A copy of a view whose runs lie far apart, or None if the map serves it better."""
         start, end = self._span(view)
-        is_dense = end - start <= min(_MAX_MAPPED_SPAN, _MAX_MAPPED_PER_USED * view.nbytes)
-        if is_dense or view.itemsize not in view.strides:
+        allowed = min(_MAX_MAPPED_UNUSED + view.nbytes, _MAX_MAPPED_PER_USED * view.nbytes)
+        if end - start <= allowed or view.itemsize not in view.strides:
             return None
         axis = view.strides.index(view.itemsize)
         runs = np.moveaxis(view, axis, -1)

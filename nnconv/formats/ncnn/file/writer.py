@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-import threading
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -35,17 +33,23 @@ _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
-    assert graph.core is not None
     kept = named_layers(graph, options.keep_fp32, _clean)
     chosen = options.protect if isinstance(options.protect, Protection) else Protection()
     files.stage(path)
     weights_path = files.stage(weights_beside(path), companion=True)
     written: list[Chunk] | None = None
+    plan = Plan()
+
+    def estimate() -> None:
+        nonlocal plan
+        assert graph.core is not None
+        plan = plan_precision(graph.core)
+
     if options.protect == "auto":
         # The estimate takes about as long as the weights, and seldom changes them.
-        estimate = _in_background(partial(plan_precision, graph.core))
-        too_large = write_chunks(weights_path, written := _chunks(graph, options.fp16))
-    protect(graph, estimate() if options.protect == "auto" else Plan(), chosen, kept)
+        written = _chunks(graph, options.fp16)
+        too_large = write_chunks(weights_path, written, meanwhile=estimate)
+    protect(graph, plan, chosen, kept)
     if (chunks := _chunks(graph, options.fp16)) != written:
         too_large = write_chunks(weights_path, chunks)
     if too_large:
@@ -58,27 +62,6 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
     for node in layers:
         if any(weight.tensor in too_large for weight in node.attrs.get("weights", ())):
             graph.info.note(f"the weights of {node.name!r} exceed float16, so they stay float32")
-
-
-def _in_background(work: Callable[[], Plan]) -> Callable[[], Plan]:
-    """Gives a function that waits for the result. Ctrl-C need not, as it would for a pool."""
-    outcome: list[Plan | Exception] = []
-
-    def run() -> None:
-        try:
-            outcome.append(work())
-        except Exception as error:
-            outcome.append(error)
-
-    def result() -> Plan:
-        thread.join()
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        return outcome[0]
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    return result
 
 
 def _note_depth(graph: Graph, layers: list[Node]) -> None:
