@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import accumulate
 from math import prod, sqrt
 
 from nnconv import ops
@@ -41,16 +42,19 @@ class Plan:
 
 def plan_precision(graph: Graph) -> Plan:
     """The graph has only what ncnn lowers. It gets the rescaled weights."""
-    is_small = sum(typical(node_multiply_adds(node)) for node in graph) < _SMALL_MODEL
+    running_totals = accumulate(typical(node_multiply_adds(node)) for node in graph)
+    is_small = all(total < _SMALL_MODEL for total in running_totals)
     budget = _SMALL_MODELS_BUDGET if is_small else _BUDGET
     plan, allowed = Plan(), budget**2
     plan.float32 = beyond_half(graph.sorted())
     huge: set[Node] = set()
     for attempt in range(_MAX_TRIALS):
         trial = Trial(graph, plan.float32, plan.float32_sums)
-        peaks = {} if attempt else trial.too_large | trial.too_small
-        if [value for value, peak in peaks.items() if plan.rescaling.apply(graph, value, peak)]:
-            continue
+        if attempt == 0:
+            for value, peak in (trial.too_large | trial.too_small).items():
+                plan.rescaling.apply(graph, value, peak)
+            if plan.rescaling.changed:
+                continue
         plan.float32.update(_stretch(trial.too_large))
         plan.exact_weights.update(user for value in trial.too_large for user in value.users)
         plan.float32_sums.update(trial.overflowing, trial.unfollowed)
@@ -77,7 +81,7 @@ def _cure(
     cures = [
         (error / _cost(node) / (_COST_OF_STORAGE if is_storage else 1), error, node, is_storage)
         for node, causes in blame.items()
-        for is_storage, error in enumerate(causes)
+        for is_storage, error in ((False, causes.arithmetic), (True, causes.storage))
         if error > budget**2 / 32 / len(blame) * (_COST_OF_STORAGE**2 if is_storage else 1)
     ]
     for _, error, node, is_storage in sorted(cures, key=lambda cure: -cure[0]):

@@ -110,7 +110,8 @@ def with_sum_errors(
 def _first_parts(count: int) -> Array:
     """Masks that stop a sum after a quarter, a half and three quarters of its terms."""
     stops = np.arange(1, _PROBES + 1) * count / (_PROBES + 1)
-    return (np.arange(count)[:, None] < stops).astype(np.float32)
+    # Column by column, since NumPy is slow along a short last axis.
+    return (np.arange(count)[:, None] < stops).astype(np.float32, order="F")
 
 
 def _sampled(weight: Tensor, bias: Array, group: int) -> tuple[Array, Array]:
@@ -159,7 +160,7 @@ def unfolded(
     pads = ((1, 1),) * len(kernel) if isinstance(attrs["pads"], str) else attrs["pads"]
     cells, places = _cells(x.shape[3:], kernel, attrs["strides"], pads, space, count)
     image = fitted(x[:, 0].reshape(2, x.shape[2], -1).mT, [channels]).mT
-    if cells.max() == image.shape[2]:
+    if any(map(any, pads)):
         image = np.concatenate((image, np.zeros((2, channels, 1), np.float32)), 2)
     return image.take(cells, 2), places
 

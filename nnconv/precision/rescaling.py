@@ -24,12 +24,12 @@ class Rescaling:
         self.changed: set[Node] = set()
         """The nodes whose results are no longer the source's."""
 
-    def apply(self, graph: Graph, value: Value, peak: float) -> bool:
-        """Say whether the value lies between layers that can take the factor."""
+    def apply(self, graph: Graph, value: Value, peak: float) -> None:
+        """Does nothing unless the value lies between layers that can take the factor."""
         giver = value.producer
         activation = ops.steps_of(giver)[1]
         if not _has_weights(giver) or (activation and activation.op not in PROPORTIONAL):
-            return False
+            return
         carriers, takers, pending = {giver}, set(), [value]
         while pending:
             for user in pending.pop().users:
@@ -39,15 +39,14 @@ class Rescaling:
                     carriers.add(user)
                     pending += user.outputs
                 else:
-                    return False
+                    return
         exponent = round(log2((_LARGE_PEAK if peak > 1 else 1) / peak))
         if abs(exponent) > _MAX_EXPONENT:
-            return False
+            return
         self.changed |= carriers
         self._scale(graph, giver, 2.0**exponent, 2.0**exponent)
         for taker in takers:
             self._scale(graph, taker, 2.0**-exponent, 1)
-        return True
 
     def _scale(self, graph: Graph, node: Node, *factors: float) -> None:
         x, *weights = node.inputs

@@ -13,8 +13,6 @@ RELATIVE_ERROR = 2.1e-4
 """Of one rounding, as a root mean square."""
 LEAST_ERROR = 1.7e-8
 """The same for numbers too small to have all their digits."""
-
-
 _HEADROOM = 6
 
 
@@ -58,10 +56,12 @@ class Rounding:
         if not added:
             return y
         share = added / (added + mean_square(y[1] - y[0]))
-        arithmetic, storage = (each * (1 - share) for each in self.causes)
-        self.causes = Causes(
-            arithmetic + share * by_arithmetic, storage + share * (not by_arithmetic)
-        )
+        arithmetic, storage = self.causes
+        arithmetic, storage = arithmetic * (1 - share), storage * (1 - share)
+        if by_arithmetic:
+            self.causes = Causes(arithmetic + share, storage)
+        else:
+            self.causes = Causes(arithmetic, storage + share)
         y = y.astype(np.float32)
         y[1] += errors if np.isfinite(errors).all() else np.nan_to_num(errors, posinf=0, neginf=0)
         return y

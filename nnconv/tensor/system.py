@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from nnconv.errors import ModelError
 from nnconv.stamps import changed, unchanging, was_written
@@ -81,15 +82,14 @@ class MappedFile:
     def done_with(self, view: NDArray[Any]) -> None:
         """Say that a view was read, so that only a few blocks are resident at any time."""
         self.check_unchanged()
-        start, end = self._span(view)
-        first, last = ((self._address + offset) // _BLOCK_BYTES for offset in (start, end))
-        self._blocks.update(range(first, last + 1))
+        start, end = byte_bounds(view)
+        self._blocks.update(range(start // _BLOCK_BYTES, end // _BLOCK_BYTES + 1))
         if len(self._blocks) > _MAX_RESIDENT_BLOCKS:
             self.release()
 
     def read_scattered(self, view: NDArray[Any]) -> NDArray[Any] | None:
         """A copy of a view whose runs lie far apart, or None if the map serves it better."""
-        start, end = self._span(view)
+        start, end = byte_bounds(view)
         allowed = min(_MAX_MAPPED_UNUSED + view.nbytes, _MAX_MAPPED_PER_USED * view.nbytes)
         if end - start <= allowed or view.itemsize not in view.strides:
             return None
@@ -98,7 +98,7 @@ class MappedFile:
         run_bytes = runs.shape[-1] * runs.itemsize
         if run_bytes < _MIN_READ_BYTES or isinstance(self.data, bytes) or sys.platform == "win32":
             return None
-        offsets = np.asarray(self._offset(view), np.int64)
+        offsets = np.asarray(view.ctypes.data - self._address, np.int64)
         for size, stride in zip(runs.shape[:-1], runs.strides):
             offsets = np.add.outer(offsets, np.arange(size, dtype=np.int64) * stride)
         copy = np.empty(runs.shape, runs.dtype)
@@ -107,17 +107,6 @@ class MappedFile:
             raise changed(self._path)
         self.check_unchanged()
         return np.moveaxis(copy, -1, axis)
-
-    def _offset(self, view: NDArray[Any]) -> int:
-        return view.__array_interface__["data"][0] - self._address
-
-    def _span(self, view: NDArray[Any]) -> tuple[int, int]:
-        start = self._offset(view)
-        if view.flags.c_contiguous:
-            return start, start + view.nbytes
-        reach = [(size - 1) * stride for size, stride in zip(view.shape, view.strides)]
-        back, forward = sum(min(n, 0) for n in reach), sum(max(n, 0) for n in reach)
-        return start + back, start + forward + view.itemsize
 
 
 def reserve(descriptor: int, size: int) -> None:

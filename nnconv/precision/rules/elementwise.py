@@ -11,12 +11,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.ir import Op
-from nnconv.precision.miniature import (
-    aligned,
-    fitted,
-    mean_square,
-    sizes_of,
-)
+from nnconv.precision.miniature import aligned, fitted, mean_square, sizes_of
 from nnconv.precision.rounding import RELATIVE_ERROR, Rounding
 from nnconv.precision.rules.layer import Layer, rule
 from nnconv.tensor.half import Array, rounded

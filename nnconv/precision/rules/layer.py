@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnconv.ir import Node, Op, Value
-from nnconv.precision.miniature import (
-    sizes_of,
-)
+from nnconv.precision.miniature import sizes_of
 from nnconv.precision.rounding import Rounding
 from nnconv.tensor import Strided, Tensor
 from nnconv.tensor.half import Array

@@ -10,11 +10,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.precision import products
-from nnconv.precision.miniature import (
-    SAMPLES,
-    fitted,
-    sizes_of,
-)
+from nnconv.precision.miniature import SAMPLES, fitted, sizes_of
 from nnconv.precision.rounding import Rounding
 from nnconv.precision.rules.layer import Layer, rule
 from nnconv.tensor.half import Array

@@ -22,12 +22,6 @@ _ROOT = -1
 _BFLOAT16 = "|V2"
 
 
-class _Group(NamedTuple):
-    links: dict[bytes, int | None]
-    """Each member's address, or None for a link to other data."""
-    texts: dict[bytes, bytes | list[bytes]]
-
-
 class _Dataset(NamedTuple):
     refusal: str = ""
     shape: tuple[int, ...] = ()
@@ -58,11 +52,11 @@ class Hdf5File:
 
     def children(self, path: str) -> list[str]:
         """The names in a group; none if there is no such group."""
-        return _as_text(sorted(_group(self._find(path), path).links))
+        return _as_text(sorted(_group(self._find(path), path)["links"]))
 
     def attribute(self, path: str, name: str) -> Any:
         """A group's text or list of texts; None if it has none of that name."""
-        return _as_text(_group(self._find(path), path).texts.get(name.encode()))
+        return _as_text(_group(self._find(path), path)["texts"].get(name.encode()))
 
     def tensor(self, path: str) -> Tensor:
         """A dataset. Floats of any width read as float32."""
@@ -75,12 +69,11 @@ class Hdf5File:
             raise ModelError(f"weight {path!r} {dataset.refusal}")
         if prod(dataset.shape) > MAX_ELEMENTS:
             raise ModelError(f"weight {path!r} has the impossible shape {dataset.shape}")
-        stored = np.dtype("<u2" if dataset.dtype == _BFLOAT16 else dataset.dtype)
-        dtype = FLOAT32 if dataset.dtype[1] in "fV" else stored.newbyteorder("=")
+        is_bfloat16 = dataset.dtype == _BFLOAT16
+        stored = np.dtype("<u2" if is_bfloat16 else dataset.dtype)
+        dtype = FLOAT32 if is_bfloat16 or stored.kind == "f" else stored.newbyteorder("=")
         if dataset.start is None:
-            return self._decoded(
-                path, dataset, stored if dataset.dtype == _BFLOAT16 else dtype, dtype
-            )
+            return self._decoded(path, dataset, stored if is_bfloat16 else dtype, dtype)
         if dataset.start + prod(dataset.shape) * stored.itemsize > self._member.size:
             raise _damaged(f"weight {path!r}", "it lies past the end")
         array = self._mapped.array(self._member.start + dataset.start, stored, dataset.shape)
@@ -120,7 +113,7 @@ class Hdf5File:
     def _find(self, path: str) -> dict[str, Any] | None:
         found = self._object(_ROOT, path)
         for name in filter(None, _as_bytes(path).split(b"/")):
-            if name not in (links := _group(found, path).links):
+            if name not in (links := _group(found, path)["links"]):
                 return None
             found = self._object(links[name], path)
         return found
@@ -133,10 +126,11 @@ class Hdf5File:
         return found
 
 
-def _group(found: dict[str, Any] | None, path: str) -> _Group:
+def _group(found: dict[str, Any] | None, path: str) -> dict[str, Any]:
+    """Its "texts" and "links" by name. A link is an address, or None if it leads to other data."""
     if found is not None and "links" not in found:
         raise _damaged(repr(path), "a group is expected")
-    return _Group(**found) if found else _Group({}, {})
+    return found or {"links": {}, "texts": {}}
 
 
 def _damaged(what: str, cause: str) -> ModelError:

@@ -128,23 +128,26 @@ def _texts(group: h5g.GroupID) -> dict[bytes, Any]:
     texts = {}
     for number in range(h5a.get_num_attrs(group)):
         attribute = h5a.open(group, index=number, order=h5.ITER_NATIVE)
-        stored, shape = attribute.get_type(), attribute.shape
-        if shape == (0,):
+        if (shape := attribute.shape) == (0,):
             texts[attribute.name] = list[bytes]()
-        elif isinstance(stored, h5t.TypeStringID) and shape is not None and len(shape) < 2:
-            values = np.empty(shape, stored.dtype)
-            attribute.read(values, h5t.py_create(values.dtype))
-            texts[attribute.name] = values.tolist()
+        elif shape is not None and len(shape) < 2:
+            stored = attribute.get_type()
+            if isinstance(stored, h5t.TypeStringID):
+                values = np.empty(shape, stored.dtype)
+                attribute.read(values, h5t.py_create(values.dtype))
+                texts[attribute.name] = values.tolist()
     return texts
 
 
 def _dataset(dataset: h5d.DatasetID) -> dict[str, Any]:
-    if (start := dataset.get_offset()) is None or not dataset.get_storage_size():
+    start = dataset.get_offset()
+    size = 0 if start is None else dataset.get_storage_size()
+    if not size:
         # This comes first, since even asking for the shape can open those files.
         layout = dataset.get_create_plist()
         if layout.get_layout() == h5d.VIRTUAL or layout.get_external_count():
             return _ELSEWHERE
-    shape, stored, size = dataset.shape, dataset.get_type(), dataset.get_storage_size()
+    shape, stored = dataset.shape, dataset.get_type()
     if shape is None:
         return {"refusal": "has no shape"}
     if stored.equal(h5t.IEEE_F32LE):
@@ -156,12 +159,12 @@ def _dataset(dataset: h5d.DatasetID) -> dict[str, Any]:
     else:
         return {"refusal": f"holds {dtype}, not numbers"}
     found = {"shape": shape, "dtype": dtype.str}
-    if start is not None and size:
+    if size:
         if size != prod(shape) * stored.get_size():
             raise ValueError(f"{size} bytes cannot hold the shape {list(shape)}")
         if is_plain:
             return found | {"start": start}
-    if prod(shape) and not size:
+    if prod(shape) and not dataset.get_storage_size():
         return {"refusal": "has no data"}
     described = h5py.Dataset(dataset)
     if described.external:
