@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -111,3 +113,21 @@ def test_views_are_checked_against_the_file(tmp_path):
     for offset, shape in [(4, (4,)), (-1, (1,)), (0, (-1, -1))]:
         with pytest.raises(ModelError, match="past the end"):
             file.array(offset, FLOAT32, shape)
+
+
+def test_other_work_runs_once_on_the_calling_thread(tmp_path):
+    array, callers = np.arange(2**22, dtype=np.float32), []
+    chunks = [Stored(Strided(array), FLOAT32)]
+    write_chunks(tmp_path / "out", chunks, lambda: callers.append(threading.current_thread()))
+    assert callers == [threading.current_thread()]
+    assert (tmp_path / "out").read_bytes() == array.tobytes()
+
+
+def test_a_failure_of_other_work_ends_all_threads(tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    before = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        write_chunks(tmp_path / "out", [bytes(2**24)], interrupt)
+    assert threading.active_count() == before
