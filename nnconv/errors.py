@@ -90,6 +90,16 @@ def about(path: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def within(subject: str) -> Iterator[None]:
+    """Make errors name the part of a model that they are about, such as "layer 'dense'"."""
+    try:
+        yield
+    except (ModelError, UnsupportedError) as error:
+        error.args = (f"{subject}: {error.args[0]}",)
+        raise
+
+
 def printable(text: str) -> str:
     """With escapes for control characters, which a model's names may hold."""
     if text.isprintable():

@@ -13,8 +13,8 @@ import numpy as np
 from nnconv import api
 from nnconv.api.ports import InputShapes, fix_input_shapes, input_ranks
 from nnconv.errors import ModelError, OptionError, RunError, UnsupportedError
-from nnconv.formats.ncnn.file.inputs import stated_sizes
 from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
+from nnconv.formats.ncnn.file.vocabulary import stated_sizes
 from nnconv.ir import FLOAT32, Graph, Port, Shape, Type
 from nnconv.ir.sizes import free, is_static
 from nnconv.verification import feeds as feeding

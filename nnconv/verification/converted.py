@@ -11,9 +11,9 @@ import numpy as np
 from nnconv import api
 from nnconv.errors import ModelError, about
 from nnconv.formats.detect import detect_format
-from nnconv.formats.ncnn.file.inputs import stated_sizes
 from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
 from nnconv.formats.ncnn.file.paths import find_weights
+from nnconv.formats.ncnn.file.vocabulary import stated_sizes
 from nnconv.formats.ncnn.file.writer import FLOAT16_TAG
 from nnconv.ir.sizes import is_fixed
 from nnconv.verification.reference import exposed

@@ -1,17 +1,49 @@
-"""Spellings in simpler ops that more than one target needs."""
+"""Decompositions into simpler ops that more than one target needs."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.ir import FLOAT32, INT32, Node
-from nnconv.ir.sizes import fixed, is_fixed
+from nnconv.ir import FLOAT32, INT32, Node, Size, Value
+from nnconv.ir.sizes import fixed, is_fixed, static
+from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.rewrite import Replacement
+
+Pair = tuple[Size, Size]
 
 WRAPPING_OPS = (ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Square)
 _MAX_REVERSED = 2**16
+
+
+def has_computed_parameters(layer: Node) -> bool:
+    return any(value.const is None for value in layer.inputs[1:])
+
+
+def pad_by_gather(build: ops.Builder, x: Value, axis: int, pads: Pair, mode: Any) -> Value:
+    """Wraps or mirrors an axis of a fixed size, by any amount."""
+    size = fixed(x.shape[axis], f"the size of an axis with {mode} padding")
+    amounts = static(pads, "the padding")
+    if (count := size + sum(amounts)) > MAX_MADE_ELEMENTS:
+        raise UnsupportedError(
+            f"its {mode} padding needs {count:,} indices; the limit is {MAX_MADE_ELEMENTS:,}"
+        )
+    return build.Gather(x, np.pad(np.arange(size), amounts, mode), axis=axis)
+
+
+def pad_by_slices(build: ops.Builder, x: Value, axis: int, pads: Pair, mode: str) -> Value:
+    """Wraps or mirrors one axis, by no more than its size."""
+    size, (before, after) = x.shape[axis], pads
+    if mode == "wrap":
+        spans = [(size - before, size, 1), (0, after, 1)]
+    else:
+        first, last = (1, size - 2) if mode == "reflect" else (0, size - 1)
+        spans = [(first + before - 1, first - 1, -1), (last, last - after, -1)]
+    head, tail = ([build.slice(x, axis, *span)] if span[0] != span[1] else [] for span in spans)
+    return build.concat([*head, x, *tail], axis)
 
 
 def stepped_slice(node: Node, build: ops.Builder) -> Replacement:

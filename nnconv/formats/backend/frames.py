@@ -1,4 +1,4 @@
-"""Fits tensors of any rank into a runtime's blobs, which have at most four axes.
+"""Fits tensors of any rank into a runtime's blobs, which have only so many axes.
 
 A blob holds its tensor's elements in row-major order under some other shape. A frame says which:
 it lists, for each axis of the blob, the tensor axes that it covers. Axes of size 1 may be left out.
@@ -13,8 +13,10 @@ from nnconv.ir import Shape
 from nnconv.ir.sizes import product
 
 MAX_RANK = 4
+"""That of ncnn and Barracuda."""
 
 Frame = list[list[int]]
+Kinds = Sequence[Hashable] | None
 
 
 def framed(shape: Shape, frame: Frame) -> Shape:
@@ -35,7 +37,8 @@ def fit(
     shape: Shape,
     held: Shape | None = None,
     alone: Collection[int] = (),
-    kinds: Sequence[Hashable] | None = None,
+    kinds: Kinds = None,
+    max_rank: int = MAX_RANK,
 ) -> Frame:
     """A frame that gives the axes in `alone` a blob axis each and merges only axes of one kind.
 
@@ -50,16 +53,16 @@ def fit(
         return frame
 
     axes = [axis for axis in range(len(shape)) if axis or axis in needed]
-    if len(axes) <= MAX_RANK:
+    if len(axes) <= max_rank:
         return [[axis] for axis in axes] or [[]]
     frame = [[axis] for axis in needed]
     for index in range(len(frame) - 1, 0, -1):
-        if len(frame) > MAX_RANK and labels[frame[index - 1][0]] == labels[frame[index][0]]:
+        if len(frame) > max_rank and labels[frame[index - 1][0]] == labels[frame[index][0]]:
             frame[index - 1] += frame.pop(index)
-    if len(frame) > MAX_RANK:
+    if len(frame) > max_rank:
         raise UnsupportedError(
             f"it works on {len(frame)} separate axes, "
-            f"and the target's tensors have at most {MAX_RANK}"
+            f"and the target's tensors have at most {max_rank}"
         )
     return frame or [[]]
 

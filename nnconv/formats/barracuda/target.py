@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from nnconv.formats.barracuda.file.writer import write
-from nnconv.formats.barracuda.lower import rules as layers  # noqa: F401
 from nnconv.formats.barracuda.lower.lowering import LOWERINGS, lower
 from nnconv.formats.barracuda.lower.rules.elementwise import can_fuse
 from nnconv.ir import Target

@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike
 from nnconv.errors import PassError, UnsupportedError
 from nnconv.formats.backend.frames import MAX_RANK
 from nnconv.formats.frontend.guards import blaming
-from nnconv.formats.ncnn.file.param import can_spell
+from nnconv.formats.ncnn.file.param import can_hold
 from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK, Param
-from nnconv.formats.ncnn.lower import rules as layers  # noqa: F401  (built-in lowerings come first)
 from nnconv.formats.ncnn.lower.lowering import LOWERINGS
 from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
 from nnconv.formats.ncnn.lower.releases import note_release
@@ -62,10 +61,10 @@ def ncnn_layer(op: Op) -> Callable[[Function], Function]:
 
 
 def _blob_shape(value: Value) -> Shape:
-    shape = value.shape[value.shape[:1] == (1,) :] or (1,)
+    shape = value.shape[1:] if value.shape[:1] == (1,) else value.shape
     if len(shape) > MAX_RANK:
         raise UnsupportedError(f"ncnn's tensors have at most {MAX_RANK} axes")
-    return shape
+    return shape or (1,)
 
 
 def _checked(layer: object) -> tuple[str, dict[int, Param], list[Weight]]:
@@ -84,7 +83,7 @@ def _param(key: object, value: Any) -> Param:
     if type(key) is not int or not 0 <= key < FEATURE_MASK:
         raise ValueError(f"parameter ids run from 0 to {FEATURE_MASK - 1}, so {key!r} is none")
     if isinstance(value, str):
-        if value.isascii() and value.isprintable() and can_spell(value):
+        if value.isascii() and value.isprintable() and can_hold(value):
             return value
     elif isinstance(value, Real | list | tuple | np.ndarray):
         numbers = np.asarray(value)  # gives the numbers of a list one type

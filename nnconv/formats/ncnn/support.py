@@ -10,10 +10,10 @@ from nnconv.ops import CORE_OPS
 
 def supported() -> dict[str, list[str]]:
     direct = {name for name, op in CORE_OPS.items() if op in TARGET.ops}
-    respelled = {match for rule in TARGET.rules for match in rule.matches}
-    spelled = {name for name, op in CORE_OPS.items() if op.expand or op in respelled} - direct
+    decomposed = {match for rule in TARGET.rules for match in rule.matches}
+    indirect = {name for name, op in CORE_OPS.items() if op.expand or op in decomposed} - direct
     return {
         "From ncnn: layers (others pass through to ncnn)": ["Input", *LAYER_RULES],
         "To ncnn: core ops with layers of their own": list(direct),
-        "To ncnn: core ops spelt in others": list(spelled),
+        "To ncnn: core ops decomposed into others": list(indirect),
     }

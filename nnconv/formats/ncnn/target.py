@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from nnconv.formats.ncnn.file.writer import write
-from nnconv.formats.ncnn.lower import rules as layers  # noqa: F401
 from nnconv.formats.ncnn.lower.lowering import LOWERINGS, lower
 from nnconv.formats.ncnn.lower.rules.activations import can_fuse
+from nnconv.formats.ncnn.saving import write
 from nnconv.ir import Target
 
 __all__ = ["TARGET", "lower", "write"]

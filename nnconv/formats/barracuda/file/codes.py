@@ -47,6 +47,10 @@ ACTIVATIONS = _numbered(
     }
 )
 
+REDUCTIONS = {name for name, code in LAYERS.items() if 120 <= code < 140}
+PAD_LAYERS = {"constant": "Border2D", "reflect": "Pad2DReflect", "edge": "Pad2DEdge"}
+PAD_LAYERS["symmetric"] = "Pad2DSymmetric"
+
 LONG_AXES = (2, 5, 6, 7)
 """Where N, H, W and C lie among the eight axes that versions after 16 number."""
 
@@ -58,4 +62,4 @@ def layer_op(kind: str) -> Op:
 
 def has_short_axis(kind: str, version: int) -> bool:
     """Whether a layer's axis counts N, H, W, C as 0 to 3."""
-    return version == 16 and (kind in ("Concat", "Gather") or kind.startswith("Reduce"))
+    return version == 16 and (kind in ("Concat", "Gather") or kind in REDUCTIONS)

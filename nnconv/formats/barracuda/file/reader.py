@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nnconv.errors import ModelError
 from nnconv.formats.barracuda.file.codes import LONG_AXES, layer_op
-from nnconv.formats.barracuda.file.records import Ints, Layer, Model, parse
+from nnconv.formats.barracuda.file.records import Ints, LayerRecord, ModelRecord, parse
 from nnconv.formats.interface import ReadOptions
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
@@ -43,7 +43,7 @@ def read(path: Path, options: ReadOptions) -> Graph:
     return graph
 
 
-def _inputs(model: Model) -> dict[str, Ints]:
+def _inputs(model: ModelRecord) -> dict[str, Ints]:
     """A memory's shape is that of one sample's state, so it follows a free batch size."""
     inputs = {name: _four_axes(sizes) for name, sizes in model.inputs}
     has_free_batch = any(sizes[0] <= 0 for sizes in inputs.values())
@@ -72,7 +72,7 @@ def _constant(graph: Graph, name: str, tensor: Tensor) -> Value:
 
 
 def _add_layer(
-    graph: Graph, layer: Layer, position: int, values: dict[str, Value], version: int
+    graph: Graph, layer: LayerRecord, position: int, values: dict[str, Value], version: int
 ) -> Value:
     if missing := [name for name in layer.inputs if name not in values]:
         raise ModelError(
@@ -88,7 +88,7 @@ def _add_layer(
     return value
 
 
-def _set_outputs(graph: Graph, model: Model, values: dict[str, Value]) -> None:
+def _set_outputs(graph: Graph, model: ModelRecord, values: dict[str, Value]) -> None:
     states = {memory.output: memory.input for memory in model.memories}
     settings = [
         name

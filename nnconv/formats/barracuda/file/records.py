@@ -37,7 +37,7 @@ class Fields(NamedTuple):
     beta: float = 0.0
 
 
-class Layer(NamedTuple):
+class LayerRecord(NamedTuple):
     name: str
     kind: str
     fields: Fields
@@ -51,12 +51,12 @@ class Memory(NamedTuple):
     output: str
 
 
-class Model(NamedTuple):
+class ModelRecord(NamedTuple):
     version: int
     inputs: Sequence[tuple[str, Ints]]
     outputs: Sequence[str]
     memories: Sequence[Memory]
-    layers: Sequence[Layer]
+    layers: Sequence[LayerRecord]
     metadata: dict[str, str]
 
 
@@ -100,7 +100,7 @@ class _Cursor:
         return text
 
 
-class _Dataset(NamedTuple):
+class _DatasetEntry(NamedTuple):
     name: str
     shape: Ints
     offset: int
@@ -108,7 +108,7 @@ class _Dataset(NamedTuple):
     length: int
 
 
-def parse(file: MappedFile) -> Model:
+def parse(file: MappedFile) -> ModelRecord:
     read = _Cursor(file)
     (version,) = read.unpack("<q")
     if version not in VERSIONS:
@@ -126,7 +126,7 @@ def parse(file: MappedFile) -> Model:
     start = read.at + (16 - read.at % 16 if version >= 19 else 0)
     total = sum(max(entry.length, 0) for _, entries in layers for entry in entries)
 
-    def tensor(layer: Layer, entry: _Dataset) -> Tensor:
+    def tensor(layer: LayerRecord, entry: _DatasetEntry) -> Tensor:
         name, shape, offset, itemsize, length = entry
         try:
             if len(shape) > 8 or min(shape, default=0) < 0:
@@ -148,18 +148,20 @@ def parse(file: MappedFile) -> Model:
         for layer, entries in layers
     ]
     read.at = start + total * dtype.itemsize
-    return Model(version, inputs, outputs, memories, filled, _parse_trailer(read, version))
+    return ModelRecord(version, inputs, outputs, memories, filled, _parse_trailer(read, version))
 
 
-def _parse_layer(read: _Cursor) -> tuple[Layer, list[_Dataset]]:
+def _parse_layer(read: _Cursor) -> tuple[LayerRecord, list[_DatasetEntry]]:
     name = read.text()
     kind, activation = read.unpack("<ii")
     _, _, pad, stride, pool = (read.ints() for _ in range(5))
     applied = _ACTIVATION_NAMES.get(activation, f"number {activation}")
     fields = Fields(applied, pad, stride, pool, *read.unpack("<iff"))
     read.ints()
-    layer = Layer(name, _LAYER_NAMES.get(kind, f"number {kind}"), fields, read.many(read.text), ())
-    return layer, read.many(lambda: _Dataset(read.text(), read.ints(), *read.unpack("<qii")))
+    layer = LayerRecord(
+        name, _LAYER_NAMES.get(kind, f"number {kind}"), fields, read.many(read.text), ()
+    )
+    return layer, read.many(lambda: _DatasetEntry(read.text(), read.ints(), *read.unpack("<qii")))
 
 
 def _parse_trailer(read: _Cursor, version: int) -> dict[str, str]:
@@ -187,7 +189,7 @@ def _text(text: str) -> bytes:
     return struct.pack("<i", len(text)) + text.encode("ascii")
 
 
-def encode(model: Model) -> list[Chunk]:
+def encode(model: ModelRecord) -> list[Chunk]:
     """Version 20 stores halves and version 16 float32."""
     dtype = FLOAT16 if model.version == 20 else FLOAT32
     offset, layers = 0, []

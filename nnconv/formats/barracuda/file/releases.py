@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from nnconv.formats.barracuda.file.codes import PAD_LAYERS, REDUCTIONS
 from nnconv.ir import Node
 
 Need = tuple[str, str]
 """A release, and the feature that calls for it."""
 
-HALF_WEIGHTS: Need = ("2.3", "half-precision weights")
 _IN_2_0 = ["Round", "Where", "ArgMax", "Tile", "Transpose", "MatMul"]
 _IN_2_0 += ["Sin", "Cos", "Tan", "Asin", "Acos", "Atan"]
 _FIRST_RELEASES = {**dict.fromkeys(_IN_2_0, "2.0"), "Erf": "2.2"}
 
 
-def newest_need(layers: Iterable[Node], *others: Need) -> Need | None:
-    return max([*filter(None, map(_need, layers)), *others], default=None)
+def newest_need(layers: Iterable[Node], has_half_weights: bool) -> Need | None:
+    needs = [("2.3", "half-precision weights")] if has_half_weights else []
+    return max([*filter(None, map(_need, layers)), *needs], default=None)
 
 
 def _need(layer: Node) -> Need | None:
@@ -24,7 +25,7 @@ def _need(layer: Node) -> Need | None:
     name = activation if kind == "Activation" else kind
     if name in _FIRST_RELEASES:
         return _FIRST_RELEASES[name], name
-    if kind == "Border2D" or kind.startswith("Pad2D"):
+    if kind in PAD_LAYERS.values():
         return "2.3", "padding in a layer of its own"
     if name == "Softmax":
         shape = layer.output.shape
@@ -32,6 +33,6 @@ def _need(layer: Node) -> Need | None:
             return "2.1", "a softmax over an axis other than the last"
         if (axis, *shape[1:3]) != (-1, 1, 1):
             return "2.0", "a softmax over one axis of an image"
-    if kind.startswith("Reduce") and axis != -1:
+    if kind in REDUCTIONS and axis != -1:
         return "2.0", "a reduction over an axis other than the channels"
     return None

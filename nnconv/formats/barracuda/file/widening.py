@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnconv.formats.backend.naming import Names
-from nnconv.formats.barracuda.file.records import Fields, Layer
+from nnconv.formats.barracuda.file.records import Fields, LayerRecord
 
 _FIRST_CELL = Fields(pad=(0,) * 4, pool=(1,) * 4, stride=(1,) * 4)
 
 
-def with_widened_constants(layers: Sequence[Layer], any_input: str, names: Names) -> list[Layer]:
+def with_widened_constants(
+    layers: Sequence[LayerRecord], any_input: str, names: Names
+) -> list[LayerRecord]:
     """Where(cell, k, k) is k in the type of `cell`, and the one layer that takes mixed types."""
     operands = {name for layer in layers for name in layer.inputs}
     constants = [layer.name for layer in layers if layer.kind == "Load" and layer.name in operands]
@@ -22,10 +24,10 @@ def with_widened_constants(layers: Sequence[Layer], any_input: str, names: Names
         return list(layers)
     wide = {name: names.claim(f"{name}/float32") for name in constants}
     cell = names.claim(f"{any_input}/first_cell")
-    result = [Layer(cell, "StridedSlice", _FIRST_CELL, [any_input], ())]
+    result = [LayerRecord(cell, "StridedSlice", _FIRST_CELL, [any_input], ())]
     for layer in layers:
         name = layer.name
         result.append(layer._replace(inputs=[wide.get(x, x) for x in layer.inputs]))
         if name in wide:
-            result.append(Layer(wide[name], "Where", Fields(), [cell, name, name], ()))
+            result.append(LayerRecord(wide[name], "Where", Fields(), [cell, name, name], ()))
     return result

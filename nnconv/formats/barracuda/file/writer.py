@@ -7,16 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.backend.naming import Names, name_values
 from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.barracuda.file.codes import LONG_AXES, has_short_axis
-from nnconv.formats.barracuda.file.records import Fields, Ints, Layer, Memory, Model, encode
-from nnconv.formats.barracuda.file.releases import HALF_WEIGHTS, newest_need
+from nnconv.formats.barracuda.file.records import (
+    Fields,
+    Ints,
+    LayerRecord,
+    Memory,
+    ModelRecord,
+    encode,
+)
+from nnconv.formats.barracuda.file.releases import newest_need
 from nnconv.formats.barracuda.file.widening import with_widened_constants
 from nnconv.formats.interface import WriteOptions
-from nnconv.ir import Graph, Node, Value
+from nnconv.ir import INPUT, OUTPUT, Graph, Node, Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.tensor import write_chunks
 
@@ -25,7 +31,7 @@ _MAX_WEIGHT_BYTES = 2**31 - 1
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
     names = name_values(graph, lambda name: re.sub(r"[^ -~]", "_", name) or "_")
-    nodes = [node for node in graph if node.op is not ops.Input and node.op is not ops.Output]
+    nodes = [node for node in graph if node.op is not INPUT and node.op is not OUTPUT]
     staged = files.stage(path)
     is_half = options.fp16 and not any(map(_is_spoilt_by_half, nodes))
     if is_half and write_chunks(staged, encode(_model(graph, nodes, names, 20))):
@@ -34,7 +40,7 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
         write_chunks(staged, encode(_model(graph, nodes, names, 16)))
         if options.fp16:
             graph.info.note("some weights do not fit float16, so the whole model stays float32")
-    if need := newest_need(nodes, *[HALF_WEIGHTS] * is_half):
+    if need := newest_need(nodes, is_half):
         graph.info.note("the model needs Barracuda {} or later, for {}".format(*need))
 
 
@@ -51,7 +57,7 @@ def _is_spoilt_by_half(node: Node) -> bool:
     return bool(np.any(rounded != exact if is_whole else (rounded == 0) & (exact != 0)))
 
 
-def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: int) -> Model:
+def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: int) -> ModelRecord:
     elements = sum(tensor.size for node in nodes for tensor in node.attrs["datasets"])
     if elements * (2 if version == 20 else 4) > _MAX_WEIGHT_BYTES:
         raise UnsupportedError("Barracuda cannot load more than 2 GiB of weights")
@@ -70,23 +76,25 @@ def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: in
     if version == 20 and graph.inputs:
         layers = with_widened_constants(layers, names[graph.inputs[0]], taken)
     described = [(names[value], _sizes(value, free=-1)) for value in inputs.values()]
-    return Model(version, described, outputs, memories, layers, {})
+    return ModelRecord(version, described, outputs, memories, layers, {})
 
 
 def _sizes(value: Value, free: int) -> Ints:
     return tuple(size if is_fixed(size) else free for size in value.shape)
 
 
-def _layer(node: Node, names: dict[Value, str], taken: Names, version: int) -> Layer:
+def _layer(node: Node, names: dict[Value, str], taken: Names, version: int) -> LayerRecord:
     kind, name, attrs = node.op.name, names[node.output], dict(node.attrs)
     tensors = attrs.pop("datasets")
     del attrs["is_whole"]
     # Gather silently ignores a negative axis, so only a softmax over channels keeps its -1,
-    # which is the one spelling that old and new releases read alike.
+    # which is the one form that old and new releases read alike.
     if has_short_axis(kind, 16) or kind == "ArgMax" or attrs["axis"] < -1:
         axis = attrs["axis"] + 4
         attrs["axis"] = axis if has_short_axis(kind, version) else LONG_AXES[axis]
     datasets = [
         (name if kind == "Load" else taken.claim(f"{name}/{i}"), t) for i, t in enumerate(tensors)
     ]
-    return Layer(name, kind, Fields(**attrs), [names[value] for value in node.inputs], datasets)
+    return LayerRecord(
+        name, kind, Fields(**attrs), [names[value] for value in node.inputs], datasets
+    )

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from math import inf
 from typing import Any
 
@@ -11,45 +10,38 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.backend.frames import Frame, fit, framed
-from nnconv.formats.backend.nets import LazyNet, check_holds
+from nnconv.formats.backend.frames import Frame, Kinds, fit
+from nnconv.formats.backend.lowering import Lowerings
+from nnconv.formats.backend.nets import LazyNet
 from nnconv.formats.barracuda.file.codes import layer_op
 from nnconv.formats.barracuda.file.records import Fields, Ints
 from nnconv.ir import FLOAT32, Shape, Type, Value
 from nnconv.ir.sizes import is_fixed, static
-from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.tensor import Strided, Tensor
 
 LARGEST = float(np.finfo(np.float32).max)
 _INT32 = range(-(2**31), 2**31)
 
-check_shape = partial(check_holds, "Barracuda")
+LOWERINGS = Lowerings("Barracuda")
+lowers, decomposes, expands_if = LOWERINGS.lowers, LOWERINGS.decomposes, LOWERINGS.expands_if
 
 
-def frame_of(
-    shape: Shape, alone: Collection[int] = (), kinds: Sequence[Hashable] | None = None
-) -> Frame:
+def frame_of(shape: Shape, alone: Collection[int] = (), kinds: Kinds = None) -> Frame:
     """The first axis goes to N and the last ones to H, W and C."""
-    frame = (
-        [[axis] for axis in range(len(shape))]
-        if len(shape) <= 4
-        else fit(shape, None, alone, kinds)
-    )
+    frame = [[axis] for axis in range(len(shape))]
+    if len(shape) > 4:
+        frame = fit(shape, None, alone, kinds)
     first = frame[:1] if len(frame) > 1 else []
     return [*first, *[[]] * (4 - len(frame)), *frame[len(first) :]]
 
 
-def check_filled(elements: int, what: str) -> None:
-    if elements > MAX_MADE_ELEMENTS:
-        raise UnsupportedError(
-            f"Barracuda needs {elements:,} numbers for {what}; the limit is {MAX_MADE_ELEMENTS:,}"
-        )
-
-
 def _check_fields(fields: Fields) -> None:
-    too_large = [n for n in (*fields.pad, *fields.stride, *fields.pool) if int(n) not in _INT32]
-    for number in [*too_large, *[n for n in (fields.alpha, fields.beta) if LARGEST < abs(n) < inf]]:
-        raise UnsupportedError(f"the number {number} does not fit Barracuda's 32 bits")
+    too_large: list[float] = [
+        n for n in (*fields.pad, *fields.stride, *fields.pool) if int(n) not in _INT32
+    ]
+    too_large += [n for n in (fields.alpha, fields.beta) if LARGEST < abs(n) < inf]
+    if too_large:
+        raise UnsupportedError(f"the number {too_large[0]} does not fit Barracuda's 32 bits")
 
 
 def dataset_of(value: Value, *shape: int) -> Tensor:
@@ -69,8 +61,10 @@ def _unit_axes_moved(old: Shape, new: Shape) -> Ints | None:
 
 
 class Net(LazyNet):
-    def _usual_shape(self, shape: Shape) -> Shape:
-        return framed(shape, frame_of(shape))
+    lowerings = LOWERINGS
+
+    def frame(self, value: Value, alone: Collection[int] = (), kinds: Kinds = None) -> Frame:
+        return frame_of(value.shape, alone, kinds)
 
     def _add_constant(self, value: Value, shape: Shape) -> Value:
         tensor = dataset_of(value, *static(shape, "the shape of a constant"))
@@ -113,7 +107,7 @@ class Net(LazyNet):
         shape = shape or inputs[0].shape
         filled = Fields(**fields)
         if kind != "Missing":  # a stand-in, for a layer that has been refused
-            check_shape(shape)
+            self.check_shape(shape)
             _check_fields(filled)
         attrs = {**filled._asdict(), "datasets": tuple(datasets), "is_whole": is_whole}
         return self.graph.add(

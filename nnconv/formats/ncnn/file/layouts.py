@@ -18,12 +18,15 @@ Reduction ReLU Reorg Reshape ROIAlign ROIPooling RotaryEmbed SDPA SELU Shrink Sh
 Sigmoid Slice Softmax Softplus Spectrogram Split SPP Squeeze StatisticsPooling Swish TanH Threshold
 Tile UnaryOp Unfold YoloDetectionOutput Yolov3DetectionOutput
 """
+_BASES, _SUFFIXES = ("Convolution", "Deconvolution"), {"1D": 1, "": 2, "3D": 3}
 CONVOLUTIONS = {
     f"{base}{grouped}{suffix}": rank
-    for base in ("Convolution", "Deconvolution")
+    for base in _BASES
     for grouped in ("", "DepthWise")
-    for suffix, rank in (("1D", 1), ("", 2), ("3D", 3))
+    for suffix, rank in _SUFFIXES.items()
 }
+GROUPED = {f"{base}DepthWise{suffix}" for base in _BASES for suffix in _SUFFIXES}
+_DECONVOLUTIONS = {f"Deconvolution{g}{suffix}" for g in ("", "DepthWise") for suffix in _SUFFIXES}
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 QUANTISATION_IDS = dict.fromkeys(["Convolution", "ConvolutionDepthWise", "InnerProduct", *GATES], 8)
 QUANTISATION_IDS |= dict.fromkeys(["Embed", "Gemm", "MultiHeadAttention", "SDPA"], 18)
@@ -59,14 +62,14 @@ def _vectors(size: int, *roles: str) -> Slots:
 
 
 def _convolution(p: Counts) -> Slots:
-    computed = 28 if p.kind.startswith("Dec") else 19
+    computed = 28 if p.kind in _DECONVOLUTIONS else 19
     if CONVOLUTIONS.get(p.kind, 3) < 3 and p(computed):
         return
     yield Slot("weight", p(6), True)
     if p(5):
         yield Slot("bias", p(0))
     term = p(8) if p.kind in QUANTISATION_IDS else 0
-    scales = {1: p(7, 1), 101: p(7, 1), 2: 1, 102: 1}.get(term) if "Depth" in p.kind else p(0)
+    scales = {1: p(7, 1), 101: p(7, 1), 2: 1, 102: 1}.get(term) if p.kind in GROUPED else p(0)
     if term and scales is not None:
         yield from (Slot("weight_scales", scales), Slot("input_scale", 1))
     if term > 100:
@@ -160,11 +163,16 @@ def _memory(p: Counts) -> Slots:
 
 
 def _optional(size: int, role: str) -> Slots:
-    return _vectors(size, *[role] * (size != 0))
+    return _affine(size, size != 0, role)
 
 
 def _affine(size: int, is_present: object, *roles: str) -> Slots:
     return _vectors(size, *(roles if is_present else ()))
+
+
+def _scale(p: Counts) -> Slots:
+    roles = ("scale", "bias") if p(1) else ("scale",)
+    return _affine(p(0), p(0) != UNSET, *roles)
 
 
 LAYOUTS: dict[str, Callable[[Counts], Slots]] = {
@@ -190,7 +198,7 @@ LAYOUTS: dict[str, Callable[[Counts], Slots]] = {
         [Slot("input_scales", p(0, 1)), Slot("output_scales", p(1, 1)), *_optional(p(2), "bias")]
     ),
     "RMSNorm": lambda p: _affine(p(0), p(2, 1), "gamma"),
-    "Scale": lambda p: _affine(p(0), p(0) != UNSET, "scale", *["bias"] * bool(p(1))),
+    "Scale": _scale,
 }
 
 

@@ -1,4 +1,4 @@
-"""The syntax of a .param file: parses any tool's, and spells what old runtimes read too."""
+"""The syntax of a .param file: parses any tool's, and writes what old runtimes read too."""
 
 from __future__ import annotations
 
@@ -89,11 +89,11 @@ def _finite(number: float) -> float:
     return min(max(number, -LARGEST), LARGEST)
 
 
-def spelt(key: int, value: Param) -> str:
+def format_param(key: int, value: Param) -> str:
     if type(value) is int and value in INT_RANGE:
         return f"{key}={value}"
     if isinstance(value, str):
-        if not can_spell(value):
+        if not can_hold(value):
             raise UnsupportedError(f"a .param file cannot hold the text {value[:80]!r}")
         return f"{key}={value}" if _BARE_TEXT.fullmatch(value) else f'{key}="{value}"'
     if isinstance(value, int | float | np.number):
@@ -115,7 +115,7 @@ def _is_one_quoted_word(text: str) -> bool:
     return not _BARE_TEXT.fullmatch(text) and "," not in text and " " not in text
 
 
-def can_spell(text: str) -> bool:
+def can_hold(text: str) -> bool:
     """If ncnn's first read stops just before the closing quote, it never gets past that."""
     is_stuck = _is_one_quoted_word(text) and len(text) + 1 == _FIRST_READ
     return len(text) <= _MAX_TEXT and '"' not in text and not is_stuck

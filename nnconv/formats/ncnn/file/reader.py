@@ -5,17 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from nnconv.errors import ModelError
-from nnconv.formats.interface import ReadOptions
-from nnconv.formats.ncnn.file.inputs import input_type
 from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
 from nnconv.formats.ncnn.file.paths import find_weights
-from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK, Param
+from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK, Param, layer_op
 from nnconv.formats.ncnn.file.weights import Arrays, about, read_arrays
-from nnconv.formats.ncnn.lower.net import layer_op
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Value
 
 
-def read(path: Path, options: ReadOptions) -> Graph:
+def read_graph(path: Path) -> Graph:
     layers, weights_path = parse_param(path), find_weights(path)
     graph = Graph(ModelInfo(str(path), "ncnn"))
     graph.info.companions, graph.info.is_resizable = [weights_path], True
@@ -34,9 +31,7 @@ def read(path: Path, options: ReadOptions) -> Graph:
         raise ModelError("the model has no outputs")
     graph.set_outputs([blobs[port.name] for port in ports], ports)
     for name, layer in declared.items():
-        params = {key: size for key, size in layer.params.items() if isinstance(size, int)}
-        value = blobs[name]
-        value.type, value.producer.detail = input_type(value, name, params)
+        blobs[name].producer.detail = layer.params
     return graph
 
 
@@ -45,7 +40,7 @@ def _upgraded(layer: ParamLayer) -> dict[int, Param]:
     axes = layer.params.get(3)
     if layer.kind != "Reduction" or layer.params.get(5) or not isinstance(axes, list) or 0 in axes:
         return layer.params
-    return layer.params | {3: [axis - (axis > 0) for axis in axes], 5: 1}
+    return layer.params | {3: [axis - 1 if axis > 0 else axis for axis in axes], 5: 1}
 
 
 def _add_layer(

@@ -1,14 +1,25 @@
-"""Tells which weights are still as a source .bin stores them, so that they can stay so."""
+"""The arrays of a .bin, and which are still as a source stores them, so that they can stay so."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from nnconv.ir import FLOAT32
 from nnconv.tensor import Deferred, Strided, Tensor
 from nnconv.tensor.lazy import Joined
+
+
+class Weight(NamedTuple):
+    tensor: Tensor
+    tagged: bool = False
+    """Whether the array has a type tag before it, which also lets it be float16."""
+    exact: bool = False
+    """Whether it stays float32 all the same."""
+    stored: Tensor | None = None
+    """Its bytes in a source .bin, with the tag, if they are to be copied as they are."""
 
 
 class Decoded(Deferred):

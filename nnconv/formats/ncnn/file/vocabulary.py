@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from nnconv.ir import Op, Shape
+from nnconv.ir.sizes import is_fixed
 
 Param = int | float | str | Sequence[int] | Sequence[float]
-"""Its Python type decides its spelling, and ncnn reads an int given for a float as garbage."""
+"""Its Python type decides how it is written, and ncnn reads an int given for a float as garbage."""
 
 MAGIC = 7767517
 ARRAY_BASE = -23300
 FEATURE_MASK = 31
 INT_RANGE = range(-(2**31), 2**31)
 LARGEST = 3.4028234663852886e38
-"""Stands for infinity, which a .param file cannot spell."""
+"""Stands for infinity, which a .param file cannot hold."""
 UNSET, NO_BATCH_AXIS = -233, 233
 
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
@@ -40,3 +44,20 @@ GATE_ORDERS = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 2, 1, 3]}
 def size_ids(rank: int) -> list[int]:
     """The ids of a blob's sizes in Input, MemoryData and Reshape, outermost first."""
     return [SIZE_IDS[letter] for letter in AXIS_LETTERS[rank]]
+
+
+@cache
+def layer_op(kind: str) -> Op:
+    return Op(kind, "ncnn")
+
+
+def size_params(shape: Shape) -> dict[int, Param]:
+    """A shape as Input, MemoryData and Reshape take it, with -1 for free sizes."""
+    return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
+
+
+def stated_sizes(params: Mapping[int, object]) -> tuple[int | None, ...] | None:
+    """The outermost size that an Input layer gives, even as -1, tells its rank."""
+    sizes = {key: n for key, n in params.items() if isinstance(n, int) and n not in (0, UNSET)}
+    rank = next((rank for rank, key in RANK_IDS.items() if key in sizes), None)
+    return tuple(max(sizes.get(key, 0), 0) or None for key in size_ids(rank)) if rank else None

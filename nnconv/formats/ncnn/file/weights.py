@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnconv.errors import ModelError, UnsupportedError
+from nnconv.errors import ModelError, UnsupportedError, within
 from nnconv.formats.frontend.signatures import LFS_POINTER
 from nnconv.formats.ncnn.file.layouts import Slot, slots_of
 from nnconv.formats.ncnn.file.param import ParamLayer
-from nnconv.formats.ncnn.file.storage import Decoded
-from nnconv.formats.ncnn.lower.net import Weight
+from nnconv.formats.ncnn.file.storage import Decoded, Weight
 from nnconv.ir import FLOAT32
 from nnconv.ir.types import DType
 from nnconv.tensor import Deferred, MappedFile, Strided, Tensor
@@ -54,6 +53,10 @@ def _bare_type(slot: Slot) -> DType:
     return np.dtype(np.int8) if slot.packed else FLOAT32
 
 
+def _tag_bytes(slot: Slot) -> int:
+    return 4 if slot.tagged else 0
+
+
 def _padded(size: int) -> int:
     return -(-size // 4) * 4
 
@@ -87,7 +90,7 @@ class _Bin:
     def array(self, offset: int, slot: Slot) -> tuple[Weight, int]:
         """The array, and where the next one starts."""
         dtype = _TAGS.get(self.tag(offset)) if slot.tagged else _bare_type(slot)
-        start = offset + 4 * slot.tagged + _TABLE_BYTES * (dtype is None)
+        start = offset + _tag_bytes(slot) + (_TABLE_BYTES if dtype is None else 0)
         data = self.view(start, _BYTE if dtype is None else dtype, slot.size)
         end = start + _padded(data.array.nbytes)
         if dtype is FLOAT32:
@@ -106,10 +109,8 @@ class _Bin:
         for layer, slots in wanted:
             found.append({})
             for slot in slots or ():
-                try:
+                with within(about(layer)):
                     found[-1][slot.role], offset = self.array(offset, slot)
-                except ModelError as error:
-                    raise ModelError(f"{about(layer)}: {error}") from None
         return found, offset
 
     def starts(self, wanted: Sequence[_Wanted], earliest: int) -> set[int]:
@@ -121,7 +122,7 @@ class _Bin:
                 start
                 for end in places
                 for tag, dtype in forms.items()
-                if (start := end - _padded(slot.size * dtype.itemsize) - 4 * slot.tagged)
+                if (start := end - _padded(slot.size * dtype.itemsize) - _tag_bytes(slot))
                 >= earliest
                 and (not slot.tagged or self.tag(start) == tag)
             }
@@ -138,10 +139,8 @@ def read_arrays(path: Path, layers: Sequence[ParamLayer]) -> list[Arrays]:
     """Each layer's arrays. Every byte of the file belongs to one."""
     wanted = []
     for layer in layers:
-        try:
+        with within(about(layer)):
             wanted.append(_Wanted(layer, slots_of(layer.kind, layer.params)))
-        except ModelError as error:
-            raise ModelError(f"{about(layer)}: {error}") from None
     weights = _Bin(path)
     custom = [index for index, (_, slots) in enumerate(wanted) if slots is None]
     first = custom[0] if custom else len(wanted)

@@ -1,99 +1,29 @@
-"""Serialises a lowered graph, in the spellings that old and new runtimes read alike."""
+"""Serialises a lowered graph, in the forms that old and new runtimes read alike."""
 
 from __future__ import annotations
 
 import re
-import threading
-from collections.abc import Callable, Collection
-from functools import partial
-from pathlib import Path
+from collections.abc import Collection
 
 import numpy as np
 
-from nnconv import ops
-from nnconv.errors import UnsupportedError
+from nnconv.errors import within
 from nnconv.formats.backend.naming import Names, name_values
-from nnconv.formats.backend.staging import StagedFiles
-from nnconv.formats.interface import Protection, WriteOptions
-from nnconv.formats.ncnn.file.param import spelt
-from nnconv.formats.ncnn.file.paths import weights_beside
+from nnconv.formats.ncnn.file.param import format_param
 from nnconv.formats.ncnn.file.storage import Decoded, is_float16
-from nnconv.formats.ncnn.file.vocabulary import MAGIC, RANK_IDS, Param
-from nnconv.formats.ncnn.lower.masks import named_layers, protect
-from nnconv.formats.ncnn.lower.net import size_params
-from nnconv.ir import FLOAT32, Graph, Node
-from nnconv.precision.plan import Plan, plan_precision
-from nnconv.tensor import Chunk, Stored, Tensor, write_chunks
+from nnconv.formats.ncnn.file.vocabulary import MAGIC, RANK_IDS, Param, size_params
+from nnconv.ir import FLOAT32, INPUT, OUTPUT, Graph, Node
+from nnconv.tensor import Chunk, Stored, Tensor
 
 FLOAT32_TAG = bytes(4)
 FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")
 
 _FLOAT16 = np.dtype(np.float16)
-_SAFE_DEPTH = 2000  # fits in 512 KiB, the stack of a thread on iOS
 _MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
 _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
 
-def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
-    assert graph.core is not None
-    kept = named_layers(graph, options.keep_fp32, _clean)
-    chosen = options.protect if isinstance(options.protect, Protection) else Protection()
-    files.stage(path)
-    weights_path = files.stage(weights_beside(path), companion=True)
-    written: list[Chunk] | None = None
-    if options.protect == "auto":
-        # The estimate takes about as long as the weights, and seldom changes them.
-        estimate = _in_background(partial(plan_precision, graph.core))
-        too_large = write_chunks(weights_path, written := _chunks(graph, options.fp16))
-    protect(graph, estimate() if options.protect == "auto" else Plan(), chosen, kept)
-    if (chunks := _chunks(graph, options.fp16)) != written:
-        too_large = write_chunks(weights_path, chunks)
-    if too_large:
-        write_chunks(weights_path, _chunks(graph, options.fp16, too_large))
-
-    layers = [node for node in graph if node.op is not ops.Output]
-    if len(layers) > _SAFE_DEPTH:
-        _note_depth(graph, layers)
-    files.resume(path).write_bytes(_param_text(graph, layers).encode(errors="surrogateescape"))
-    for node in layers:
-        if any(weight.tensor in too_large for weight in node.attrs.get("weights", ())):
-            graph.info.note(f"the weights of {node.name!r} exceed float16, so they stay float32")
-
-
-def _in_background(work: Callable[[], Plan]) -> Callable[[], Plan]:
-    """Gives a function that waits for the result. Ctrl-C need not, as it would for a pool."""
-    outcome: list[Plan | Exception] = []
-
-    def run() -> None:
-        try:
-            outcome.append(work())
-        except Exception as error:
-            outcome.append(error)
-
-    def result() -> Plan:
-        thread.join()
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        return outcome[0]
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    return result
-
-
-def _note_depth(graph: Graph, layers: list[Node]) -> None:
-    """ncnn recurses from an output to the inputs."""
-    depths: dict[Node, int] = {}
-    for node in layers:
-        depths[node] = 1 + max((depths[value.producer] for value in node.inputs), default=0)
-    if (depth := max(depths.values())) > _SAFE_DEPTH:
-        graph.info.note(
-            f"ncnn recurses through {depth:,} layers of this model, so run it on a thread with "
-            f"at least {-(-depth // _SAFE_DEPTH)} MiB of stack"
-        )
-
-
-def _chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) -> list[Chunk]:
+def weight_chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) -> list[Chunk]:
     chunks: list[Chunk] = []
     keeps_storage = graph.info.source_format == "ncnn"
     for node in graph:
@@ -110,21 +40,20 @@ def _chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) -> lis
     return chunks
 
 
-def _param_text(graph: Graph, layers: list[Node]) -> str:
-    blobs, layer_names = name_values(graph, _clean), Names(_clean)
+def param_text(graph: Graph) -> str:
+    layers = [node for node in graph if node.op is not OUTPUT]
+    blobs, layer_names = name_values(graph, clean_name), Names(clean_name)
     lines = [str(MAGIC), f"{len(layers)} {len(blobs)}"]
     for node in layers:
         kind, name, params = node.op.name, node.name, node.attrs.get("params", {})
-        if node.op is ops.Fanout:
-            kind, name = "Split", f"{name}_split"
-        elif node.op is ops.Input:
+        if node.op is INPUT:
             params = _input_params(graph, node)
+        elif not node.op.domain:  # the copies that the `split` pass adds after lowering
+            kind, name = "Split", f"{name}_split"
         words = [f"{kind:<24} {layer_names.claim(name):<24} {len(node.inputs)} {len(node.outputs)}"]
         words += [blobs[value] for value in (*node.inputs, *node.outputs)]
-        try:
-            words += [spelt(key, params[key]) for key in sorted(params)]
-        except UnsupportedError as error:
-            raise UnsupportedError(f"layer {node.name!r}: {error}") from None
+        with within(f"layer {node.name!r}"):
+            words += [format_param(key, params[key]) for key in sorted(params)]
         lines.append(" ".join(words))
     return "\n".join(lines) + "\n"
 
@@ -138,6 +67,6 @@ def _input_params(graph: Graph, node: Node) -> dict[int, Param]:
     return {key: n for key, n in sizes.items() if n != -1 or key == RANK_IDS[len(sizes)]}
 
 
-def _clean(name: str) -> str:
+def clean_name(name: str) -> str:
     encoded = _NOT_IN_NAMES.sub("_", name).encode(errors="replace")
     return encoded[:_MAX_NAME_BYTES].decode(errors="ignore") or "_"

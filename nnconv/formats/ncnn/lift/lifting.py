@@ -9,12 +9,12 @@ from inspect import signature
 from nnconv import rewrite
 from nnconv.errors import ModelError, OptionError, UnsupportedError
 from nnconv.formats.frontend.rules import MALFORMED, in_plain_words
-from nnconv.formats.ncnn.file.inputs import Declared, shape_of
 from nnconv.formats.ncnn.file.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
+from nnconv.formats.ncnn.file.storage import Weight
 from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK
 from nnconv.formats.ncnn.lift import rules  # noqa: F401
+from nnconv.formats.ncnn.lift.inputs import Declared, shape_of
 from nnconv.formats.ncnn.lift.registry import LAYER_RULES, STAYING, Layer, exact
-from nnconv.formats.ncnn.lower.net import Weight
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
 from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder

@@ -1,4 +1,4 @@
-"""Spells free sizes in ncnn's shape expressions, which read the sizes of other blobs."""
+"""Writes free sizes as ncnn's shape expressions, which read the sizes of other blobs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Expressions:
         self.blobs = [blob]
         self._holders = holders
 
-    def spell(self, sizes: Iterable[Size]) -> str:
+    def write(self, sizes: Iterable[Size]) -> str:
         text = with_comma(",".join(map(self._size, sizes)))
         if len(text) > _MAX_LENGTH or len(self.blobs) > _MAX_BLOBS:
             raise UnsupportedError("its shape is too involved for ncnn; give --input-shape")
@@ -42,10 +42,10 @@ class Expressions:
             return f"{self.blobs.index(blob)}{AXIS_LETTERS[blob.rank][blob.shape.index(size)]}"
         if size.atom is not None:
             return self._atom(size.atom)
-        terms = [
-            _chain("*", [self._size(of_atom(atom)) for atom in factors] + [str(k)] * (k != 1))
-            for factors, k in size.ordered_terms()
-        ]
+        terms = []
+        for atoms, k in size.ordered_terms():
+            factors = [self._size(of_atom(atom)) for atom in atoms]
+            terms.append(_chain("*", factors if k == 1 else [*factors, str(k)]))
         return _chain("+", terms)
 
     def _atom(self, atom: Atom) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from networkx.utils import UnionFind
+
 from nnconv import ops
 from nnconv.ir import FLOAT32, INT32, INT64, Graph, Node, Value
 
@@ -22,35 +24,31 @@ def is_lookup(node: Node) -> bool:
     return node.op is ops.Gather and node.inputs[0].const is not None and node.attrs["axis"] == 0
 
 
-def find_ids(graph: Graph, order: list[Node]) -> dict[Value, int]:
+def find_ids(graph: Graph) -> dict[Value, int]:
     """The inputs that serve as indices and their copies, each with the size of the table that
     turns it back into numbers, or 0 if no layer needs that.
 
     An input stays float if some of its elements are used as numbers only, since nothing bounds
     those and they need not be whole.
     """
-    if not any(map(is_lookup, order)):
+    if not any(map(is_lookup, graph)):
         return {}
+    order = graph.sorted()
     copies = [node for node in order if _copies(node)]
     bounds = _bounds(order, copies)
-    families = {value: [value] for value in graph.inputs}
+    copied, families = set(graph.inputs), UnionFind(graph.inputs)
     for node in copies:
-        if all(value in families for value in node.inputs):
-            family = max((families[value] for value in node.inputs), key=len)
-            for value in node.inputs:
-                if families[value] is not family:
-                    family += families[value]
-                    families.update(dict.fromkeys(families[value], family))
-            family += node.outputs
-            families.update(dict.fromkeys(node.outputs, family))
+        if copied.issuperset(node.inputs):
+            copied.update(node.outputs)
+            families.union(*node.inputs, *node.outputs)
 
     ids: dict[Value, int] = {}
-    for family in {id(family): family for family in families.values()}.values():
+    for family in families.to_sets():
         users = [(value, user) for value in family for user in value.users]
         numbers = {
             value
             for value, user in users
-            if not is_lookup(user) and not (user.outputs and user.output in families)
+            if not is_lookup(user) and not (user.outputs and user.output in copied)
         }
         if any(is_lookup(user) for _, user in users) and all(value in bounds for value in numbers):
             ids.update({value: bounds[value] if value in numbers else 0 for value in family})

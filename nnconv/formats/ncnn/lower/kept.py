@@ -17,7 +17,6 @@ def blob_shape(value: Value) -> Shape | None:
 
 
 def lower_kept(net: Net, node: Node) -> Sequence[Value]:
-    net.origins = node.origins
     inputs = [net.blob(value, blob_shape(value)) for value in node.inputs]
     types = [Type(value.type.dtype or FLOAT32, blob_shape(value)) for value in node.outputs]
     params = node.attrs["params"]

@@ -2,80 +2,81 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnconv import ops
-from nnconv.errors import UnsupportedError
+from nnconv.errors import UnsupportedError, within
 from nnconv.formats.backend.frames import MAX_RANK
-from nnconv.formats.backend.lowering import Lowerings, raise_failures
+from nnconv.formats.ncnn.file.storage import Weight
+from nnconv.formats.ncnn.lower import rules  # noqa: F401
 from nnconv.formats.ncnn.lower.ids import find_ids
-from nnconv.formats.ncnn.lower.net import Net, Weight, check_shape
+from nnconv.formats.ncnn.lower.net import LOWERINGS, Net
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Port, Shape, Type, Value
 from nnconv.tensor import Strided
 
-LOWERINGS = Lowerings("ncnn")
-"""A lowering's operands are core values, and `net.blob` gives their blobs. A result may have any
-shape that holds the output's elements in order."""
-lowers, respells = LOWERINGS.lowers, LOWERINGS.respells
+__all__ = ["LOWERINGS", "lower"]
 
 
 def lower(core: Graph) -> Graph:
-    graph = Graph(core.info, core.target)
-    graph.core = core
-    net = Net(graph)
-    order = core.sorted()[:-1]
-    ids = find_ids(core, order)
-    id_net = net.add_ids() if ids else net
-    for value, port in zip(core.inputs, core.input_ports):
+    return _ModelNet(core).lower(core)
+
+
+class _ModelNet(Net):
+    """Adds the ports, the ids, and the layers that a .param source keeps."""
+
+    def __init__(self, core: Graph) -> None:
+        super().__init__(Graph(core.info, core.target))
+        self.graph.core = core
+        self._table_sizes = find_ids(core)
+        self._id_net = self.add_ids()
+
+    def add_input(self, value: Value, port: Port) -> None:
         port, shape = _as_blob(port, value, "input")
-        holder, dtype = (id_net, INT32) if value in ids else (net, FLOAT32)
-        if core.info.source_format == "ncnn":  # its Embed layers are kept, and read ids as before
+        with within(f"input {port.source_name!r}"):
+            self.check_shape(value.type.shape or ())
+        info = self.graph.info
+        holder, dtype = (self._id_net, INT32) if value in self._table_sizes else (self, FLOAT32)
+        if info.source_format == "ncnn":  # its Embed layers are kept, and read ids as before
             dtype = value.dtype
-        holder.bind(value, graph.add_input(port, Type(dtype, shape), value.producer.origins))
+        holder.bind(value, self.graph.add_input(port, Type(dtype, shape), self.origins))
+        self._ids_as_numbers(value.producer)
         if dtype == INT32:
-            graph.info.note(f"feed {port.name!r} as int32 ids, from 0 to the last row of its table")
+            info.note(f"feed {port.name!r} as int32 ids, from 0 to the last row of its table")
         elif value.dtype.kind != "f":
-            graph.info.note(
-                f"feed {port.name!r} as float32: ncnn cannot compute with {value.dtype}"
-            )
+            info.note(f"feed {port.name!r} as float32: ncnn cannot compute with {value.dtype}")
 
-    failed: list[Node] = []
-    for node in order:
-        if node.op is ops.Constant:
-            continue
-        net.origins = id_net.origins = node.origins
-        net.lowering = id_net.lowering = node
-        is_kept = node.op.domain == "ncnn" and not node.refusal
-        if is_kept and failed:  # it may lack its inputs, and has no problems of its own to show
-            net.stand_in(node)
-        elif is_kept:
-            from nnconv.formats.ncnn.lower.kept import lower_kept
+    def lower_node(self, node: Node) -> None:
+        if not node.outputs or node.output not in self._table_sizes:
+            super().lower_node(node)
+            return
+        if node.op is ops.Cast:
+            self._id_net.bind(node.output, self._id_net.blob(node.inputs[0]))
+        else:
+            self._id_net.lower_node(node)
+        self._ids_as_numbers(node)
 
-            for value, blob in zip(node.outputs, lower_kept(net, node)):
-                net.bind(value, blob)
-        elif ids and node.outputs and node.output in ids:
-            if node.op is ops.Cast:
-                id_net.bind(node.output, id_net.blob(node.inputs[0]))
-            elif node.op is not ops.Input and not LOWERINGS.lower_node(id_net, node):
-                failed.append(node)
-            for value in filter(ids.get, node.outputs):
-                numbers = Weight(Strided(np.arange(ids[value], dtype=FLOAT32)), True, exact=True)
-                net.bind(value, net.embed(id_net.blob(value), numbers))
-        elif node.op is not ops.Input and not LOWERINGS.lower_node(net, node):
-            failed.append(node)
-    raise_failures(core, failed)
+    def _ids_as_numbers(self, node: Node) -> None:
+        self.lowering = node
+        for value in filter(self._table_sizes.get, node.outputs):
+            numbers = Strided(np.arange(self._table_sizes[value], dtype=FLOAT32))
+            table = Weight(numbers, tagged=True, exact=True)
+            self.bind(value, self.embed(self._id_net.blob(value), table))
 
-    blobs, ports = [], []
-    for value, port in zip(core.outputs, core.output_ports):
+    def add_layers(self, node: Node) -> Sequence[Value] | None:
+        if node.op.domain != "ncnn":
+            return super().add_layers(node)
+        from nnconv.formats.ncnn.lower.kept import lower_kept
+
+        # After a failure it may lack its inputs, and it has no problems of its own to show.
+        return None if self.failed else lower_kept(self, node)
+
+    def add_output(self, value: Value, port: Port) -> tuple[Value, Port]:
         port, shape = _as_blob(port, value, "output")
-        net.origins, net.lowering = value.producer.origins, value.producer
-        blob = net.blob(value, shape)
+        blob = self.blob(value, shape)
         # A blob has one name, and an input's is taken.
-        blobs.append(net.noop(blob) if blob.op is ops.Input else blob)
-        ports.append(port)
-    graph.set_outputs(blobs, ports)
-    graph.erase_dead()
-    return graph
+        return self.noop(blob) if blob.op is ops.Input else blob, port
 
 
 def _as_blob(port: Port, value: Value, side: str) -> tuple[Port, Shape | None]:
@@ -94,10 +95,5 @@ def _as_blob(port: Port, value: Value, side: str) -> tuple[Port, Shape | None]:
             f"{side} {port.source_name!r} has {len(kept)} axes, and ncnn's tensors have at most "
             f"{MAX_RANK}; if one is a batch, set it to 1 with --input-shape"
         )
-    if side == "input":
-        try:
-            check_shape(shape)
-        except UnsupportedError as error:
-            raise UnsupportedError(f"input {port.source_name!r}: {error}") from None
     axes = tuple([source_axes[axis] for axis in kept]) or (None,)
     return port._replace(axes=axes), tuple([shape[axis] for axis in kept]) or (1,)

@@ -10,7 +10,7 @@ from nnconv import ops
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.formats.interface import Protection
 from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS
-from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK
+from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK, layer_op
 from nnconv.formats.ncnn.lower.half_layers import (
     FLOAT32_MASK,
     HALF_LAYERS,
@@ -19,7 +19,6 @@ from nnconv.formats.ncnn.lower.half_layers import (
     NO_VULKAN,
     mask_of,
 )
-from nnconv.formats.ncnn.lower.net import layer_op
 from nnconv.ir import INT32, Graph, Node
 from nnconv.ir.sizes import typical
 from nnconv.ops.costs import node_multiply_adds
@@ -58,8 +57,9 @@ def _rescale(graph: Graph, layer: Node, rescaling: Rescaling) -> None:
         pairs = zip(layer.attrs["weights"], factors)
         weights = [weight._replace(tensor=weight.tensor.scaled(k)) for weight, k in pairs]
         graph.update(layer, attrs={"weights": weights})
-    for blob in layer.outputs if layer.detail in rescaling.changed else ():
-        blob.label = None
+    if layer.detail in rescaling.changed:
+        for blob in layer.outputs:
+            blob.label = None
 
 
 def named_layers(graph: Graph, patterns: Iterable[str], clean: Callable[[str], str]) -> set[str]:

@@ -3,44 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.backend.frames import fit, framed
-from nnconv.formats.backend.nets import MAX_COUNT, LazyNet, check_holds
-from nnconv.formats.ncnn.file.storage import Decoded, is_float16
-from nnconv.formats.ncnn.file.vocabulary import Param, size_ids
+from nnconv.formats.backend.lowering import Lowerings
+from nnconv.formats.backend.nets import MAX_COUNT, LazyNet
+from nnconv.formats.ncnn.file.storage import Decoded, Weight, is_float16
+from nnconv.formats.ncnn.file.vocabulary import Param, layer_op, size_params
 from nnconv.formats.ncnn.lower.expressions import Expressions
-from nnconv.ir import FLOAT32, INT32, Graph, Node, Op, Shape, Size, Type, Value
-from nnconv.ir.sizes import is_fixed, is_static, product
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Shape, Size, Type, Value
+from nnconv.ir.sizes import is_fixed, product
 from nnconv.ir.types import DType
-from nnconv.tensor import Deferred, Strided, Tensor
+from nnconv.tensor import Strided
 
-check_shape = partial(check_holds, "ncnn")
-
-
-class Weight(NamedTuple):
-    tensor: Tensor
-    tagged: bool = False
-    """Whether the array has a type tag before it, which also lets it be float16."""
-    exact: bool = False
-    """Whether it stays float32 all the same."""
-    stored: Tensor | None = None
-    """Its bytes in a source .bin, with the tag, if they are to be copied as they are."""
-
-
-@cache
-def layer_op(kind: str) -> Op:
-    return Op(kind, "ncnn")
-
-
-def size_params(shape: Shape) -> dict[int, Param]:
-    """A shape as Input, MemoryData and Reshape take it, with -1 for free sizes."""
-    return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
+LOWERINGS = Lowerings("ncnn")
+lowers, decomposes, expands_if = LOWERINGS.lowers, LOWERINGS.decomposes, LOWERINGS.expands_if
 
 
 def weight_of(value: Value, tagged: bool = False) -> Weight:
@@ -49,13 +28,11 @@ def weight_of(value: Value, tagged: bool = False) -> Weight:
         raise UnsupportedError("ncnn needs its weights to be constant")
     if tensor.size > MAX_COUNT:
         raise UnsupportedError("one of its weights has more elements than ncnn can count")
-    if tensor.dtype == FLOAT32:
-        return Weight(tensor, tagged)
-    as_float = Deferred(tensor.shape, FLOAT32, lambda: Strided(tensor.numpy().astype(FLOAT32)))
-    return Weight(as_float, tagged)
+    return Weight(tensor if tensor.dtype == FLOAT32 else tensor.as_float32(), tagged)
 
 
 class Net(LazyNet):
+    lowerings = LOWERINGS
     blob = LazyNet.tensor
 
     def __init__(self, graph: Graph) -> None:
@@ -64,18 +41,17 @@ class Net(LazyNet):
         self._dtype: DType = FLOAT32
         self.ids: Net | None = None
         """Holds the int32 blobs of the same graph, if it has any."""
-        self.lowering: Node | None = None
-        """The core node that new layers compute, which is their `detail`."""
 
     def add_ids(self) -> Net:
         self.ids = Net(self.graph)
         self.ids._dtype, self.ids._size_holders = INT32, self._size_holders
+        self.ids.failed = self.failed
         return self.ids
 
     def embed(self, ids: Value, table: Weight) -> Value:
         """The rows of a table for an int32 blob."""
         assert self.ids is not None
-        self.ids.origins = self.origins
+        self.ids.lowering = self.lowering
         count, rows, size = product(ids.shape), table.tensor.shape[0], table.tensor.size
         params = {0: size // rows, 1: rows, 2: 0, 3: size}
         flat = self.ids.reshape(ids, (count,))
@@ -90,10 +66,9 @@ class Net(LazyNet):
 
     def bind(self, value: Value, tensor: Value) -> None:
         super().bind(value, tensor)
-        self._note_sizes(tensor)
-
-    def _usual_shape(self, shape: Shape) -> Shape:
-        return framed(shape, fit(shape))
+        for size in tensor.type.shape or ():
+            if not is_fixed(size):
+                self._size_holders[size] = tensor
 
     def _add_constant(self, value: Value, shape: Shape) -> Value:
         weight, params = weight_of(value), size_params(shape)
@@ -109,7 +84,7 @@ class Net(LazyNet):
             expressions = self.expressions(tensor)
             inferred = shape.index(max(free, key=lambda size: size not in tensor.shape))
             sizes = [-1 if axis == inferred else size for axis, size in enumerate(shape)]
-            inputs, params = expressions.blobs, {6: expressions.spell(reversed(sizes))}
+            inputs, params = expressions.blobs, {6: expressions.write(reversed(sizes))}
         reshaped = self.layer("Reshape", inputs, shape, params)
         reshaped.type = Type(tensor.dtype, shape)
         return reshaped
@@ -137,8 +112,9 @@ class Net(LazyNet):
         weights: Sequence[Weight] = (),
     ) -> tuple[Value, ...]:
         """Add a layer with several outputs."""
-        for shape in shapes if kind != "Missing" else ():  # that stands in for a refused layer
-            check_shape(shape)
+        if kind != "Missing":  # that stands in for a refused layer
+            for shape in shapes:
+                self.check_shape(shape)
         attrs = {"params": dict(params or {}), "weights": tuple(weights)}
         types = [Type(self._dtype, shape) for shape in shapes]
         return self.graph.add(
@@ -158,7 +134,3 @@ class Net(LazyNet):
             used = next(value.index for value in node.outputs if value.uses)
             blobs[used] = self.noop(blobs[used], *unused)
         return blobs
-
-    def _note_sizes(self, blob: Value) -> None:
-        if not is_static(blob.type.shape or ()):
-            self._size_holders.update({size: blob for size in blob.shape if not is_fixed(size)})

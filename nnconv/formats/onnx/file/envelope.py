@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnconv import __version__, ops
+from nnconv import __version__
 from nnconv.formats.onnx.file.encoding import as_utf8
 from nnconv.formats.onnx.file.names import Naming
 from nnconv.formats.onnx.file.nodes import (
@@ -15,7 +15,7 @@ from nnconv.formats.onnx.file.nodes import (
 )
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.types import held_type, input_type, type_proto
-from nnconv.ir import Graph, Port, Type, Value
+from nnconv.ir import CONSTANT, Graph, Port, Type, Value
 from nnconv.ir.sizes import is_fixed, leaves
 
 _CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
@@ -60,7 +60,7 @@ def envelope_of(graph: Graph, naming: Naming, fp16: bool) -> tuple[pb.ModelProto
         and info.name in named
         and (not graph.is_lifted or _is_foreign(named[info.name]))
     )
-    defaults = [i for i in source.input if i.name in named and named[i.name].op is ops.Constant]
+    defaults = [i for i in source.input if i.name in named and named[i.name].op is CONSTANT]
     if graph.is_lifted or fp16:
         if defaults and model.ir_version >= FIRST_IR_WITH_PLAIN_WEIGHTS:
             graph.info.note("weights that were also listed as inputs are now constants")

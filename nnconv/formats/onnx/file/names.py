@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from nnconv import ops
 from nnconv.formats.backend.naming import Names
 from nnconv.formats.onnx.file.encoding import as_utf8
 from nnconv.formats.onnx.file.nodes import ModelDetail, inner_names
-from nnconv.ir import Graph, Node, Value
+from nnconv.ir import CONSTANT, Graph, Node, Value
 
 
 def _clean(name: str) -> str:
@@ -30,8 +29,9 @@ class Naming:
                 self._insist(value, name)
         inner = [name for node in nodes for name in inner_names(node.detail.proto)]
         # A later value may share a name with one in a subgraph, until a pass moves it forward.
-        for name in inner if graph.is_lifted else ():
-            self._names.claim(name)
+        if graph.is_lifted:
+            for name in inner:
+                self._names.claim(name)
         values = [value for node in graph for value in node.outputs if value not in self.values]
         for value in values:
             if value.label and (value.label.axes or ()) == tuple(sorted(value.label.axes or ())):
@@ -60,15 +60,16 @@ class Naming:
         """The source's own nodes stay as they are, unnamed ones too."""
         names = Names(_clean)
         new = [node for node in nodes if node.detail.is_new]
-        for node in nodes if from_onnx and new else ():
-            names.claim(node.detail.proto.name)
+        if from_onnx and new:
+            for node in nodes:
+                names.claim(node.detail.proto.name)
         # A layer's name goes to the node that does its work, not to a transpose around it.
         for node in sorted(new, key=lambda node: node.op.name in ("Transpose", "Reshape")):
             self.nodes[node] = names.claim(node.name)
 
 
 def _made_up(value: Value) -> str:
-    if value.op is ops.Constant:
+    if value.op is CONSTANT:
         user, position = next(iter(value.uses), (value.producer, 0))
         return f"{user.name}:in{position}"
     return f"{value.producer.name}:{value.op.name}"

@@ -94,6 +94,14 @@ def subgraphs(node: pb.NodeProto) -> Iterator[pb.GraphProto]:
         yield from attribute.graphs
 
 
+def nested_subgraphs(node: pb.NodeProto) -> Iterator[pb.GraphProto]:
+    """A node's subgraphs, and those within them."""
+    for graph in subgraphs(node):
+        yield graph
+        for inner in graph.node:
+            yield from nested_subgraphs(inner)
+
+
 def given_names(graph: pb.GraphProto) -> Iterator[str]:
     """Those of a graph's inputs and weights."""
     yield from (info.name for info in graph.input)
@@ -150,20 +158,17 @@ def set_attribute(node: pb.NodeProto, name: str, value: Any) -> None:
 
 def inner_names(node: pb.NodeProto) -> Iterator[str]:
     """The names that a node's subgraphs define."""
-    for graph in subgraphs(node):
+    for graph in nested_subgraphs(node):
         yield from given_names(graph)
-        for inner in graph.node:
-            yield from (*inner.output, *inner_names(inner))
+        yield from (name for inner in graph.node for name in inner.output)
 
 
 def unlist_weights(node: pb.NodeProto) -> None:
     """From IR version 4 on, a subgraph may not list its weights among its inputs."""
-    for graph in subgraphs(node):
+    for graph in nested_subgraphs(node):
         weights = {tensor.name for tensor in graph.initializer}
         while graph.input and graph.input[-1].name in weights:
             graph.input.pop()
-        for inner in graph.node:
-            unlist_weights(inner)
 
 
 def opset_of(graph: Graph) -> int:

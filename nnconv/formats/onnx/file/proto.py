@@ -15,8 +15,10 @@ __all__ = ["compiled", "pb"]
 def _load_alone(name: str) -> Any:
     if "onnx" in sys.modules:
         return import_module(name)
-    package: Any = find_spec("onnx")
-    spec: Any = PathFinder.find_spec(name, package.submodule_search_locations)
+    package = find_spec("onnx")
+    spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
+    if spec is None or spec.loader is None:
+        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, within
 from nnconv.formats.backend.naming import Names
 from nnconv.formats.onnx.file.container import open_model
 from nnconv.formats.onnx.file.encoding import escape_bad_text
@@ -21,7 +21,7 @@ from nnconv.formats.onnx.file.nodes import (
     node_op,
 )
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.file.spans import Span
+from nnconv.formats.onnx.file.spans import DataSpan
 from nnconv.formats.onnx.file.structure import functions_of, in_order, sort_subgraphs
 from nnconv.formats.onnx.file.tensors import TensorReader
 from nnconv.formats.onnx.file.types import declared_type, has_batch, inner_size_names, input_type
@@ -81,7 +81,7 @@ def _opsets(model: pb.ModelProto) -> dict[str, int]:
 
 
 def _add_inputs_and_weights(
-    graph: Graph, proto: pb.GraphProto, tensors: TensorReader, spans: dict[int, Span]
+    graph: Graph, proto: pb.GraphProto, tensors: TensorReader, spans: dict[int, DataSpan]
 ) -> dict[str, Value]:
     values = add_weights(graph, proto, tensors, spans)
     inner_names = inner_size_names(proto.input)
@@ -105,7 +105,7 @@ def _add_inputs_and_weights(
 
 
 def add_weights(
-    graph: Graph, proto: pb.GraphProto, tensors: TensorReader, spans: dict[int, Span]
+    graph: Graph, proto: pb.GraphProto, tensors: TensorReader, spans: dict[int, DataSpan]
 ) -> dict[str, Value]:
     stored = [(t.name, tensors.read(t, spans.get(i))) for i, t in enumerate(proto.initializer)]
     stored += [(t.values.name, tensors.read_sparse(t)) for t in proto.sparse_initializer]
@@ -130,38 +130,29 @@ def add_nodes(
     protos: Sequence[pb.NodeProto],
     values: dict[str, Value],
     tensors: TensorReader,
-    spans: dict[int, Span],
+    spans: dict[int, DataSpan],
 ) -> None:
     """Add nodes in any order of definition, and their outputs to `values`."""
     names = Names()
     for index, proto, captured in in_order(protos, values):
         kind, domain, outputs = proto.op_type, domain_of(proto), list(proto.output)
         name = proto.name or next(filter(None, outputs), kind)
-        try:
-            if (kind, domain, len(outputs), len(proto.attribute)) == (
-                "Constant",
-                "",
-                1,
-                1,
-            ) and not proto.input:
+        with within(f"node {name!r} ({kind})"):
+            is_constant = kind == "Constant" and not domain and not proto.input
+            if is_constant and len(outputs) == len(proto.attribute) == 1:
                 tensor = _constant_value(proto.attribute[0], tensors, spans.get(index))
                 results = [_constant(graph, outputs[0], tensor)]
                 results[0].producer.detail = NodeDetail(proto)
             else:
                 attributes = _attributes(proto, tensors)
                 graph.info.source_layers += 1
-                results = list(
-                    graph.add(
-                        node_op(kind, domain),
-                        [values[operand] for operand in (*proto.input, *captured) if operand],
-                        attributes,
-                        [UNKNOWN] * len(outputs),
-                        (Origin(index + 1, names.claim(name), kind),),
-                        NodeDetail(proto, captured),
-                    ).outputs
+                operands = [values[operand] for operand in (*proto.input, *captured) if operand]
+                types, detail = [UNKNOWN] * len(outputs), NodeDetail(proto, captured)
+                origins = (Origin(index + 1, names.claim(name), kind),)
+                node = graph.add(
+                    node_op(kind, domain), operands, attributes, types, origins, detail
                 )
-        except ModelError as error:
-            raise ModelError(f"node {name!r} ({kind}): {error}") from None
+                results = list(node.outputs)
         for output, value in zip(outputs, results):
             if output:
                 value.label, values[output] = Label(output), value
@@ -183,7 +174,7 @@ def _attributes(proto: pb.NodeProto, tensors: TensorReader) -> dict[str, Any]:
 
 
 def _constant_value(
-    attribute: pb.AttributeProto, tensors: TensorReader, span: Span | None
+    attribute: pb.AttributeProto, tensors: TensorReader, span: DataSpan | None
 ) -> Tensor:
     value = tensors.read(attribute.t, span) if span else attribute_value(attribute, tensors)
     if isinstance(value, Tensor):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _MAX_TENSOR_FIELDS = 2**8
 _RELEASE_BYTES = 2**22
 
 
-class Fields:
+class FieldNumbers:
     """Field numbers in onnx.proto."""
 
     GRAPH = 7  # of a model
@@ -26,7 +26,7 @@ class Fields:
     FLOAT_DATA, RAW_DATA = 4, 9  # of a tensor
 
 
-class Span(NamedTuple):
+class DataSpan(NamedTuple):
     start: int
     end: int
     is_float_data: bool = False
@@ -45,8 +45,8 @@ class Skeleton(NamedTuple):
     """A model's bytes without the data that the spans locate in the file."""
 
     message: bytes
-    initializers: dict[int, Span]
-    constants: dict[int, Span]
+    initializers: dict[int, DataSpan]
+    constants: dict[int, DataSpan]
     """By position among the main graph's initializers, and among its nodes."""
 
 
@@ -77,18 +77,20 @@ class _Cutter:
     def __init__(self, file: MappedFile) -> None:
         self.file = file
         self.data = file.data
-        self.initializers: dict[int, Span] = {}
-        self.constants: dict[int, Span] = {}
-        self.counts = {Fields.NODE: 0, Fields.INITIALIZER: 0}
+        self.initializers: dict[int, DataSpan] = {}
+        self.constants: dict[int, DataSpan] = {}
+        self.counts = {FieldNumbers.NODE: 0, FieldNumbers.INITIALIZER: 0}
         self.released = 0
 
     def model(self) -> bytes:
         whole = Field(0, 0, 0, len(self.data))
-        graphs = [field for field in self._fields(whole) if field.number == Fields.GRAPH]
-        return self._with(whole, [(graph, self._graph(graph)) for graph in graphs])
+        graphs = [field for field in self._fields(whole) if field.number == FieldNumbers.GRAPH]
+        return self._with(
+            whole, [(graph, self._with(graph, self._cuts(graph))) for graph in graphs]
+        )
 
-    def _graph(self, graph: Field) -> bytes:
-        parts, kept_from = [], graph.start
+    def _cuts(self, graph: Field) -> Iterator[tuple[Field, bytes]]:
+        """Each large node or weight, and what is left of it without its data."""
         for field in self._fields(graph):
             if field.number not in self.counts:
                 continue
@@ -96,24 +98,22 @@ class _Cutter:
             self.counts[field.number] += 1
             if field.end - field.start < _SMALL_BYTES:
                 continue
-            is_node = field.number == Fields.NODE
+            is_node = field.number == FieldNumbers.NODE
             if cut := self._constant(field) if is_node else self._tensor(field):
                 rest, (self.constants if is_node else self.initializers)[index] = cut
-                parts += [
-                    self.data[kept_from : field.tag_start],
-                    header(field.number, len(rest)),
-                    rest,
-                ]
-                kept_from = field.end
+                yield field, rest
             if field.end - self.released > _RELEASE_BYTES:
                 self.file.release()
                 self.released = field.end
-        return b"".join([*parts, self.data[kept_from : graph.end]])
 
-    def _tensor(self, tensor: Field) -> tuple[bytes, Span] | None:
+    def _tensor(self, tensor: Field) -> tuple[bytes, DataSpan] | None:
         """Data in several fields, or in one field for each element, is left to protobuf."""
         fields = list(islice(self._fields(tensor, with_numbers=True), _MAX_TENSOR_FIELDS))
-        found = [field for field in fields if field.number in (Fields.RAW_DATA, Fields.FLOAT_DATA)]
+        found = [
+            field
+            for field in fields
+            if field.number in (FieldNumbers.RAW_DATA, FieldNumbers.FLOAT_DATA)
+        ]
         if (
             len(found) != 1
             or len(fields) == _MAX_TENSOR_FIELDS
@@ -121,26 +121,28 @@ class _Cutter:
         ):
             return None
         (data,) = found
-        span = Span(data.start, data.end, data.number == Fields.FLOAT_DATA)
+        span = DataSpan(data.start, data.end, data.number == FieldNumbers.FLOAT_DATA)
         return self._with(tensor, [(data, None)]), span
 
-    def _constant(self, node: Field) -> tuple[bytes, Span] | None:
+    def _constant(self, node: Field) -> tuple[bytes, DataSpan] | None:
         fields = list(self._fields(node))
-        kinds = [self.data[f.start : f.end] for f in fields if f.number == Fields.OP_TYPE]
-        attributes = [field for field in fields if field.number == Fields.ATTRIBUTE]
+        kinds = [self.data[f.start : f.end] for f in fields if f.number == FieldNumbers.OP_TYPE]
+        attributes = [field for field in fields if field.number == FieldNumbers.ATTRIBUTE]
         is_foreign = any(
-            f.number == Fields.DOMAIN and self.data[f.start : f.end] not in (b"", b"ai.onnx")
+            f.number == FieldNumbers.DOMAIN and self.data[f.start : f.end] not in (b"", b"ai.onnx")
             for f in fields
         )
         if kinds != [b"Constant"] or is_foreign or len(attributes) != 1:
             return None
-        tensors = [field for field in self._fields(attributes[0]) if field.number == Fields.TENSOR]
+        tensors = [
+            field for field in self._fields(attributes[0]) if field.number == FieldNumbers.TENSOR
+        ]
         if len(tensors) != 1 or not (cut := self._tensor(tensors[0])):
             return None
         attribute = self._with(attributes[0], [(tensors[0], cut[0])])
         return self._with(node, [(attributes[0], attribute)]), cut[1]
 
-    def _with(self, message: Field, changes: list[tuple[Field, bytes | None]]) -> bytes:
+    def _with(self, message: Field, changes: Iterable[tuple[Field, bytes | None]]) -> bytes:
         """A message's bytes with some fields replaced or, given None, left out."""
         parts, kept_from = [], message.start
         for field, new in changes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, within
 from nnconv.formats.onnx.file.nodes import captured_names, domain_of, given_names, subgraphs
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.limits import MAX_NESTING, MAX_NODES
@@ -68,15 +68,13 @@ def functions_of(model: pb.ModelProto) -> dict[FunctionKey, pb.FunctionProto]:
     functions: dict[FunctionKey, pb.FunctionProto] = {}
     for function in model.functions:
         key = (domain_of(function), function.name, function.overload)
-        try:
+        with within(f"function {function.name!r}"):
             _sort(function, set(function.input))
             made = {*function.input, *(name for node in function.node for name in node.output)}
             if missing := [name for name in function.output if name not in made]:
                 raise ModelError(f"nothing produces its output {missing[0]!r}")
             if functions.setdefault(key, function) != function:
                 raise ModelError("it has two different definitions")
-        except ModelError as error:
-            raise ModelError(f"function {function.name!r}: {error}") from None
     if functions and _inlined_size(model.graph.node, functions, {}, ()) > MAX_NODES:
         raise ModelError(f"its functions expand to more than {MAX_NODES:,} nodes")
     return functions

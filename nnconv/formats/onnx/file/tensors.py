@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nnconv.errors import ModelError
+from nnconv.errors import ModelError, within
 from nnconv.formats.onnx.file.external import ExternalData, MissingDataError
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.file.spans import Span
+from nnconv.formats.onnx.file.spans import DataSpan
 from nnconv.formats.onnx.file.types import PLAIN_DTYPES, dtype_of
 from nnconv.limits import MAX_ELEMENTS, MAX_MADE_ELEMENTS
 from nnconv.tensor import Deferred, MappedFile, Strided, Tensor
@@ -30,11 +30,9 @@ class TensorReader:
         self.verbatim: dict[Tensor, Any] = {}
         """The messages of sparse tensors and of rare element types, which are written as read."""
 
-    def read(self, proto: pb.TensorProto, span: Span | None = None) -> Tensor:
-        try:
+    def read(self, proto: pb.TensorProto, span: DataSpan | None = None) -> Tensor:
+        with within(f"tensor {proto.name!r}"):
             return self._read(proto, span)
-        except ModelError as error:
-            raise ModelError(f"tensor {proto.name!r}: {error}") from None
 
     def read_sparse(self, proto: pb.SparseTensorProto) -> Tensor:
         shape, about = tuple(proto.dims), f"sparse tensor {proto.values.name!r}"
@@ -69,7 +67,7 @@ class TensorReader:
             proto.ClearField("data_location")
             proto.ClearField("external_data")
 
-    def _read(self, proto: pb.TensorProto, span: Span | None) -> Tensor:
+    def _read(self, proto: pb.TensorProto, span: DataSpan | None) -> Tensor:
         shape, code, file = tuple(proto.dims), proto.data_type, self._file
         if _is_impossible(shape):
             raise ModelError(f"its shape {list(shape)} is impossible")
@@ -108,7 +106,7 @@ class TensorReader:
         array = array.astype(np.uint16).view(dtype) if dtype == np.float16 else array.astype(dtype)
         return Strided(array.reshape(shape))
 
-    def _read_rare(self, proto: pb.TensorProto, span: Span | None) -> Tensor:
+    def _read_rare(self, proto: pb.TensorProto, span: DataSpan | None) -> Tensor:
         import onnx
 
         self.inline(proto)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.interface import WriteOptions
@@ -23,9 +22,9 @@ from nnconv.formats.onnx.file.nodes import (
     unlist_weights,
 )
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.file.spans import Fields, header
+from nnconv.formats.onnx.file.spans import FieldNumbers, header
 from nnconv.formats.onnx.file.types import PLAIN_CODES
-from nnconv.ir import FLOAT32, Graph, Node
+from nnconv.ir import CONSTANT, FLOAT32, Graph, Node
 from nnconv.tensor import Chunk, Stored, Tensor, write_chunks
 
 MAX_FILE_BYTES = 2**31 - 1
@@ -55,8 +54,8 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
         too_large |= write_chunks(staged, chunks)
         if attempt or not too_large:
             break
-    for node in graph if too_large else ():
-        if node.op is ops.Constant and node.attrs["value"] in too_large:
+    for node in graph:
+        if node.op is CONSTANT and node.attrs["value"] in too_large:
             name = naming.values[node.output]
             graph.info.note(f"the weight {name!r} exceeds float16, so it stays float32")
 
@@ -95,7 +94,7 @@ class _Encoder:
     def model(self) -> list[Chunk]:
         model, graph = envelope_of(self.graph, self.naming, self.fp16)
         for node in self.graph:
-            if node.op is ops.Constant:
+            if node.op is CONSTANT:
                 self._constant(node)
             elif node.detail is not None:
                 proto = self._proto(node)
@@ -107,10 +106,10 @@ class _Encoder:
                     name = self.naming.values[value]
                     self._node(pb.NodeProto(op_type="Identity", input=[name], output=[alias]))
         parts = [*self.nodes, graph.SerializeToString(), *self.weights]
-        return [model.SerializeToString(), *_field(Fields.GRAPH, *parts)]
+        return [model.SerializeToString(), *_field(FieldNumbers.GRAPH, *parts)]
 
     def _node(self, proto: pb.NodeProto) -> None:
-        self.nodes += _field(Fields.NODE, proto.SerializeToString())
+        self.nodes += _field(FieldNumbers.NODE, proto.SerializeToString())
 
     def _proto(self, node: Node) -> pb.NodeProto:
         detail: NodeDetail = node.detail
@@ -128,7 +127,7 @@ class _Encoder:
         is_weight = tensor.dtype == FLOAT32 and tensor.size >= _MIN_HALF_ELEMENTS
         if self.fp16 and is_weight and tensor not in self.too_large:
             half = self.naming.half_name(name)
-            self.weights += _field(Fields.INITIALIZER, *self._tensor(tensor, half, _FLOAT16))
+            self.weights += _field(FieldNumbers.INITIALIZER, *self._tensor(tensor, half, _FLOAT16))
             cast = pb.NodeProto(op_type="Cast", input=[half], output=[name])
             set_attribute(cast, "to", "FLOAT" if opset_of(self.graph) < 6 else pb.TensorProto.FLOAT)
             self._node(cast)
@@ -136,9 +135,11 @@ class _Encoder:
             self._constant_node(self._proto(node), tensor)
         elif isinstance(sparse := self.verbatim.get(tensor), pb.SparseTensorProto):
             sparse.values.name = name
-            self.weights += _field(Fields.SPARSE_INITIALIZER, sparse.SerializeToString())
+            self.weights += _field(FieldNumbers.SPARSE_INITIALIZER, sparse.SerializeToString())
         else:
-            self.weights += _field(Fields.INITIALIZER, *self._tensor(tensor, name, tensor.dtype))
+            self.weights += _field(
+                FieldNumbers.INITIALIZER, *self._tensor(tensor, name, tensor.dtype)
+            )
 
     def _constant_node(self, proto: pb.NodeProto, tensor: Tensor) -> None:
         """The source's own Constant node, whose data may have been left in the file."""
@@ -148,9 +149,11 @@ class _Encoder:
         data = self._tensor(tensor, attribute.t.name, tensor.dtype)
         attribute.ClearField("t")
         whole = _field(
-            Fields.ATTRIBUTE, attribute.SerializeToString(), *_field(Fields.TENSOR, *data)
+            FieldNumbers.ATTRIBUTE,
+            attribute.SerializeToString(),
+            *_field(FieldNumbers.TENSOR, *data),
         )
-        self.nodes += _field(Fields.NODE, proto.SerializeToString(), *whole)
+        self.nodes += _field(FieldNumbers.NODE, proto.SerializeToString(), *whole)
         return None
 
     def _tensor(self, tensor: Tensor, name: str, dtype: np.dtype) -> list[Chunk]:
@@ -172,7 +175,7 @@ class _Encoder:
         proto.data_type, proto.dims[:] = PLAIN_CODES[dtype], tensor.shape
         data = Stored(tensor, dtype)
         if self.data_file is None or data.nbytes < _MIN_EXTERNAL_BYTES:
-            return [proto.SerializeToString(), *_field(Fields.RAW_DATA, data)]
+            return [proto.SerializeToString(), *_field(FieldNumbers.RAW_DATA, data)]
         gap = -self.external_size % _ALIGNMENT
         proto.data_location = pb.TensorProto.EXTERNAL
         place = {

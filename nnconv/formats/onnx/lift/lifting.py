@@ -22,7 +22,7 @@ from nnconv.formats.onnx.lift.rules.refused import LASTING_REASONS
 from nnconv.formats.onnx.passthrough.inference import output_types
 from nnconv.formats.onnx.passthrough.keeping import (
     Results,
-    can_be_spelt,
+    can_be_lowered,
     is_never_lifted,
     stays_as_it_is,
 )
@@ -126,7 +126,7 @@ class _Lifter:
             types = output_types(self.model, node, operands)
         elif has_plugin_rule(node):
             return results
-        elif self.is_disputed and can_be_spelt(build.graph, operands, results):
+        elif self.is_disputed and can_be_lowered(build.graph, operands, results):
             return results  # as it was, it could contradict the shapes that follow from it
         elif self.is_disputed or stays_as_it_is(build.graph, node, operands, results):
             types = [UNKNOWN if value is None else value.type for value in results]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import groupby
 from typing import Any
@@ -11,16 +11,28 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.file.nodes import NodeDetail, node_op, set_attribute
+from nnconv.formats.backend.lowering import Function, Lowerings, TargetNet
+from nnconv.formats.onnx.file.nodes import DOMAIN, NodeDetail, node_op, set_attribute
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.types import code_of
-from nnconv.ir import INT64, UNKNOWN, Graph, Origin, Size, Value
+from nnconv.ir import INT64, UNKNOWN, Graph, Node, Op, Port, Size, Value
 from nnconv.ir.sizes import Expr, is_fixed, is_static, of_atom
 from nnconv.ir.types import DType
 from nnconv.tensor import Strided, Tensor
 
 Operand = Value | Tensor | None
 """A core value, a value made here, a constant, or an omitted input."""
+
+
+LOWERINGS = Lowerings("ONNX", has_empty_tensors=True)
+decomposes, expands_if = LOWERINGS.decomposes, LOWERINGS.expands_if
+FIRST_OPSETS: dict[Op, int] = {}
+
+
+def lowers(*lowered: Op, since: int = 1) -> Callable[[Function], Function]:
+    """Declare `function(out, node, *operands, **attrs)`. Below opset `since`, the op expands."""
+    FIRST_OPSETS.update(dict.fromkeys(lowered, since))
+    return LOWERINGS.lowers(*lowered)
 
 
 def node_proto(
@@ -36,36 +48,52 @@ def node_proto(
     return proto
 
 
-class Emitter:
+class Emitter(TargetNet):
+    lowerings = LOWERINGS
+    made_on_demand = (ops.Constant, ops.Sizes)
+
     def __init__(self, graph: Graph, opset: int) -> None:
-        self.graph = graph
+        super().__init__(graph)
         self.opset = opset
-        self.origins: tuple[Origin, ...] = ()
-        self._values: dict[Value, Value] = {}
         self._shared: dict[Any, Value] = {}
         self._size_holders: dict[Size, tuple[Value, int]] = {}
 
-    def bind(self, core: Value, value: Value) -> None:
-        self._values[core] = value
-        if value.type == UNKNOWN:
-            value.type = core.type
-        value.label = value.label or core.label
-        for axis, size in enumerate(core.type.shape or ()):
-            if not is_fixed(size):
-                self._size_holders.setdefault(size, (value, axis))
+    def add_layers(self, node: Node) -> Sequence[Value] | None:
+        if node.op.domain == DOMAIN:
+            inputs, types = map(self.tensor, node.inputs), [value.type for value in node.outputs]
+            kept = self.graph.add(node.op, inputs, node.attrs, types, node.origins, node.detail)
+            return kept.outputs
+        self.require(FIRST_OPSETS.get(node.op, 1), node.op.name)
+        results = super().add_layers(node)
+        return None if results is None else list(map(self.tensor, results))
 
-    def value(self, operand: Value | Tensor) -> Value:
+    def add_output(self, value: Value, port: Port) -> tuple[Value, Port]:
+        return self.tensor(value), port
+
+    def stand_in(self, node: Node) -> None:
+        for value, missing in zip(node.outputs, self.multi_node("Missing", len(node.outputs))):
+            self.bind(value, missing)
+
+    def bind(self, value: Value, tensor: Value) -> None:
+        super().bind(value, tensor)
+        if tensor.type == UNKNOWN:
+            tensor.type = value.type
+        for axis, size in enumerate(value.type.shape or ()):
+            if not is_fixed(size):
+                self._size_holders.setdefault(size, (tensor, axis))
+
+    def tensor(self, operand: Value | Tensor) -> Value:
         """Constants and tensors of sizes are added when they are first needed."""
         if isinstance(operand, Tensor):
             return self._constant(operand)
         if operand.producer in self.graph:
             return operand
-        if operand not in self._values:
+        if operand not in self._tensors:
             if operand.op is ops.Sizes:
-                self._values[operand] = self._ratios(**operand.producer.attrs)
+                self._tensors[operand] = self._ratios(**operand.producer.attrs)
             else:
                 self.bind(operand, self._constant(operand.producer.attrs["value"]))
-        return self._values[operand]
+        return self._tensors[operand]
 
     def node(self, op_type: str, *operands: Operand, **attributes: Any) -> Value:
         """Add a node with one output. An attribute that is None is left out."""
@@ -86,7 +114,7 @@ class Emitter:
             slots.pop()
         proto = node_proto(op_type, slots, ["y"] * outputs, attributes)
         attrs = {name: value for name, value in attributes.items() if value is not None}
-        inputs = [self.value(x) for x in (*operands, *captured.values()) if x is not None]
+        inputs = [self.tensor(x) for x in (*operands, *captured.values()) if x is not None]
         op, detail = node_op(op_type, ""), NodeDetail(proto, tuple(captured), is_new=True)
         return self.graph.add(op, inputs, attrs, [UNKNOWN] * outputs, self.origins, detail).outputs
 
@@ -120,12 +148,10 @@ class Emitter:
             holder, axis = self._size_holders[size]
             return self._once("Gather", self._once("Shape", holder), self.array([axis], INT64))
         if (atom := size.atom) is None:
-            terms = [
-                self._chain(
-                    "Mul", [self._size(of_atom(f)) for f in factors] + [self._size(k)] * (k != 1)
-                )
-                for factors, k in size.ordered_terms()
-            ]
+            terms = []
+            for atoms, k in size.ordered_terms():
+                factors = [self._size(of_atom(factor)) for factor in atoms]
+                terms.append(self._chain("Mul", factors if k == 1 else [*factors, self._size(k)]))
             return self._chain("Add", terms)
         if not atom.args:
             raise UnsupportedError("it needs a size that depends on the model's data")

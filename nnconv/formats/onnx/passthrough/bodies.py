@@ -7,7 +7,7 @@ from copy import deepcopy
 
 from nnconv.formats.onnx.file.nodes import given_names, inner_names, subgraphs
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.passthrough.inference import strict_fault, without_body_shapes
+from nnconv.formats.onnx.passthrough.inference import body_values, strict_fault, without_body_shapes
 from nnconv.ir import Graph, Node
 from nnconv.ir.sizes import is_fixed
 
@@ -63,14 +63,7 @@ def refit_bodies(graph: Graph, node: Node) -> str | None:
 
 def forget_body_sizes(graph: Graph) -> None:
     for node in _owners(graph):
-        _forget_sizes(proto := deepcopy(node.detail.proto))
-        node.detail = node.detail._replace(proto=proto)
-
-
-def _forget_sizes(node: pb.NodeProto) -> None:
-    for body in subgraphs(node):
-        for info in (*body.input, *body.output, *body.value_info):
+        node.detail = node.detail._replace(proto=deepcopy(node.detail.proto))
+        for info in body_values(node.detail.proto):
             for dim in info.type.tensor_type.shape.dim:
                 dim.ClearField("value")
-        for inner in body.node:
-            _forget_sizes(inner)

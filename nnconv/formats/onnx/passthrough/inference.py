@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 
 from nnconv.errors import ModelError
-from nnconv.formats.onnx.file.nodes import ModelDetail, NodeDetail, domain_of, subgraphs
+from nnconv.formats.onnx.file.nodes import (
+    ModelDetail,
+    NodeDetail,
+    domain_of,
+    nested_subgraphs,
+    subgraphs,
+)
 from nnconv.formats.onnx.file.proto import compiled, pb
 from nnconv.formats.onnx.file.types import PLAIN_CODES, declared_type, type_proto
 from nnconv.ir import UNKNOWN, Node, Type, Value
 from nnconv.ir.sizes import Expr
 
 _MAX_SHOWN_ELEMENTS = 64
+_CPP_ERRORS = (ValueError, IndexError, RuntimeError, MemoryError)
+"""What C++'s standard exceptions become, where ONNX's inference trips over an odd node."""
 
 
 def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> list[Type]:
@@ -21,7 +30,9 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
     if domain not in ("", "ai.onnx.ml"):
         return [value.type for value in node.outputs]
     unknown = [UNKNOWN] * len(node.outputs)
-    if any(value.type.dtype is None for value in operands):
+    opsets = {entry.domain: entry.version for entry in model.proto.opset_import}
+    has_odd_opset = any(abs(version) >= 2**31 for version in opsets.values())  # C++ takes an int
+    if has_odd_opset or any(value.type.dtype is None for value in operands):
         return unknown
     if any(subgraphs(proto)) and strict_fault(model, detail, operands):
         proto = without_body_shapes(detail).proto
@@ -38,7 +49,7 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
             {name: type.SerializeToString() for name, type in types.items()},
             {tensor.name: tensor.SerializeToString() for tensor in _shown_constants(named)},
             {},
-            {entry.domain: entry.version for entry in model.proto.opset_import},
+            opsets,
             pb.IR_VERSION,
         )
     except (core.checker.ValidationError, core.shape_inference.InferenceError) as error:
@@ -46,7 +57,7 @@ def output_types(model: ModelDetail, node: Node, operands: Sequence[Value]) -> l
         if any(subgraphs(proto)) and "typestr" not in str(error):
             return unknown
         raise ModelError(f"it is not valid ONNX: {' '.join(str(error).split())[:300]}") from None
-    except Exception:  # its checker, schemas and inference share no narrower class
+    except (core.defs.SchemaError, ModelError, *_CPP_ERRORS):  # ModelError: a missing data file
         return unknown
     shapes = [value.type.shape or () for value in operands]
     sizes = {str(size): size for shape in shapes for size in shape if isinstance(size, Expr)}
@@ -70,16 +81,17 @@ def _shown_constants(named: Mapping[str, Value]) -> list[pb.TensorProto]:
     ]
 
 
+def body_values(node: pb.NodeProto) -> Iterator[pb.ValueInfoProto]:
+    """What its subgraphs declare of their values."""
+    for body in nested_subgraphs(node):
+        yield from (*body.input, *body.output, *body.value_info)
+
+
 def without_body_shapes(detail: NodeDetail) -> NodeDetail:
-    proto = pb.NodeProto()
-    proto.CopyFrom(detail.proto)
-    pending = [proto]
-    while pending:
-        for body in subgraphs(pending.pop()):
-            pending += body.node
-            for info in (*body.input, *body.output, *body.value_info):
-                if info.type.HasField("tensor_type"):
-                    info.type.tensor_type.ClearField("shape")
+    proto = deepcopy(detail.proto)
+    for info in body_values(proto):
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
     return detail._replace(proto=proto)
 
 

@@ -1,7 +1,7 @@
 """Decides which nodes an ONNX to ONNX conversion hides from the passes.
 
 A node whose core form changes is written from that form, so the form must be one that the model's
-opset can spell, in about as few nodes and bytes.
+opset can express, in about as few nodes and bytes.
 """
 
 from __future__ import annotations
@@ -19,12 +19,20 @@ Results = Sequence[Value | None]
 
 _NEGLIGIBLE_BYTES = 2**12
 _GLUE = (ops.Reshape, ops.Transpose, ops.Identity)
-_NEVER_LIFTED = ("Quantize", "Dequantize", "QLinear", "Integer", "Optional", "Sequence")
+_DEQUANTISERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
+_QUANTISED = """QuantizeLinear DequantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul
+DynamicQuantizeLSTM ConvInteger MatMulInteger MatMulIntegerToFloat QLinearConv QLinearMatMul
+QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearConcat QLinearSoftmax QLinearWhere
+QLinearAveragePool QLinearGlobalAveragePool"""
+_CONTAINERS = """Optional OptionalGetElement OptionalHasElement SequenceConstruct SequenceEmpty
+SequenceAt SequenceInsert SequenceErase SequenceLength SequenceMap SplitToSequence
+ConcatFromSequence"""
+_NEVER_LIFTED = {*_QUANTISED.split(), *_CONTAINERS.split(), "ReverseSequence"}
 
 
 def is_never_lifted(node: Node) -> bool:
     """Runtimes match quantised ops as they stand, and optionals and sequences are no tensors."""
-    return any(word in node.op.name for word in _NEVER_LIFTED)
+    return node.op.name.removeprefix("com.microsoft.") in _NEVER_LIFTED
 
 
 def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results: Results) -> bool:
@@ -34,7 +42,7 @@ def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results:
     return (
         _grows_the_file(node, operands, results)
         or (not is_branch and sum(member.op not in _GLUE for member in members) > 1)
-        or not all(_can_be_spelt(graph, member) for member in members)
+        or not all(_can_be_lowered(graph, member) for member in members)
         or (bool(members) and _is_quantised(node))
         or (
             _has_shared_weight(node, operands) and any(_takes_weights(member) for member in members)
@@ -43,8 +51,8 @@ def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results:
     )
 
 
-def can_be_spelt(graph: Graph, operands: Sequence[Value], results: Results) -> bool:
-    return all(_can_be_spelt(graph, member) for member in _core_nodes(operands, results))
+def can_be_lowered(graph: Graph, operands: Sequence[Value], results: Results) -> bool:
+    return all(_can_be_lowered(graph, member) for member in _core_nodes(operands, results))
 
 
 def _core_nodes(operands: Sequence[Value], results: Results) -> list[Node]:
@@ -83,19 +91,19 @@ def _has_shared_weight(node: Node, operands: Sequence[Value]) -> bool:
 
 
 def _takes_weights(node: Node) -> bool:
-    """Whether a pass or a spelling may store a changed copy of its constants."""
+    """Whether a pass or a lowering may store a changed copy of its constants."""
     return Trait.WEIGHTED in node.op.traits or node.op is ops.Recurrent
 
 
 def _is_quantised(node: Node) -> bool:
-    return any(value.op.name.endswith("DequantizeLinear") for value in node.inputs)
+    return any(value.op.name in _DEQUANTISERS for value in node.inputs)
 
 
 def _has_data_dependent_size(value: Value) -> bool:
     return any(atom.kind == "unknown" for size in value.type.shape or () for atom in leaves(size))
 
 
-def _can_be_spelt(graph: Graph, node: Node) -> bool:
+def _can_be_lowered(graph: Graph, node: Node) -> bool:
     op, attrs, values = node.op, node.attrs, (*node.inputs, *node.outputs)
     if any(0 in value.shape or value.dtype not in PLAIN_CODES for value in values):
         return False

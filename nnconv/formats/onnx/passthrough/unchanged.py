@@ -33,7 +33,7 @@ _Wire = _Known | _Inner | int
 """Where a value comes from; a number stands for that operand of the source node."""
 
 
-class _Group:
+class _LiftedNode:
     """One source node, and how the core nodes that stand for it were connected."""
 
     def __init__(self, source: Node, operands: Sequence[_Wire], results: Sequence[_Inner | None]):
@@ -44,7 +44,7 @@ class _Group:
 
 
 class _Membership(NamedTuple):
-    group: _Group
+    group: _LiftedNode
     member: int
 
 
@@ -67,7 +67,7 @@ def remember(source: Node, operands: Sequence[Value], results: Sequence[Value | 
             wires[value] = _Inner(members.setdefault(value.producer, len(members)), value.index)
             pending += value.producer.inputs
     outputs: Any = [None if value is None else wires[value] for value in results]
-    group = _Group(source, [wires[value] for value in operands], outputs)
+    group = _LiftedNode(source, [wires[value] for value in operands], outputs)
     for node, index in members.items():
         inputs = [wires[value] if value in wires else _Known(value) for value in node.inputs]
         group.members.append((node.op, node.attrs, inputs))
@@ -75,7 +75,7 @@ def remember(source: Node, operands: Sequence[Value], results: Sequence[Value | 
 
 
 def restore_unchanged(graph: Graph) -> None:
-    groups: dict[_Group, dict[int, Node]] = {}
+    groups: dict[_LiftedNode, dict[int, Node]] = {}
     for node in graph:
         if isinstance(node.detail, _Membership):
             groups.setdefault(node.detail.group, {})[node.detail.member] = node
@@ -96,7 +96,7 @@ def restore_unchanged(graph: Graph) -> None:
             graph.erase_if_dead(member)
 
 
-def _intact_operands(group: _Group, members: Mapping[int, Node]) -> dict[_Wire, Value] | None:
+def _intact_operands(group: _LiftedNode, members: Mapping[int, Node]) -> dict[_Wire, Value] | None:
     """The present value of each computed operand, if the group still is as it was made."""
     if len(members) != len(group.members):
         return None

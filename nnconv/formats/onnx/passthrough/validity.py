@@ -14,6 +14,8 @@ from nnconv.tensor import Tensor
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "DeformConv")
+_GATHERS = ("Gather", "GatherElements", "GatherND")
+_SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
 _POSITIVE = (
     *("kernel_shape", "strides", "dilations", "group", "hidden_size", "blocksize", "size"),
     *("num_groups", "num_outputs", "output_height", "output_width"),
@@ -110,7 +112,7 @@ def _own_faults(kind: str, attrs: Mapping[str, Any], opset: int) -> Iterator[str
         yield "its pads cannot be negative"
     if "pads" in attrs and attrs.get("auto_pad", "NOTSET") != "NOTSET":
         yield "it has both pads and an auto_pad; remove one of them"
-    kernel = attrs.get("kernel_shape", ()) if kind.endswith("Pool") else ()
+    kernel = attrs.get("kernel_shape", ()) if kind in ("MaxPool", "AveragePool", "LpPool") else ()
     if any(pad >= size for pad, size in zip(pads, kernel * 2)):
         yield "its pads must be smaller than its kernel"
     is_same = attrs.get("auto_pad", "").startswith("SAME")
@@ -157,7 +159,7 @@ def _axis_faults(
 
 
 def _scatter_faults(kind: str, shapes: Mapping[int, Shape]) -> Iterator[str]:
-    if kind.startswith("Scatter") and len(shapes) == 3 and (needed := shapes[1]):
+    if kind in _SCATTERS and len(shapes) == 3 and (needed := shapes[1]):
         if kind == "ScatterND":
             depth = needed[-1]
             needed = (*needed[:-1], *shapes[0][depth:]) if isinstance(depth, int) else shapes[2]
@@ -166,9 +168,9 @@ def _scatter_faults(kind: str, shapes: Mapping[int, Shape]) -> Iterator[str]:
 
 
 def _uneven_parts(x: Shape, attrs: Mapping[str, Any], count: int) -> Iterator[str]:
-    for size in x[attrs.get("axis", 0) :][:1]:
-        if differ(size % count, 0):
-            yield f"it cannot split {size} into {count} equal parts"
+    axis = attrs.get("axis", 0)
+    if -len(x) <= axis < len(x) and differ(x[axis] % count, 0):
+        yield f"it cannot split {x[axis]} into {count} equal parts"
 
 
 def _number_faults(
@@ -180,9 +182,9 @@ def _number_faults(
 ) -> Iterator[str]:
     """Constant operands that are out of range."""
     x = shapes.get(0, ())
-    if kind.startswith(("Gather", "Scatter")) and 1 in numbers and numbers[1].size:
+    if kind in _GATHERS + _SCATTERS and 1 in numbers and numbers[1].size:
         indices, first = numbers[1].numpy(), attrs.get("axis", attrs.get("batch_dims", 0))
-        by_axis = indices.T if kind.endswith("ND") else [indices]
+        by_axis = indices.T if kind in ("GatherND", "ScatterND") else [indices]
         for size, own in zip(x[first:], by_axis):
             if isinstance(size, int) and not -size <= own.min() <= own.max() < size:
                 yield f"its indices reach past an axis of size {size}"
@@ -227,11 +229,11 @@ def _weight_faults(
         units = attrs["hidden_size"]
         if _clash(recurrence[1:], (_GATES[kind] * units, units)):
             yield f"its hidden_size is {units}, but its recurrence is {list(recurrence)}"
-        state = [1 + (attrs.get("direction") == "bidirectional"), *shapes.get(0, ())[1:2]]
+        state = [2 if attrs.get("direction") == "bidirectional" else 1, *shapes.get(0, ())[1:2]]
         if attrs.get("layout"):
             state = [*shapes.get(0, ())[:1], state[0]]
-        for slot in shapes.keys() & {5, 6} if len(state) == 2 else ():
-            if _clash(shapes[slot], [*state, units]):
+        for slot in shapes.keys() & {5, 6}:
+            if len(state) == 2 and _clash(shapes[slot], [*state, units]):
                 yield f"its initial state is {list(shapes[slot])}, not {[*state, units]}"
 
 

@@ -5,13 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from nnconv import ops
-from nnconv.formats.backend.decompositions import WRAPPING_OPS, wrapping_arithmetic, wrapping_cast
-from nnconv.formats.backend.frames import broadcast_kinds, framed, place
-from nnconv.formats.barracuda.lower.lowering import lowers, respells
-from nnconv.formats.barracuda.lower.net import LARGEST, Net, dataset_of, frame_of
-from nnconv.ir import BOOL, FLOAT32, Node, Shape, Value
+from nnconv.formats.backend.decompositions import (
+    WRAPPING_OPS,
+    has_computed_parameters,
+    wrapping_arithmetic,
+    wrapping_cast,
+)
+from nnconv.formats.backend.frames import framed, place
+from nnconv.formats.backend.nets import same_elements
+from nnconv.formats.barracuda.lower.net import (
+    LARGEST,
+    LOWERINGS,
+    Net,
+    dataset_of,
+    decomposes,
+    expands_if,
+    lowers,
+)
+from nnconv.ir import BOOL, FLOAT32, Node, Value
 from nnconv.ir.sizes import is_fixed
-from nnconv.ir.types import broadcast, with_rank
+from nnconv.ir.types import broadcast
 from nnconv.ops.library.infinities import may_be_infinite
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
@@ -24,19 +37,25 @@ _RENAMED = {ops.GreaterOrEqual: "GreaterEqual", ops.LessOrEqual: "LessEqual"}
 
 def can_fuse(layer: Node, activation: Node) -> bool:
     """The loader drops a fused activation's parameters, and Burst's Relu6 is inexact."""
-    is_constant = all(value.const is not None for value in layer.inputs[1:])
-    return is_constant and activation.op in _FUSABLE
+    return activation.op in _FUSABLE and not has_computed_parameters(layer)
 
 
-@respells(ops.LeakyRelu, ops.Clip)
-def unusual_activation(node: Node, build: ops.Builder) -> Replacement:
+@LOWERINGS.fuses
+def fuse(net: Net, tensor: Value, activation: ops.Step) -> None:
+    layer = tensor.producer
+    if layer.op.name == "StridedSlice":  # it crops a transposed convolution
+        layer = layer.inputs[0].producer
+    net.graph.update(layer, attrs={"activation": activation.op.name})
+
+
+@expands_if(ops.LeakyRelu, ops.Clip)
+def is_unusual_activation(node: Node) -> bool:
     """LeakyRelu is max(x, alpha * x)."""
     attrs = node.attrs
-    is_exact = attrs["alpha"] <= 1 if node.op is ops.LeakyRelu else attrs["low"] <= attrs["high"]
-    return None if is_exact else expand(node, build)
+    return not (attrs["alpha"] <= 1 if node.op is ops.LeakyRelu else attrs["low"] <= attrs["high"])
 
 
-@respells(ops.Relu, ops.LeakyRelu)
+@decomposes(ops.Relu, ops.LeakyRelu)
 def rectified_infinity(node: Node, build: ops.Builder) -> Replacement:
     """Burst adds multiples of x and |x| for these, which gives NaN for -inf."""
     (x,) = node.inputs
@@ -56,11 +75,11 @@ def clip(net: Net, node: Node, x: Value, low: float, high: float) -> Value:
     return net.layer("Activation", [net.tensor(x)], activation="Clip", **bounds)
 
 
-respells(*WRAPPING_OPS)(wrapping_arithmetic)
-respells(ops.Cast)(wrapping_cast)
+decomposes(*WRAPPING_OPS)(wrapping_arithmetic)
+decomposes(ops.Cast)(wrapping_cast)
 
 
-@respells(ops.Cast)
+@decomposes(ops.Cast)
 def rounding_cast(node: Node, build: ops.Builder) -> Replacement:
     (x,), to = node.inputs, node.output.dtype
     if to == BOOL and x.dtype != BOOL:
@@ -71,19 +90,17 @@ def rounding_cast(node: Node, build: ops.Builder) -> Replacement:
     return build.cast(build.Floor(build.Trunc(x)), to)
 
 
-@lowers(ops.Identity, ops.Reshape, ops.Cast)
-def same_elements(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
-    return net.tensor(x)
+lowers(ops.Identity, ops.Reshape, ops.Cast)(same_elements)
 
 
-@respells(ops.Div)
+@decomposes(ops.Div)
 def whole_division(node: Node, build: ops.Builder) -> Replacement:
     if node.output.dtype.kind == "f":
         return None
     return build.cast(build.Div(*[build.cast(x, FLOAT32) for x in node.inputs]), node.output.dtype)
 
 
-@respells(ops.Pow)
+@decomposes(ops.Pow)
 def small_power(node: Node, build: ops.Builder) -> Replacement:
     """Products are exact for negative bases on every backend, which a GPU's `pow` need not be."""
     x, exponent = node.inputs
@@ -99,16 +116,7 @@ def small_power(node: Node, build: ops.Builder) -> Replacement:
 @lowers(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow, ops.Min, ops.Max, *_RENAMED)
 @lowers(ops.Greater, ops.Less, ops.Equal, ops.And, ops.Or, ops.Xor, ops.Not)
 def broadcasting(net: Net, node: Node, *operands: Value) -> Value:
-    return net.layer(_RENAMED.get(node.op, node.op.name), *_aligned(net, node))
-
-
-def _aligned(net: Net, node: Node) -> tuple[list[Value], Shape]:
-    """The operands as tensors that broadcast as they do, and the shape of the result."""
-    shape = node.output.shape
-    shapes = [with_rank(operand.shape, len(shape)) for operand in node.inputs]
-    frame = frame_of(shape, kinds=broadcast_kinds(shapes))
-    tensors = [net.tensor(x, framed(own, frame)) for x, own in zip(node.inputs, shapes)]
-    return tensors, framed(shape, frame)
+    return net.layer(_RENAMED.get(node.op, node.op.name), *net.aligned(node))
 
 
 @lowers(ops.Where)
@@ -117,7 +125,7 @@ def where(net: Net, node: Node, *operands: Value) -> Value:
 
     Adding a < a, which is 0 even for NaN, gives the condition that shape too.
     """
-    (condition, a, b), shape = _aligned(net, node)
+    (condition, a, b), shape = net.aligned(node)
     first = next((axis for axis, size in enumerate(condition.shape) if size != 1), 4)
     is_cycle = condition.shape[first:] == shape[first:]
     may_be_whole = all(
@@ -131,8 +139,7 @@ def where(net: Net, node: Node, *operands: Value) -> Value:
 
 @lowers(ops.Reduce)
 def reduce(net: Net, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
-    frame = frame_of(x.shape, kinds=[axis in axes for axis in range(x.rank)])
-    tensor = net.tensor(x, framed(x.shape, frame))
+    tensor, frame = net.fitted(x, kinds=[axis in axes for axis in range(x.rank)])
     for at, group in enumerate(frame):
         if group and group[0] in axes and tensor.shape[at] != 1:
             shape = ops.replaced(tensor.shape, at, 1)
@@ -140,30 +147,26 @@ def reduce(net: Net, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> 
     return tensor
 
 
-@respells(ops.ArgMax)
-def last_largest(node: Node, build: ops.Builder) -> Replacement:
-    return expand(node, build) if node.attrs["last"] else None
+@expands_if(ops.ArgMax)
+def finds_the_last(node: Node) -> bool:
+    return node.attrs["last"]
 
 
 @lowers(ops.Softmax, ops.ArgMax)
 def along_axis(net: Net, node: Node, x: Value, axis: int, last: bool = False) -> Value:
-    frame = frame_of(x.shape, alone=[axis])
-    tensor, at = net.tensor(x, framed(x.shape, frame)), place(axis, frame) - 4
+    tensor, frame = net.fitted(x, alone=[axis])
+    at = place(axis, frame) - 4
     if node.op is ops.ArgMax:
         return net.layer("ArgMax", [tensor], framed(node.output.shape, frame), axis=at)
     return net.layer("Activation", [tensor], activation="Softmax", axis=at)
 
 
-@respells(ops.BatchNorm)
-def computed_batchnorm(norm: Node, build: ops.Builder) -> Replacement:
-    parameters = norm.inputs[1:]
-    return None if all(value.const is not None for value in parameters) else expand(norm, build)
+expands_if(ops.BatchNorm)(has_computed_parameters)
 
 
 @lowers(ops.BatchNorm)
 def scale_bias(net: Net, node: Node, x: Value, scale: Value, shift: Value, axis: int) -> Value:
-    frame = frame_of(x.shape, alone=[axis])
-    tensor = net.tensor(x, framed(x.shape, frame))
+    tensor, frame = net.fitted(x, alone=[axis])
     shape: Any = ops.replaced((1, 1, 1, 1), place(axis, frame), scale.shape[0])
     if place(axis, frame) == 3:
         return net.layer(

@@ -1,4 +1,4 @@
-"""Layers on images. Each is wrapped in transposes, which the layout pass then cancels."""
+"""Layers on images, and the cases of them that Barracuda lacks or miscomputes."""
 
 from __future__ import annotations
 
@@ -10,25 +10,17 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.barracuda.lower.lowering import lowers, respells
-from nnconv.formats.barracuda.lower.net import Net, check_filled, dataset_of
-from nnconv.formats.barracuda.lower.rules.compositions import composition, explicit_pads
-from nnconv.formats.barracuda.lower.rules.linear import apply_fused
+from nnconv.formats.backend import windows
+from nnconv.formats.backend.channels_last import lower_channels_last
+from nnconv.formats.barracuda.lower.net import LOWERINGS, Net, dataset_of
 from nnconv.formats.barracuda.lower.rules.movement import sliced
-from nnconv.ir import FLOAT32, Node, Op, Shape, Trait, Type, Value
-from nnconv.ir.sizes import static
-from nnconv.ops import Builder, Padding, Sampling, Step, Steps
+from nnconv.ir import FLOAT32, Node, Op, Shape, Value
+from nnconv.ir.sizes import lower_bound, static
+from nnconv.limits import MAX_MADE_ELEMENTS
+from nnconv.ops import Builder, Sampling, Steps
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 from nnconv.tensor import Deferred, Strided, Tensor
-
-
-def _recorded(*operands: Value, layer: Step, activation: Step | None, shape: Shape) -> Type:
-    return Type(operands[0].dtype, shape)
-
-
-ChannelsLast = Op("ChannelsLast", infer=_recorded, data_operands=1)
-"""An image op, perhaps with an activation, on (N, H, W, C)."""
 
 
 def _is_native_resize(x: Value, sizes: Shape, sampling: Sampling, scales: Any) -> bool:
@@ -47,34 +39,66 @@ def _is_native_resize(x: Value, sizes: Shape, sampling: Sampling, scales: Any) -
     )
 
 
-@respells(Trait.IMAGE, ops.GroupNorm, ops.Activated)
-def channels_last(node: Node, build: Builder) -> Replacement:
-    x, *parameters = node.inputs
-    layer, activation = Step(node.op, node.attrs), None
-    if node.op is ops.Activated:
-        layer, activation = node.attrs["layer"], node.attrs["activation"]
-    op = layer.op
-    if op is ops.Dense:
+def _can_pad_itself(window: Node) -> bool:
+    x, attrs = window.inputs[0], window.attrs
+    (top, _), (left, right) = attrs["pads"]
+    if attrs.get("count_pads"):
+        return ops.is_unpadded(window)
+    if window.op is not ops.Conv or attrs["group"] > 1:
+        return left == top  # Burst takes the top pad for the left one
+    if windows.kernel_of(window) == (1, 1):
+        return ops.is_unpadded(window)  # the compute shader for this size ignores them
+    # Burst copies a row for each column of the kernel, and asserts if that misses the image.
+    _, extent = windows.extents_of(window)
+    _, stride = attrs["strides"]
+    width = max(lower_bound(x.shape[3]), extent - left - right, 1)
+    last_start = (width + left + right - extent) // stride * stride
+    if left and stride > 1:
+        return left <= last_start and max(extent - left, stride) - 1 <= width
+    return left <= last_start + 1 and extent - left - 1 <= width
+
+
+def _needs_expansion(layer: Node) -> bool:
+    x, op, attrs = layer.inputs[0], layer.op, layer.attrs
+    if op.expand and x.rank > 4:
+        return True
+    if op is ops.GroupNorm:
+        return attrs["groups"] != x.shape[1] or x.rank < 3
+    if op is ops.Resize:
+        return not _is_native_resize(x, **attrs)
+    return op is ops.SpaceToDepth and not attrs["blocks_first"]
+
+
+def _decomposed(layer: Node, build: Builder) -> Replacement:
+    x, op, attrs = layer.inputs[0], layer.op, layer.attrs
+    if _needs_expansion(layer):
+        return expand(layer, build)
+    Net.check_shape(x.shape)
+    if x.rank == 3:
+        return windows.as_2d(layer, build)
+    if x.rank != 4:
+        raise UnsupportedError(f"Barracuda has no {x.rank - 2}-D {op}")
+    if attrs.get("group", 1) > 1:
+        outputs, inputs = layer.inputs[1].shape[:2]
+        if op is ops.ConvTranspose or inputs != 1:
+            return windows.groups_apart(layer, build)
+        if outputs != attrs["group"]:
+            return windows.multiplied_depthwise(layer, build)
+    if op is ops.ConvTranspose and len(set(attrs["strides"])) > 1:  # it miscomputes these
+        return windows.with_unit_strides(layer, build)
+    if op not in (ops.Conv, ops.MaxPool, ops.AveragePool):
         return None
-    if op not in _LOWERINGS or (
-        op is ops.GroupNorm and (layer.attrs["groups"] != x.shape[1] or x.rank < 3)
-    ):
-        return expand(node, build)
-    if op.expand and (x.rank > 4 or (op is ops.Resize and not _is_native_resize(x, **layer.attrs))):
-        return expand(node, build)
-    if op is ops.SpaceToDepth and not layer.attrs["blocks_first"]:
-        return expand(node, build)
-    if compose := composition(layer, x, *parameters):
-        y = compose(build, layer, x, *parameters)
-        return build.emit(activation.op, [y], activation.attrs) if activation else y
-    batch, channels, *space = node.output.shape
-    attrs = {"layer": layer, "activation": activation, "shape": (batch, *space, channels)}
-    (y,) = build.emit(ChannelsLast, [build.move_axis(x, 1, -1), *parameters], attrs)
-    return build.move_axis(y, -1, 1)
+    if isinstance(pads := attrs["pads"], str):
+        # The runtime's own "same" takes the height's padding from the width.
+        static(x.shape[2:], 'the size of an image with strided "same" padding')
+        raise UnsupportedError(f"Barracuda miscomputes {pads} padding")
+    if windows.is_dilated_pool(layer):
+        return windows.pool_by_taps(layer, build)
+    return None if _can_pad_itself(layer) else windows.pads_apart(layer, build)
 
 
-def _pad_field(pads: Padding, x: Value) -> tuple[int, ...]:
-    (top, bottom), (left, right) = explicit_pads(pads, x.shape[1:3])
+def _pad_field(pads: ops.Pads) -> tuple[int, ...]:
+    (top, bottom), (left, right) = pads
     return static((left, top, right, bottom), "the padding")
 
 
@@ -84,7 +108,11 @@ def _kernel(weight: Value, dilations: Steps) -> Tensor:
     if (extents := ops.extents(kernel.shape[:2], dilations)) == kernel.shape[:2]:
         return kernel
     shape = (*extents, *kernel.shape[2:])
-    check_filled(prod(shape), "its dilated kernel")
+    if prod(shape) > MAX_MADE_ELEMENTS:
+        raise UnsupportedError(
+            f"Barracuda needs {prod(shape):,} numbers for its dilated kernel; "
+            f"the limit is {MAX_MADE_ELEMENTS:,}"
+        )
 
     def spread() -> Tensor:
         array = np.zeros(shape, FLOAT32)
@@ -101,33 +129,28 @@ def _vector(value: Value) -> Tensor:
 def _conv(net: Net, x: Value, shape: Shape, weight: Value, bias: Value, **attrs: Any) -> Value:
     kind = "Conv2D" if attrs["group"] == 1 else "DepthwiseConv2D"
     datasets = [_kernel(weight, attrs["dilations"]), _vector(bias)]
-    pad = _pad_field(attrs["pads"], x)
+    pad = _pad_field(attrs["pads"])
     return net.layer(kind, [x], shape, datasets, stride=attrs["strides"][::-1], pad=pad)
 
 
 def _conv_transpose(
     net: Net, x: Value, shape: Shape, weight: Value, bias: Value, **attrs: Any
 ) -> Value:
-    """It cannot pad unevenly, so it makes the full result and `_cropped` cuts that."""
+    """It cannot pad unevenly, so it makes the full result and a slice crops that."""
     datasets = [_kernel(weight, attrs["dilations"]), _vector(bias)]
     if isinstance(attrs["pads"], str) or any(before < 0 for before, _ in attrs["pads"]):
         raise UnsupportedError("Barracuda cannot extend a transposed convolution at its start")
     extras = [max(-after, 0) for _, after in attrs["pads"]]
     full = [n + before + max(after, 0) for n, (before, after) in zip(shape[1:3], attrs["pads"])]
     fields = {"stride": attrs["strides"], "pad": (0,) * 4, "pool": tuple(extras[::-1])}
-    return net.layer("Conv2DTrans", [x], (shape[0], *full, shape[3]), datasets, **fields)
-
-
-def _cropped(net: Net, y: Value, shape: Shape, pads: ops.Pads) -> Value:
-    if y.shape == shape:
-        return y
-    spans = {axis: (pads[axis - 1][0], pads[axis - 1][0] + shape[axis]) for axis in (1, 2)}
-    return sliced(net, y, spans)
+    y = net.layer("Conv2DTrans", [x], (shape[0], *full, shape[3]), datasets, **fields)
+    spans = {axis: (start, start + shape[axis]) for axis, (start, _) in enumerate(attrs["pads"], 1)}
+    return y if y.shape == shape else sliced(net, y, spans)
 
 
 def _pool(kind: str) -> Callable[..., Value]:
     def lower(net: Net, x: Value, shape: Shape, kernel: Steps, **attrs: Any) -> Value:
-        pad = _pad_field(attrs["pads"], x)
+        pad = _pad_field(attrs["pads"])
         return net.layer(
             kind, [x], shape, pool=kernel[::-1], stride=attrs["strides"][::-1], pad=pad
         )
@@ -145,7 +168,7 @@ def _resize(
     return net.layer("Resample2D", [x], shape, pool=static(sizes, "the new size")[::-1], axis=mode)
 
 
-_LOWERINGS: dict[Op, Callable[..., Value]] = {
+_LAYERS: dict[Op, Callable[..., Value]] = {
     ops.Conv: _conv,
     ops.ConvTranspose: _conv_transpose,
     ops.MaxPool: _pool("MaxPool2D"),
@@ -165,17 +188,4 @@ _LOWERINGS: dict[Op, Callable[..., Value]] = {
     ),
 }
 
-
-@lowers(ChannelsLast)
-def image_layer(
-    net: Net,
-    node: Node,
-    x: Value,
-    *parameters: Value,
-    layer: Step,
-    activation: Step | None,
-    shape: Shape,
-) -> Value:
-    y = _LOWERINGS[layer.op](net, net.tensor(x, x.shape), shape, *parameters, **layer.attrs)
-    y = apply_fused(net, y, activation) if activation else y
-    return _cropped(net, y, shape, layer.attrs["pads"]) if layer.op is ops.ConvTranspose else y
+lower_channels_last(LOWERINGS, _LAYERS, _decomposed)

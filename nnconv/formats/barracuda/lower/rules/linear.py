@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any
 
 from nnconv import ops
+from nnconv.formats.backend.decompositions import has_computed_parameters
 from nnconv.formats.backend.frames import framed
-from nnconv.formats.barracuda.lower.lowering import LOWERINGS, lowers, respells
-from nnconv.formats.barracuda.lower.net import Net, dataset_of, frame_of
+from nnconv.formats.barracuda.lower.net import Net, dataset_of, decomposes, expands_if, lowers
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import is_fixed, product
-from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _MAX_TERMS = 2**22
 
 
-@respells(ops.Dense)
-def computed_weights(dense: Node, build: ops.Builder) -> Replacement:
-    is_constant = all(value.const is not None for value in dense.inputs[1:])
-    return None if is_constant else expand(dense, build)
+expands_if(ops.Dense)(has_computed_parameters)
 
 
 @lowers(ops.Dense)
@@ -29,7 +24,7 @@ def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     kernel = dataset_of(weight).transpose(1, 0)
     inputs, outputs = kernel.shape
     biases = dataset_of(bias, 1, 1, 1, outputs)
-    shape = framed(x.shape, frame_of(x.shape, alone=[x.rank - 1]))
+    shape = framed(x.shape, net.frame(x, alone=[x.rank - 1]))
     result = (*shape[:3], outputs)
     if shape[1:3] != (1, 1):
         datasets = [kernel.reshape(1, 1, inputs, outputs), biases]
@@ -40,7 +35,7 @@ def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     return net.layer("Dense", [tensor], result, [kernel.reshape(inputs, 1, 1, outputs), biases])
 
 
-@respells(ops.MatMul)
+@decomposes(ops.MatMul)
 def product_by_sums(node: Node, build: ops.Builder) -> Replacement:
     """Mul and ReduceSum run in every release, so MatMul is kept for when they take much memory."""
     a, b = node.inputs
@@ -59,16 +54,3 @@ def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
     count = product(a.shape[:-2])
     stacks = [net.tensor(x, (count, *x.shape[-2:], 1)) for x in (a, b)]
     return net.layer("MatMul", stacks, (count, a.shape[-2], b.shape[-1], 1), pool=(4, 4))
-
-
-def apply_fused(net: Net, tensor: Value, activation: ops.Step) -> Value:
-    net.graph.update(tensor.producer, attrs={"activation": activation.op.name})
-    return tensor
-
-
-@lowers(ops.Activated)
-def activated(
-    net: Net, node: Node, *operands: Value, layer: ops.Step, activation: ops.Step
-) -> Value:
-    tensor: Any = LOWERINGS[layer.op](net, node, *operands, **layer.attrs)
-    return apply_fused(net, tensor, activation)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import prod
 
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.backend.decompositions import stepped_slice
+from nnconv.formats.backend.decompositions import pad_by_gather, stepped_slice
 from nnconv.formats.backend.frames import framed, place
-from nnconv.formats.barracuda.lower.lowering import lowers, respells
-from nnconv.formats.barracuda.lower.net import LARGEST, Net, check_filled, check_shape, frame_of
+from nnconv.formats.barracuda.file.codes import PAD_LAYERS
+from nnconv.formats.barracuda.lower.net import LARGEST, Net, decomposes, frame_of, lowers
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import evaluate, fixed, is_fixed, leaves, minimum, product, static
 from nnconv.ops import Pads, Span
 from nnconv.rewrite import Replacement
 
 _PAST_THE_END = 2**30
-_PAD_LAYERS = {"constant": "Border2D", "reflect": "Pad2DReflect", "edge": "Pad2DEdge"}
-_PAD_LAYERS["symmetric"] = "Pad2DSymmetric"
 
 
 @lowers(ops.Transpose)
@@ -29,18 +26,17 @@ def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
         return net.tensor(x)
     # Neighbours that stay neighbours may share an axis.
     order = sorted(sized)
-    frame = frame_of(
-        x.shape, kinds=[a in order and sized.index(a) - order.index(a) for a in range(x.rank)]
-    )
+    shifts = [sized.index(a) - order.index(a) if a in order else 0 for a in range(x.rank)]
+    tensor, frame = net.fitted(x, kinds=shifts)
     filled = [at for at, group in enumerate(frame) if group]
     moved = iter(sorted(filled, key=lambda at: perm.index(frame[at][0])))
     pool = tuple(next(moved) if at in filled else at for at in range(4))
-    return net.transpose(net.tensor(x, framed(x.shape, frame)), pool)
+    return net.transpose(tensor, pool)
 
 
 @lowers(ops.Concat)
 def concat(net: Net, node: Node, *parts: Value, axis: int) -> Value:
-    frame = frame_of(node.output.shape, alone=[axis])
+    frame = net.frame(node.output, alone=[axis])
     tensors = [
         net.tensor(part, framed(part.shape, frame)) for part in parts if part.shape[axis] != 0
     ]
@@ -49,14 +45,13 @@ def concat(net: Net, node: Node, *parts: Value, axis: int) -> Value:
     )
 
 
-respells(ops.Slice)(stepped_slice)  # StridedSlice rounds its size to nearest
+decomposes(ops.Slice)(stepped_slice)  # StridedSlice rounds its size to nearest
 
 
 @lowers(ops.Slice)
 def strided_slice(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     cut = [axis for axis, span in enumerate(spans) if span != (0, x.shape[axis], 1)]
-    frame = frame_of(x.shape, alone=cut)
-    tensor = net.tensor(x, framed(x.shape, frame))
+    tensor, frame = net.fitted(x, alone=cut)
     return sliced(net, tensor, {place(axis, frame): spans[axis][:2] for axis in cut})
 
 
@@ -82,7 +77,7 @@ def _slice_bound(bound: Size, size: Size) -> int:
     return fixed(bound, "the ends of a slice")
 
 
-@respells(ops.Pad)
+@decomposes(ops.Pad)
 def copied_margins(node: Node, build: ops.Builder) -> Replacement:
     """There is no wrapping, and a mirror image reaches only as far as the tensor is long."""
     (y,), mode, pads = node.inputs, node.attrs["mode"], node.attrs["pads"]
@@ -93,13 +88,10 @@ def copied_margins(node: Node, build: ops.Builder) -> Replacement:
     )
     if mode in ("constant", "edge") or (mode != "wrap" and not is_long):
         return None
-    check_shape(y.shape)
+    Net.check_shape(y.shape)
     for axis, pair in enumerate(pads):
         if any(pair):
-            size = fixed(y.shape[axis], f"the size of an axis with {mode} padding")
-            amounts = static(pair, "the padding")
-            check_filled(size + sum(amounts), f"the indices of its {mode} padding")
-            y = build.Gather(y, np.pad(np.arange(size), amounts, mode), axis=axis)
+            y = pad_by_gather(build, y, axis, pair, mode)
     return build.Identity(y)
 
 
@@ -115,7 +107,7 @@ def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> 
         batch, height, width, channels = tensor.shape
         shape = (batch, top + height + bottom, left + width + right, channels)
         amounts = (left, top, 0, right, bottom, 0)
-        return net.layer(_PAD_LAYERS[mode], [tensor], shape, pad=amounts, beta=fill)
+        return net.layer(PAD_LAYERS[mode], [tensor], shape, pad=amounts, beta=fill)
 
     if x.rank == 4 and not any(pairs[0] + pairs[3]):
         return padded(net.tensor(x, x.shape), *pairs[1:3])
@@ -131,7 +123,7 @@ def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> 
     return tensor
 
 
-@respells(ops.Expand)
+@decomposes(ops.Expand)
 def free_expand(node: Node, build: ops.Builder) -> Replacement:
     """Adding zeros of the right shape repeats a tensor along free axes."""
     (x,), shape = node.inputs, node.output.shape
@@ -154,17 +146,15 @@ def free_expand(node: Node, build: ops.Builder) -> Replacement:
 def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
     shape = node.output.shape
     repeats = [fixed(new // old, "the number of repeats") for old, new in zip(x.shape, shape)]
-    frame = frame_of(x.shape, alone=[axis for axis, n in enumerate(repeats) if n != 1])
-    counts = tuple(prod(repeats[axis] for axis in group) for group in frame)
-    return net.layer(
-        "Tile", [net.tensor(x, framed(x.shape, frame))], framed(shape, frame), pool=counts
-    )
+    tensor, frame = net.fitted(x, alone=[axis for axis, n in enumerate(repeats) if n != 1])
+    counts = framed(tuple(repeats), frame)
+    return net.layer("Tile", [tensor], framed(shape, frame), pool=counts)
 
 
 @lowers(ops.Gather)
 def gather(net: Net, node: Node, x: Value, indices: Value, axis: int) -> Value:
-    frame = frame_of(x.shape, alone=[axis])
-    tensor, at = net.tensor(x, framed(x.shape, frame)), place(axis, frame)
+    tensor, frame = net.fitted(x, alone=[axis])
+    at = place(axis, frame)
     shape = ops.replaced(tensor.shape, at, product(indices.shape))
     return net.layer(
         "Gather", [tensor, _positions(net, indices, x.shape[axis])], shape, axis=at - 4

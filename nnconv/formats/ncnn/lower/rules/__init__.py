@@ -15,6 +15,5 @@ from nnconv.formats.ncnn.lower.rules import (  # noqa: F401
     repeats,
     resize,
     selection,
-    sums,
     windows,
 )

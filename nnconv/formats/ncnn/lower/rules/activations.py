@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnconv import ops
-from nnconv.formats.backend.frames import fit, framed, place
-from nnconv.formats.ncnn.lower.lowering import LOWERINGS, lowers, respells
-from nnconv.formats.ncnn.lower.net import Net, weight_of
+from nnconv.formats.backend.decompositions import has_computed_parameters
+from nnconv.formats.backend.frames import place
+from nnconv.formats.ncnn.lower.net import LOWERINGS, Net, decomposes, expands_if, lowers, weight_of
 from nnconv.formats.ncnn.lower.rules.arithmetic import without_depth
 from nnconv.ir import Node, Op, Value
 from nnconv.ir.types import with_rank
@@ -41,7 +41,7 @@ _FUSED_CODES = {
 }
 
 
-def _parameters(op: Op, attrs: dict[str, Any]) -> list[float]:
+def _parameters(op: Op, attrs: Mapping[str, Any]) -> list[float]:
     return [float(attrs[name]) for name in _LAYERS[op][1:]]
 
 
@@ -53,13 +53,13 @@ def _is_exact(activation: Node) -> bool:
 
 
 def can_fuse(layer: Node, activation: Node) -> bool:
-    is_constant = all(value.const is not None for value in layer.inputs[1:])
-    return activation.op in _FUSED_CODES and is_constant and _is_exact(activation)
+    is_fusable = activation.op in _FUSED_CODES and _is_exact(activation)
+    return is_fusable and not has_computed_parameters(layer)
 
 
-@respells(ops.Clip, ops.HardSigmoid, ops.HardSwish)
-def unusual_bounds(node: Node, build: ops.Builder) -> Replacement:
-    return None if _is_exact(node) else expand(node, build)
+@expands_if(ops.Clip, ops.HardSigmoid, ops.HardSwish)
+def has_unusual_bounds(node: Node) -> bool:
+    return not _is_exact(node)
 
 
 @lowers(*_LAYERS)
@@ -75,17 +75,12 @@ def gelu(net: Net, node: Node, x: Value, approximate: bool) -> Value:
     return net.layer("GELU", [net.blob(x)], params={0: int(approximate)})
 
 
-@lowers(ops.Activated)
-def activated(
-    net: Net, node: Node, *operands: Value, layer: ops.Step, activation: ops.Step
-) -> Value:
-    lower_layer: Callable[..., Any] = LOWERINGS[layer.op]
-    blob: Value = lower_layer(net, node, *operands, **layer.attrs)
+@LOWERINGS.fuses
+def fuse(net: Net, blob: Value, activation: ops.Step) -> None:
     fused: dict[int, int | Sequence[float]] = {9: _FUSED_CODES[activation.op]}
     if parameters := _parameters(*activation):
         fused[10] = parameters
     net.graph.update(blob.producer, attrs={"params": blob.producer.attrs["params"] | fused})
-    return blob
 
 
 def _slope_axis(x: Value, slope: Value) -> int | None:
@@ -98,7 +93,7 @@ def _slope_axis(x: Value, slope: Value) -> int | None:
     return axis if x.shape[: axis + 1] == sizes[: axis + 1] else None
 
 
-@respells(ops.PRelu)
+@decomposes(ops.PRelu)
 def general_prelu(node: Node, build: ops.Builder) -> Replacement:
     x, slope = node.inputs
     if slope.scalar is not None and x.type == node.output.type:
@@ -116,6 +111,5 @@ def prelu(net: Net, node: Node, x: Value, slope: Value) -> Value:
 
 @lowers(ops.Softmax)
 def softmax(net: Net, node: Node, x: Value, axis: int) -> Value:
-    frame = fit(x.shape, net.held(x), alone=[axis])
-    blob = net.blob(x, framed(x.shape, frame))
+    blob, frame = net.fitted(x, alone=[axis])
     return net.layer("Softmax", [blob], params={0: place(axis, frame), 1: 1})

@@ -7,13 +7,14 @@ from math import isfinite
 from nnconv import ops
 from nnconv.formats.backend.decompositions import WRAPPING_OPS, wrapping_arithmetic, wrapping_cast
 from nnconv.formats.backend.frames import MAX_RANK, broadcast_kinds, fit, framed
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.file.vocabulary import Param
+from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.ir import BOOL, FLOAT32, Node, Value
 from nnconv.ir.sizes import product
 from nnconv.ir.types import with_rank
 from nnconv.rewrite import Replacement
 
+_ELTWISE_SUM = 1
 _UNARY_CODES = {
     ops.Abs: 0,
     ops.Neg: 1,
@@ -52,11 +53,9 @@ def with_scalar(net: Net, blob: Value, code: int, scalar: float) -> Value:
 
 def without_depth(net: Net, blob: Value) -> Value:
     """In old runtimes, some elementwise layers cover only the first plane of each 4-D channel."""
-    return (
-        blob
-        if blob.rank < MAX_RANK
-        else net.reshape(blob, (*blob.shape[:2], product(blob.shape[2:])))
-    )
+    if blob.rank < MAX_RANK:
+        return blob
+    return net.reshape(blob, (*blob.shape[:2], product(blob.shape[2:])))
 
 
 def _above(net: Net, blob: Value, bound: float) -> Value:
@@ -64,7 +63,7 @@ def _above(net: Net, blob: Value, bound: float) -> Value:
 
 
 def _plain_scalar(value: Value) -> float | None:
-    """The number, if a .param file can spell it."""
+    """The number, if a .param file can hold it."""
     scalar = value.scalar
     return scalar if scalar is not None and isfinite(scalar) else None
 
@@ -106,7 +105,17 @@ def binary(net: Net, node: Node, a: Value, b: Value) -> Value:
     return combine(net, a, b, node.output, _BINARY_CODES[node.op])
 
 
-@respells(ops.Div)
+@lowers(ops.WeightedSum)
+def weighted_sum(net: Net, node: Node, *terms: Value, factors: tuple[float, ...]) -> Value:
+    first = net.blob(terms[0])
+    params: dict[int, Param] = {0: _ELTWISE_SUM}
+    if set(factors) != {1}:
+        params[1] = list(map(float, factors))
+    blobs = [first, *[net.blob(term, first.shape) for term in terms[1:]]]
+    return net.layer("Eltwise", blobs, params=params)
+
+
+@decomposes(ops.Div)
 def whole_quotient(node: Node, build: ops.Builder) -> Replacement:
     """ncnn may multiply by a reciprocal, which leaves 49 / 49 just short of 1."""
     if node.output.dtype.kind == "f":
@@ -117,7 +126,7 @@ def whole_quotient(node: Node, build: ops.Builder) -> Replacement:
     )
 
 
-@respells(ops.FloorDiv)
+@decomposes(ops.FloorDiv)
 def floored_quotient(node: Node, build: ops.Builder) -> Replacement:
     a, b = (build.cast(operand, FLOAT32) for operand in node.inputs)
     floored = ops.floor_from_estimate(build, a, b, build.Round(build.Div(a, b)))
@@ -137,7 +146,7 @@ def negation(net: Net, node: Node, x: Value) -> Value:
     return with_scalar(net, net.blob(x), _BINARY_CODES[ops.Sub][1], 1.0)
 
 
-@respells(ops.Equal)
+@decomposes(ops.Equal)
 def equal_by_difference(node: Node, build: ops.Builder) -> Replacement:
     a, b = (build.cast(operand, FLOAT32) for operand in node.inputs)
     if a is b:  # asks whether it is a number
@@ -145,8 +154,8 @@ def equal_by_difference(node: Node, build: ops.Builder) -> Replacement:
     return build.Not(build.Greater(build.Abs(build.Sub(a, b)), 0))
 
 
-respells(*WRAPPING_OPS)(wrapping_arithmetic)
-respells(ops.Cast)(wrapping_cast)
+decomposes(*WRAPPING_OPS)(wrapping_arithmetic)
+decomposes(ops.Cast)(wrapping_cast)
 
 
 @lowers(ops.Cast)

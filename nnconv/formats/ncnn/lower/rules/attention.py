@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import Param
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net, weight_of
+from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers, weight_of
 from nnconv.ir import Node, Value
 from nnconv.ir.types import with_rank
 from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 
-@respells(ops.MultiHeadAttention)
+@decomposes(ops.MultiHeadAttention)
 def unusual_attention(node: Node, build: ops.Builder) -> Replacement:
     """ncnn's layer has one head size, gives the width that it takes, and needs a full mask."""
     q, k = node.inputs[:2]

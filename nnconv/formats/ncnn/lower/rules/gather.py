@@ -9,8 +9,7 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.file.vocabulary import LARGEST
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net, weight_of
+from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers, weight_of
 from nnconv.ir import FLOAT32, Node, Value
 from nnconv.ir.sizes import fixed, is_fixed, product
 from nnconv.limits import MAX_MADE_ELEMENTS
@@ -28,7 +27,7 @@ _MAX_COMPARED_ROWS = 2**21  # float32 holds every half below twice this
 _SUBTRACT, _SUBTRACT_FROM, _ABS = 1, 7, 0
 
 
-@respells(ops.Gather)
+@decomposes(ops.Gather)
 def gather_by_slices(node: Node, build: ops.Builder) -> Replacement:
     (x, indices), axis = node.inputs, node.attrs["axis"]
     if indices.const is None or indices.const.size == 0:
@@ -50,7 +49,7 @@ def gather_by_slices(node: Node, build: ops.Builder) -> Replacement:
     return build.Identity(build.reshape(build.concat(parts, axis), node.output.shape))
 
 
-@respells(ops.Gather)
+@decomposes(ops.Gather)
 def table_rows_first(node: Node, build: ops.Builder) -> Replacement:
     (table, indices), axis = node.inputs, node.attrs["axis"]
     if table.const is None or axis == 0:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.formats.ncnn.lower.rules.movement import permute
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import at_most, fixed
@@ -17,7 +16,7 @@ _PADDINGS = {"zeros": 1, "border": 2}
 _COORDINATES_FIRST = 3
 
 
-@respells(GridSample)
+@decomposes(GridSample)
 def one_grid_at_a_time(node: Node, build: ops.Builder) -> Replacement:
     if node.output.shape[0] == 1:
         return None
@@ -26,7 +25,7 @@ def one_grid_at_a_time(node: Node, build: ops.Builder) -> Replacement:
     return build.concat([build.like(node, *pair) for pair in pairs], 0)
 
 
-@respells(GridSample)
+@decomposes(GridSample)
 def rounded_and_reflected(node: Node, build: ops.Builder) -> Replacement:
     """ncnn rounds halves up instead of to even, and reflects only once."""
     (x, grid), attrs = node.inputs, node.attrs
@@ -59,8 +58,6 @@ def grid_sample(
     params = {0: _MODES[mode], 1: _PADDINGS[padding], 2: int(align_corners)}
     if not at_most(x.rank - 2, grid.shape[1]):
         # Off x86, ncnn makes room for as many coordinates as the grid's outermost axis is long.
-        blobs[1], params[_COORDINATES_FIRST] = (
-            permute(net, blobs[1], (x.rank - 2, *range(x.rank - 2))),
-            1,
-        )
+        blobs[1] = permute(net, blobs[1], (x.rank - 2, *range(x.rank - 2)))
+        params[_COORDINATES_FIRST] = 1
     return net.layer("GridSample", blobs, node.output.shape[1:], params)

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from nnconv import ops
-from nnconv.formats.backend.frames import broadcast_kinds, fit, framed
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
+from nnconv.formats.backend.decompositions import has_computed_parameters
+from nnconv.formats.ncnn.lower.net import Net, Weight, expands_if, lowers, weight_of
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import product
-from nnconv.ir.types import with_rank
-from nnconv.passes.legalize import expand
-from nnconv.rewrite import Replacement
 
 _NO_BIAS, _PER_COLUMN = -1, 4
 
@@ -21,10 +17,7 @@ def kernel_and_bias(weight: Value, bias: Value) -> list[Weight]:
     return [kernel, offsets] if offsets.tensor.numpy().any() else [kernel]
 
 
-@respells(ops.Dense)
-def computed_weights(dense: Node, build: ops.Builder) -> Replacement:
-    is_constant = all(value.const is not None for value in dense.inputs[1:])
-    return None if is_constant else expand(dense, build)
+expands_if(ops.Dense)(has_computed_parameters)
 
 
 @lowers(ops.Dense)
@@ -43,12 +36,9 @@ def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
 
 @lowers(ops.MatMul, ops.RowProducts)
 def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
-    shape = node.output.shape
-    rank, is_swapped = len(shape), node.op is ops.RowProducts
-    shapes = [with_rank(operand.shape, rank) for operand in (a, b)]
-    frame = fit(shape, alone=[rank - 2, rank - 1], kinds=broadcast_kinds(shapes))
-    blobs = [net.blob(operand, framed(own, frame)) for operand, own in zip((a, b), shapes)]
-    return net.layer("MatMul", blobs, framed(shape, frame), {0: 1} if is_swapped else {})
+    rank = node.output.rank
+    blobs, shape = net.aligned(node, alone=[rank - 2, rank - 1])
+    return net.layer("MatMul", blobs, shape, {0: 1} if node.op is ops.RowProducts else {})
 
 
 @lowers(ops.Gemm)

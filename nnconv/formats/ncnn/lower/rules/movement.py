@@ -7,23 +7,20 @@ from typing import Any
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.backend.decompositions import stepped_slice
-from nnconv.formats.backend.frames import MAX_RANK, fit, framed, place
+from nnconv.formats.backend.decompositions import pad_by_slices, stepped_slice
+from nnconv.formats.backend.frames import MAX_RANK, framed, place
+from nnconv.formats.backend.nets import same_elements
 from nnconv.formats.ncnn.file.vocabulary import EXPRESSION_IDS, INT_RANGE, UNSET, Param
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.lower.net import Net, decomposes, expands_if, lowers
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import Expr, fixed, is_fixed, is_static, minimum, product, static
 from nnconv.ops import Pads, Span
-from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 
 
-@lowers(ops.Identity, ops.Reshape)
-def same_elements(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
-    return net.blob(x)
+lowers(ops.Identity, ops.Reshape)(same_elements)
 
 
 def _runs(shape: Shape, perm: tuple[int, ...]) -> list[list[int]]:
@@ -56,9 +53,9 @@ def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
         return net.layer("ShuffleChannel", [net.blob(x)], params={0: fixed(sizes[1], "groups")})
     if len(runs) <= MAX_RANK:
         kinds = [next((run[0] for run in runs if axis in run), None) for axis in range(x.rank)]
-        frame = fit(x.shape, net.held(x), kinds=kinds)
+        blob, frame = net.fitted(x, kinds=kinds)
         order = sorted(range(len(frame)), key=lambda i: perm.index(frame[i][0]) if frame[i] else -1)
-        return permute(net, net.blob(x, framed(x.shape, frame)), tuple(order))
+        return permute(net, blob, tuple(order))
     # Too many axes for one Permute: bring one run forward at a time.
     blob, present = net.blob(x), sorted(runs)
     for done, run in enumerate(runs):
@@ -73,27 +70,26 @@ def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
 @lowers(ops.Concat)
 def concat(net: Net, node: Node, *parts: Value, axis: int) -> Value:
     filled = [part for part in parts if part.shape[axis] != 0] or [parts[0]]
-    frame = fit(filled[0].shape, net.held(filled[0]), alone=[axis])
+    frame = net.frame(filled[0], alone=[axis])
     blobs = [net.blob(part, framed(part.shape, frame)) for part in filled]
     if len(blobs) == 1:
         return blobs[0]
     return net.layer("Concat", blobs, framed(node.output.shape, frame), {0: place(axis, frame)})
 
 
-@respells(ops.Split)
-def partial_split(split: Node, build: ops.Builder) -> Replacement:
+@expands_if(ops.Split)
+def is_partial_split(split: Node) -> bool:
     """An unused blob would pass for a model output."""
     sizes = split.attrs["sizes"]
-    is_plain = is_static(sizes) and all(sizes) and all(value.uses for value in split.outputs)
-    return None if is_plain else expand(split, build)
+    return not (is_static(sizes) and all(sizes) and all(value.uses for value in split.outputs))
 
 
 @lowers(ops.Split)
 def split(net: Net, node: Node, x: Value, axis: int, sizes: tuple[int, ...]) -> tuple[Value, ...]:
-    frame = fit(x.shape, net.held(x), alone=[axis])
+    blob, frame = net.fitted(x, alone=[axis])
     shapes = [framed(part.shape, frame) for part in node.outputs]
     params: dict[int, Param] = {0: sizes, 1: place(axis, frame)}
-    return net.multi_layer("Slice", [net.blob(x, framed(x.shape, frame))], shapes, params)
+    return net.multi_layer("Slice", [blob], shapes, params)
 
 
 def _relative(index: Size, size: Size) -> int | None:
@@ -120,7 +116,7 @@ def _crop(net: Net, blob: Value, spans: dict[int, Span]) -> Value:
     if None in starts or None in ends or UNSET in starts:
         lists: list[Any] = [*zip(*[span[:2] for span in spans.values()]), axes]
         try:
-            params = dict(zip(EXPRESSION_IDS["Crop"], map(expressions.spell, lists)))
+            params = dict(zip(EXPRESSION_IDS["Crop"], map(expressions.write, lists)))
         except UnsupportedError:
             if len(axes) == 1:
                 raise
@@ -137,15 +133,14 @@ def crop(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     cut = [axis for axis, span in enumerate(spans) if span != (0, x.shape[axis], 1)]
     if not cut:
         return net.blob(x)
-    frame = fit(x.shape, net.held(x), alone=cut)
-    blob = net.blob(x, framed(x.shape, frame))
+    blob, frame = net.fitted(x, alone=cut)
     return _crop(net, blob, {place(axis, frame): spans[axis] for axis in cut})
 
 
-respells(ops.Slice)(stepped_slice)
+decomposes(ops.Slice)(stepped_slice)
 
 
-@respells(ops.Pad)
+@decomposes(ops.Pad)
 def pad_by_concat(node: Node, build: ops.Builder) -> Replacement:
     """Modes that Padding lacks join slices of the input to it."""
     (y,), mode = node.inputs, node.attrs["mode"]
@@ -155,10 +150,7 @@ def pad_by_concat(node: Node, build: ops.Builder) -> Replacement:
         size = y.shape[axis]
         if is_fixed(size) and max(before, after) > size:
             raise UnsupportedError(f"its {mode} padding is wider than its input")
-        spans: list[Span] = [(size - before, size, 1), (0, size, 1), (0, after, 1)]
-        if mode == "symmetric":
-            spans[0], spans[2] = (before - 1, -1, -1), (size - 1, size - 1 - after, -1)
-        y = build.concat([build.slice(y, axis, *s) for s in spans if ops.span_length(s)], axis)
+        y = pad_by_slices(build, y, axis, (before, after), mode)
     return build.Identity(y)
 
 
@@ -184,7 +176,7 @@ def padding(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float)
             rows, columns = pads[axis], (0, 0)
             grid = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
             grown = [axis]
-        shape = tuple(size + sum(pads[i]) * (i in grown) for i, size in enumerate(shape))
+        shape = tuple(n + sum(pads[i]) if i in grown else n for i, n in enumerate(shape))
         padded = (grid[0], grid[1] + sum(rows), grid[2] + sum(columns))
         params: dict[int, Param] = {0: rows[0], 1: rows[1], 2: columns[0], 3: columns[1]}
         params |= {4: _PAD_MODES[mode], 5: float(value)}

@@ -5,23 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from nnconv import ops
+from nnconv.formats.backend.decompositions import has_computed_parameters
 from nnconv.formats.backend.frames import fit, framed
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
+from nnconv.formats.ncnn.lower.net import Net, Weight, expands_if, lowers, weight_of
 from nnconv.ir import FLOAT32, Node, Value
 from nnconv.ir.sizes import product
-from nnconv.passes.legalize import expand
-from nnconv.rewrite import Replacement
 from nnconv.tensor import Strided
 
 
-@respells(ops.BatchNorm)
-def inner_batchnorm(norm: Node, build: ops.Builder) -> Replacement:
+@expands_if(ops.BatchNorm)
+def is_inner_or_computed(norm: Node) -> bool:
     """ncnn's layer works along a blob's outermost axis only."""
-    x, *parameters = norm.inputs
-    is_outermost = all(size == 1 for size in x.shape[: norm.attrs["axis"]])
-    is_constant = all(value.const is not None for value in parameters)
-    return None if is_outermost and is_constant else expand(norm, build)
+    is_inner = any(size != 1 for size in norm.inputs[0].shape[: norm.attrs["axis"]])
+    return is_inner or has_computed_parameters(norm)
 
 
 def _channels_outermost(net: Net, x: Value, axis: int) -> Value:
@@ -42,12 +38,10 @@ def batchnorm(net: Net, node: Node, x: Value, scale: Value, shift: Value, axis: 
     )
 
 
-@respells(ops.LayerNorm, ops.RMSNorm, ops.GroupNorm)
-def computed_parameters(norm: Node, build: ops.Builder) -> Replacement:
-    x, *parameters = norm.inputs
-    is_batch = norm.op is ops.GroupNorm and x.shape[0] != 1
-    is_constant = all(value.const is not None for value in parameters)
-    return None if is_constant and not is_batch else expand(norm, build)
+@expands_if(ops.LayerNorm, ops.RMSNorm, ops.GroupNorm)
+def is_batch_or_computed(norm: Node) -> bool:
+    is_batch = norm.op is ops.GroupNorm and norm.inputs[0].shape[0] != 1
+    return is_batch or has_computed_parameters(norm)
 
 
 @lowers(ops.LayerNorm, ops.RMSNorm)
@@ -70,15 +64,11 @@ def group_norm(
     return net.layer("GroupNorm", [_channels_outermost(net, x, 1)], params=params, weights=weights)
 
 
-def _is_by_channel(norm: Node) -> bool:
-    """Whether an L2 norm is over the outermost axis of an image."""
+@expands_if(ops.L2Normalize)
+def is_inner_l2_norm(norm: Node) -> bool:
+    """ncnn's layer works over the outermost axis of an image."""
     shape, axes = norm.output.shape, norm.attrs["axes"]
-    return len(axes) == 1 and product(shape[: axes[0]]) == 1
-
-
-@respells(ops.L2Normalize)
-def inner_l2_norm(norm: Node, build: ops.Builder) -> Replacement:
-    return None if _is_by_channel(norm) else expand(norm, build)
+    return len(axes) != 1 or product(shape[: axes[0]]) != 1
 
 
 @lowers(ops.L2Normalize)

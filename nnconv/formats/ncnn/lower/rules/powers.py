@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.formats.ncnn.lower.rules.arithmetic import combine, without_depth
 from nnconv.ir import FLOAT32, Node, Value
 from nnconv.rewrite import Replacement
@@ -44,7 +43,7 @@ def _of_any_base(build: ops.Builder, base: Value, exponent: Value) -> Value:
     return build.Mul(y, build.Add(build.Sub(1, build.Mul(parity, 2)), nan_unless_whole))
 
 
-@respells(ops.Pow)
+@decomposes(ops.Pow)
 def exact_power(node: Node, build: ops.Builder) -> Replacement:
     base, exponent = node.inputs
     number = exponent.scalar

@@ -8,8 +8,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import DIRECTIONS, GATE_ORDERS
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net, Weight, weight_of
+from nnconv.formats.ncnn.lower.net import Net, Weight, decomposes, lowers, weight_of
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import FreeSizeError, fixed
 from nnconv.ops.library.indexing import split_evenly
@@ -36,7 +35,7 @@ def _lacking(node: Node) -> str | None:
     return next((fault for fault, applies in faults.items() if applies), None)
 
 
-@respells(ops.Recurrent)
+@decomposes(ops.Recurrent)
 def unusual_recurrence(node: Node, build: ops.Builder) -> Replacement:
     if lacking := _lacking(node):
         try:
@@ -84,11 +83,10 @@ def recurrent(
     weights = [_reordered(weight, order), _bias(bias, cell), _reordered(recurrence, order)]
     count, _, units = weight_of(recurrence).tensor.shape
     inputs = [net.blob(x, x.shape[1:])]
-    for name in state_names(cell) if given else ():
-        state = given.get(name)
-        inputs.append(
-            net.blob(state, (count, units)) if state else net.data(np.zeros((count, units)))
-        )
+    if given:
+        for state in map(given.get, state_names(cell)):
+            shape = (count, units)
+            inputs.append(net.blob(state, shape) if state else net.data(np.zeros(shape)))
     params = {0: units, 1: weights[0].tensor.size, 2: DIRECTIONS[attrs["direction"]]}
     shapes = [(x.shape[1], count * units)]
     if any(state.uses for state in node.outputs[1:]):

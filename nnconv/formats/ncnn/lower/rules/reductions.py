@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from nnconv import ops
-from nnconv.formats.backend.frames import fit, framed
+from nnconv.formats.backend.frames import framed
 from nnconv.formats.ncnn.file.vocabulary import POOLING_LAYERS, Param
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.lower.net import Net, expands_if, lowers
 from nnconv.ir import Node, Value
 from nnconv.ir.sizes import product
-from nnconv.passes.legalize import expand
-from nnconv.rewrite import Replacement
 
 _REDUCTION_CODES = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}
 
 
 @lowers(ops.Reduce)
 def reduce(net: Net, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
-    frame = fit(x.shape, net.held(x), kinds=[axis in axes for axis in range(x.rank)])
-    blob = net.blob(x, framed(x.shape, frame))
+    blob, frame = net.fitted(x, kinds=[axis in axes for axis in range(x.rank)])
     reduced = [index for index, group in enumerate(frame) if group and group[0] in axes]
     if not reduced:
         return blob
@@ -34,10 +30,10 @@ def cumulative_sum(net: Net, node: Node, x: Value, axis: int) -> Value:
     return net.layer("CumulativeSum", [net.blob(x, shape)], params={0: 1})
 
 
-@respells(ops.GlobalPool)
-def global_pool_of_many(pool: Node, build: ops.Builder) -> Replacement:
+@expands_if(ops.GlobalPool)
+def is_pool_of_many(pool: Node) -> bool:
     (x,) = pool.inputs
-    return None if x.shape[0] == 1 and x.rank - 2 in POOLING_LAYERS else expand(pool, build)
+    return x.shape[0] != 1 or x.rank - 2 not in POOLING_LAYERS
 
 
 @lowers(ops.GlobalPool)

@@ -6,9 +6,8 @@ from functools import reduce
 from math import prod
 
 from nnconv import ops
-from nnconv.formats.backend.frames import MAX_RANK, fit, framed
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.backend.frames import MAX_RANK, framed
+from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
 from nnconv.ir.sizes import Atom, Expr, fixed, is_static, of_atom, product
 from nnconv.rewrite import Replacement
@@ -27,7 +26,7 @@ def _stretch(net: Net, x: Value, shape: Shape) -> Value:
             fixed(old, "a size that may be broadcast")
         outer, row = product(x.shape[:axis]), old * product(shape[axis + 1 :])
         expressions = net.expressions(net.reshape(blob, (outer, 1, row)))
-        sizes = expressions.spell([row, new // old])
+        sizes = expressions.write([row, new // old])
         blob = net.layer(
             "Interp", expressions.blobs, (outer, new // old, row), {0: _NEAREST, 9: sizes}
         )
@@ -42,9 +41,8 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
         return _stretch(net, x, shape)
     if prod(repeats) == 1:
         return net.blob(x)
-    frame = fit(x.shape, net.held(x), alone=[axis for axis, n in enumerate(repeats) if n != 1])
+    blob, frame = net.fitted(x, alone=[axis for axis, n in enumerate(repeats) if n != 1])
     counts = [prod(repeats[axis] for axis in group) for group in frame]
-    blob = net.blob(x, framed(x.shape, frame))
     if len(frame) == MAX_RANK and counts[0] == 1 != counts[1]:
         # Old runtimes repeat nothing if asked for the depth without the channels.
         if prod(counts[2:]) > 1:
@@ -55,7 +53,7 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
     return net.layer("Tile", [blob], framed(shape, frame), {2: counts})
 
 
-@respells(ops.Pad)
+@decomposes(ops.Pad)
 def pad_by_free_amounts(node: Node, build: ops.Builder) -> Replacement:
     """Padding's amounts are fixed, so join filled blocks, one cell too thick lest they be empty."""
     (y,), pads = node.inputs, node.attrs["pads"]
@@ -90,7 +88,7 @@ def _counted(build: ops.Builder, size: Size) -> Value:
     return reduce(build.Add, terms)
 
 
-@respells(ops.Sizes)
+@decomposes(ops.Sizes)
 def sizes_as_data(node: Node, build: ops.Builder) -> Replacement:
     numbers = [build.Div(_counted(build, r.top), r.bottom) for r in node.attrs["elements"]]
     return build.cast(build.reshape(build.concat(numbers, 0), node.output.shape), node.output.dtype)

@@ -6,16 +6,14 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import Param
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.lower.net import Net, expands_if, lowers
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import is_fixed, is_static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Sampling
-from nnconv.passes.legalize import expand
-from nnconv.rewrite import Replacement
 
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
+_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners")
 _LARGEST_FREE_SIZE = 2**14
 
 
@@ -48,25 +46,16 @@ def _interp_type(node: Node) -> int | None:
         # Interp reads two or four cells whatever the size, and divides by one less than the new.
         if new == 1 or (is_fixed(old) and old < (2 if sampling.mode == "linear" else 4)):
             return None
-    if (
-        sampling.antialias
-        or sampling.table_steps
-        or sampling.coordinates
-        not in (
-            "half_pixel",
-            "pytorch_half_pixel",
-            "align_corners",
-        )
-    ):
+    if sampling.antialias or sampling.table_steps or sampling.coordinates not in _COORDINATES:
         return None
     if sampling.mode == "cubic" and sampling.cubic_a == -0.75 and not sampling.exclude_outside:
         return _BICUBIC
     return _BILINEAR if sampling.mode == "linear" else None
 
 
-@respells(ops.Resize)
-def resize_without_interp(node: Node, build: ops.Builder) -> Replacement:
-    return None if _interp_type(node) else expand(node, build)
+@expands_if(ops.Resize)
+def is_unlike_interp(node: Node) -> bool:
+    return _interp_type(node) is None
 
 
 @lowers(ops.Resize)
@@ -75,8 +64,8 @@ def interp(
 ) -> Value:
     space, sizes = (1, *x.shape[2:])[-2:], (1, *sizes)[-2:]
     # In an image of one row, Interp would weigh in a row that does not exist.
-    axes = slice(int(x.rank == 3 and sampling.mode != "nearest"), None)
-    inputs = [net.blob(x, (x.shape[1], *space[axes]))]
+    first = 1 if x.rank == 3 and sampling.mode != "nearest" else 0
+    inputs = [net.blob(x, (x.shape[1], *space[first:]))]
     params: dict[int, Param] = {0: _interp_type(node) or 0}
     if sampling.coordinates == "align_corners" and sampling.mode != "nearest":
         params[6] = 1
@@ -87,5 +76,5 @@ def interp(
         params |= {1: float(height), 2: float(width)}
     else:
         expressions = net.expressions(inputs[0])
-        inputs, params[9] = expressions.blobs, expressions.spell(reversed(sizes))
-    return net.layer("Interp", inputs, (x.shape[1], *sizes[axes]), params)
+        inputs, params[9] = expressions.blobs, expressions.write(reversed(sizes))
+    return net.layer("Interp", inputs, (x.shape[1], *sizes[first:]), params)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from nnconv import ops
-from nnconv.formats.ncnn.lower.lowering import respells
+from nnconv.formats.ncnn.lower.net import decomposes
 from nnconv.ir import FLOAT32, Node, Trait, Value
 from nnconv.ir.sizes import product
 from nnconv.rewrite import Replacement
@@ -61,7 +61,7 @@ def _larger_number(build: ops.Builder, x: Value, bound: Value) -> Value:
     return build.reshape(build.MaxPool(pair, kernel=(2, 1, 1), **steps), x.shape)
 
 
-@respells(ops.Where)
+@decomposes(ops.Where)
 def where_by_bounds(node: Node, build: ops.Builder) -> Replacement:
     """Push the branch not taken up to inf. Multiplying it by 0 would turn inf into NaN."""
     condition, a, b = node.inputs

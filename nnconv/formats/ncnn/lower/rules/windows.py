@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 from math import prod
 
 import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
+from nnconv.formats.backend import windows
 from nnconv.formats.ncnn.file.vocabulary import (
     CONV_AFTER,
     CONV_BEFORE,
@@ -25,11 +25,10 @@ from nnconv.formats.ncnn.file.vocabulary import (
     SAME_PADS,
     Param,
 )
-from nnconv.formats.ncnn.lower.lowering import lowers, respells
-from nnconv.formats.ncnn.lower.net import Net
+from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.formats.ncnn.lower.rules.linear import kernel_and_bias
 from nnconv.ir import Node, Trait, Value
-from nnconv.ir.sizes import fixed, is_fixed, maximum, static
+from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.limits import MAX_PARTS
 from nnconv.ops import Padding, Pads, Steps
 from nnconv.ops.library.indexing import flip
@@ -51,11 +50,7 @@ def _image(net: Net, x: Value) -> Value:
     return net.blob(x, x.shape[1:])
 
 
-def _is_dilated(pool: Node) -> bool:
-    return ops.extents(pool.attrs["kernel"], pool.attrs["dilations"]) != pool.attrs["kernel"]
-
-
-@respells(Trait.IMAGE)
+@decomposes(Trait.IMAGE)
 def one_image_at_a_time(node: Node, build: ops.Builder) -> Replacement:
     """ncnn has no batch axis. Layers that treat channels alike take it as more channels."""
     x, *parameters = node.inputs
@@ -77,57 +72,47 @@ def one_image_at_a_time(node: Node, build: ops.Builder) -> Replacement:
 
 def _with_batch_as_space(conv: Node, build: ops.Builder) -> Value:
     """The batch becomes a spatial axis on which the window is one cell."""
-    (x, weight, bias), pads = conv.inputs, conv.attrs["pads"]
-    steps = {key: (1, *conv.attrs[key]) for key in ("strides", "dilations")}
-    x, weight = build.unsqueeze(build.move_axis(x, 0, 1), [0]), build.unsqueeze(weight, [2])
-    pads = pads if isinstance(pads, str) else ((0, 0), *pads)
-    y = build.like(conv, x, weight, bias, pads=pads, **steps)
+    image = build.unsqueeze(build.move_axis(conv.inputs[0], 0, 1), [0])
+    y = windows.with_unit_axis(conv, build, image)
     return build.move_axis(build.squeeze(y, [0]), 1, 0)
 
 
-@respells(ops.Conv, ops.MaxPool, ops.AveragePool)
+@decomposes(ops.Conv, ops.MaxPool, ops.AveragePool)
 def same_pads_of_sparse_window(node: Node, build: ops.Builder) -> Replacement:
     """ncnn's own "same" corrupts memory if a window is smaller than its stride.
 
     It also misplaces "same_lower" in 3-D, and cannot serve a dilated pool.
     So pad by the most that any size needs, and cut off what this size does not.
     """
-    x, *parameters = node.inputs
-    pads, strides = node.attrs["pads"], node.attrs["strides"]
-    kernel = ops.kernel_of(parameters[0]) if parameters else node.attrs["kernel"]
-    extents = ops.extents(kernel, node.attrs["dilations"])
-    is_dense = all(extent >= stride for extent, stride in zip(extents, strides))
-    is_odd = (x.rank, pads) == (5, "same_lower") or (not parameters and _is_dilated(node))
-    if not isinstance(pads, str) or (is_dense and not is_odd):
+    x, pads, extents = node.inputs[0], node.attrs["pads"], windows.extents_of(node)
+    if not isinstance(pads, str) or windows.skips_padding(node):
         return None
-    if node.op is ops.AveragePool and not node.attrs["count_pads"]:
+    is_dense = all(extent >= stride for extent, stride in zip(extents, node.attrs["strides"]))
+    if is_dense and (x.rank, pads) != (5, "same_lower") and not windows.is_dilated_pool(node):
         return None
-    fill = float("-inf") if node.op is ops.MaxPool else 0.0
-    most = ((0, 0), (0, 0), *[(extent - 1, extent - 1) for extent in extents])
-    y = build.Pad(x, pads=most, value=fill)
-    for axis, (size, extent, stride) in enumerate(zip(x.shape[2:], extents, strides), 2):
-        total = maximum(extent - 1 - (size - 1) % stride, 0)
-        start = extent - 1 - (total // 2 if pads == "same_upper" else total - total // 2)
-        y = build.slice(y, axis, start, start + size + extent - 1)
-    return build.like(node, y, *parameters, pads=((0, 0),) * len(kernel))
+    y = windows.padded(node, build, x, [(extent - 1, extent - 1) for extent in extents])
+    for axis, (extent, (before, _)) in enumerate(zip(extents, windows.pad_amounts(node)), 2):
+        start = extent - 1 - before
+        y = build.slice(y, axis, start, start + x.shape[axis] + extent - 1)
+    return windows.without_pads(node, build, y)
 
 
-@respells(ops.AveragePool)
+@decomposes(ops.AveragePool)
 def same_average(pool: Node, build: ops.Builder) -> Replacement:
     """ncnn's "same" and our dilated pools count the padding: divide by the real cells' share."""
     (x,) = pool.inputs
-    counts_anyway = isinstance(pool.attrs["pads"], str) or _is_dilated(pool)
-    if not counts_anyway or pool.attrs["count_pads"] or ops.is_unpadded(pool):
+    counts_anyway = isinstance(pool.attrs["pads"], str) or windows.is_dilated_pool(pool)
+    if not counts_anyway or not windows.skips_padding(pool):
         return None
-    ones = build.Clip(build.slice(x, 1, 0, 1), low=1.0, high=1.0)
+    ones = windows.ones_by_clipping(build, x)
     return build.Div(build.like(pool, x, count_pads=True), build.like(pool, ones, count_pads=True))
 
 
-@respells(ops.MaxPool, ops.AveragePool)
+@decomposes(ops.MaxPool, ops.AveragePool)
 def dilated_pool(pool: Node, build: ops.Builder) -> Replacement:
-    """Combine shifted copies along each dilated axis, and leave the rest to a plain pool."""
+    """Combine the taps along each dilated axis, and leave the rest to a plain pool."""
     pads, kernel, dilations = (pool.attrs[key] for key in ("pads", "kernel", "dilations"))
-    if not _is_dilated(pool) or isinstance(pads, str) or max(kernel) > MAX_PARTS:
+    if not windows.is_dilated_pool(pool) or isinstance(pads, str) or max(kernel) > MAX_PARTS:
         return None
     is_max = pool.op is ops.MaxPool
     y = pool.inputs[0]
@@ -135,14 +120,13 @@ def dilated_pool(pool: Node, build: ops.Builder) -> Replacement:
         y = build.Pad(y, pads=((0, 0), (0, 0), *pads), value=-LARGEST if is_max else 0.0)
     for axis, (taps, gap) in enumerate(zip(kernel, dilations), 2):
         if gap > 1:
-            length = y.shape[axis] - (taps - 1) * gap
-            parts = [build.slice(y, axis, tap * gap, tap * gap + length) for tap in range(taps)]
-            y = reduce(build.Max, parts) if is_max else build.Div(reduce(build.Add, parts), taps)
+            y = windows.combined_taps(pool, build, y, axis)
+            y = y if is_max else build.Div(y, taps)
     rest = tuple([1 if gap > 1 else taps for taps, gap in zip(kernel, dilations)])
     return build.like(pool, y, kernel=rest, dilations=(1,) * len(rest), pads=((0, 0),) * len(rest))
 
 
-@respells(ops.Conv, ops.ConvTranspose)
+@decomposes(ops.Conv, ops.ConvTranspose)
 def computed_bias(conv: Node, build: ops.Builder) -> Replacement:
     x, weight, bias = conv.inputs
     if bias.const is not None and (weight.const is not None or not bias.const.numpy().any()):
@@ -152,17 +136,15 @@ def computed_bias(conv: Node, build: ops.Builder) -> Replacement:
     return build.Add(y, build.unsqueeze(bias, range(1, x.rank - 1)))
 
 
-@respells(ops.ConvTranspose)
+@decomposes(ops.ConvTranspose)
 def computed_transposed_kernel(conv: Node, build: ops.Builder) -> Replacement:
     """A plain convolution, with the kernel mirrored, of the input with zeros between its cells."""
     (x, weight, bias), attrs = conv.inputs, conv.attrs
     if weight.const is not None:
         return None
-    extents, pads = ops.extents(ops.kernel_of(weight), attrs["dilations"]), []
+    extents, pads = windows.extents_of(conv), []
     for axis, (stride, extent, crop) in enumerate(zip(attrs["strides"], extents, attrs["pads"]), 2):
-        gaps = ops.replaced(((0, 0),) * (x.rank + 1), axis + 1, (0, stride - 1))
-        spread = build.Pad(build.unsqueeze(x, [axis + 1]), pads=gaps)
-        x = build.reshape(spread, ops.replaced(x.shape, axis, x.shape[axis] * stride))
+        x = windows.zero_stuffed(build, x, axis, stride)
         before, after = extent - 1 - crop[0], extent - stride - crop[1]
         x = build.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
         pads.append((max(before, 0), max(after, 0)))

@@ -6,12 +6,12 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.onnx.file.nodes import opset_of
-from nnconv.formats.onnx.lower.lowering import respells
-from nnconv.ir import FLOAT32, INT64, Node, Op
+from nnconv.formats.onnx.lower.emitter import decomposes
+from nnconv.ir import FLOAT32, INT32, INT64, Node, Op
 from nnconv.ir.types import DType
 from nnconv.rewrite import Replacement
 
-_INT32, _FLOAT64 = np.dtype(np.int32), np.dtype(np.float64)
+_FLOAT64 = np.dtype(np.float64)
 
 
 def _named(names: str) -> list[Op]:
@@ -19,13 +19,12 @@ def _named(names: str) -> list[Op]:
 
 
 def _computed_in(node: Node, build: ops.Builder, dtype: DType) -> Replacement:
-    conditions = int(node.op is ops.Where)
-    operands = [build.cast(x, dtype) for x in node.inputs[conditions:]]
-    y = build.like(node, *node.inputs[:conditions], *operands)
+    first = 1 if node.op is ops.Where else 0  # its condition stays as it is
+    y = build.like(node, *node.inputs[:first], *[build.cast(x, dtype) for x in node.inputs[first:]])
     return build.cast(y, node.output.dtype)
 
 
-@respells(
+@decomposes(
     *_named("Add Sub Mul Div Pow Neg Abs Sign Max Min Where Reduce ArgMax CumSum MatMul Clip"),
     *_named("Greater Less GreaterOrEqual LessOrEqual"),
 )
@@ -35,12 +34,12 @@ def narrow_integers(node: Node, build: ops.Builder) -> Replacement:
         return None
     if node.op in (ops.Max, ops.Min, ops.Clip) and opset_of(build.graph) < 12:
         return _computed_in(node, build, _FLOAT64 if opset_of(build.graph) > 7 else FLOAT32)
-    if dtype in (_INT32, INT64) or dtype.itemsize == INT64.itemsize:
+    if dtype in (INT32, INT64) or dtype.itemsize == INT64.itemsize:
         return None
-    return _computed_in(node, build, _INT32 if dtype.itemsize < _INT32.itemsize else INT64)
+    return _computed_in(node, build, INT32 if dtype.itemsize < INT32.itemsize else INT64)
 
 
-@respells(ops.Floor, ops.Ceil, ops.Round, ops.Relu)
+@decomposes(ops.Floor, ops.Ceil, ops.Round, ops.Relu)
 def whole_numbers(node: Node, build: ops.Builder) -> Replacement:
     (x,) = node.inputs
     if x.dtype.kind not in "biu":
@@ -48,7 +47,7 @@ def whole_numbers(node: Node, build: ops.Builder) -> Replacement:
     return build.Max(x, 0) if node.op is ops.Relu and x.dtype.kind == "i" else x
 
 
-@respells(ops.MaxPool, ops.GlobalPool, ops.Resize, ops.DepthToSpace, ops.SpaceToDepth)
+@decomposes(ops.MaxPool, ops.GlobalPool, ops.Resize, ops.DepthToSpace, ops.SpaceToDepth)
 def integer_images(node: Node, build: ops.Builder) -> Replacement:
     if node.output.dtype.kind not in "biu":
         return None

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
 from nnconv import ops
-from nnconv.errors import UnsupportedError
+from nnconv.formats.backend.decompositions import pad_by_gather, pad_by_slices
 from nnconv.formats.onnx.file.types import may_be_empty
-from nnconv.formats.onnx.lower.emitter import Emitter
-from nnconv.formats.onnx.lower.lowering import RESPELLINGS, respells, spells
+from nnconv.formats.onnx.lower.emitter import LOWERINGS, Emitter, decomposes, expands_if, lowers
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ir.sizes import at_most, is_fixed, is_static, static
-from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Pads, Span
 from nnconv.passes.general.prune import merge_reshapes
-from nnconv.passes.legalize import expand
 from nnconv.rewrite import Replacement
 
 _FAR = 2**63 - 1
@@ -30,10 +27,10 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int]:
     return axes if fits else []
 
 
-RESPELLINGS.append(merge_reshapes)  # respelt layers bring reshapes of their own
+LOWERINGS.rules.append(merge_reshapes)  # decomposed layers bring reshapes of their own
 
 
-@spells(ops.Reshape)
+@lowers(ops.Reshape)
 def reshape(out: Emitter, node: Node, x: Value, shape: Shape) -> Value:
     """0 copies a size and -1 infers one, so few shapes need to be computed."""
     if 0 in shape:
@@ -59,17 +56,17 @@ def reshape(out: Emitter, node: Node, x: Value, shape: Shape) -> Value:
     return out.node("Reshape", x, out.sizes(sizes))
 
 
-@spells(ops.Transpose, ops.Concat, ops.Gather)
+@lowers(ops.Transpose, ops.Concat, ops.Gather)
 def same_attributes(out: Emitter, node: Node, *operands: Value, **attrs: object) -> Value:
     return out.node(node.op.name, *operands, **attrs)
 
 
-@respells(ops.Split)
-def free_split(split: Node, build: ops.Builder) -> Replacement:
-    return None if is_static(split.attrs["sizes"]) else expand(split, build)
+@expands_if(ops.Split)
+def has_free_sizes(split: Node) -> bool:
+    return not is_static(split.attrs["sizes"])
 
 
-@spells(ops.Split)
+@lowers(ops.Split)
 def split(out: Emitter, node: Node, x: Value, axis: int, sizes: Shape) -> tuple[Value, ...]:
     if out.opset < 13:
         return out.multi_node("Split", len(sizes), x, axis=axis, split=sizes)
@@ -85,7 +82,7 @@ def _index(index: Size, size: Size) -> Size:
     return _FAR if index == size else index - size
 
 
-@spells(ops.Slice)
+@lowers(ops.Slice)
 def slice_(out: Emitter, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     axes = [axis for axis, span in enumerate(spans) if span != (0, x.shape[axis], 1)]
     if not axes:
@@ -95,34 +92,24 @@ def slice_(out: Emitter, node: Node, x: Value, spans: tuple[Span, ...]) -> Value
     if out.opset < 10 and set(steps) == {1} and is_static(starts + ends):
         return out.node("Slice", x, starts=starts, ends=ends, axes=axes)
     out.require(10, "a slice with steps or computed ends")
-    lists = [starts, ends, axes, steps][: 3 if set(steps) == {1} else 4]
-    return out.node("Slice", x, *[out.sizes(sizes) for sizes in lists])  # type: ignore[arg-type]
+    lists: list[Any] = [starts, ends, axes] if set(steps) == {1} else [starts, ends, axes, steps]
+    return out.node("Slice", x, *map(out.sizes, lists))
 
 
-@respells(ops.Pad)
+@decomposes(ops.Pad)
 def pad_by_copies(node: Node, build: ops.Builder) -> Replacement:
     (y,), pads, mode = node.inputs, node.attrs["pads"], node.attrs["mode"]
     is_long = any(at_most(size, pad) for size, pair in zip(y.shape, pads) for pad in pair if pad)
     if mode in ("constant", "edge") or (mode == "reflect" and not is_long):
         return None
-    for axis, (size, (before, after)) in enumerate(zip(y.shape, pads)):
-        if not (before or after):
-            continue
-        if is_fixed(size):
-            if at_most(MAX_MADE_ELEMENTS + 1, before + size + after):
-                raise UnsupportedError(f"its {mode} padding needs too many indices")
-            y = build.Gather(y, np.pad(np.arange(size), (before, after), mode), axis=axis)
-            continue
-        edge = int(mode == "reflect")
-        spans = [(before - 1 + edge, edge - 1, -1), (size - 1 - edge, size - 1 - edge - after, -1)]
-        if mode == "wrap":
-            spans = [(size - before, size, 1), (0, after, 1)]
-        head, tail = ([build.slice(y, axis, *s)] if s[0] != s[1] else [] for s in spans)
-        y = build.concat([*head, y, *tail], axis)
+    for axis, pair in enumerate(pads):
+        if any(pair):
+            pad_axis = pad_by_gather if is_fixed(y.shape[axis]) else pad_by_slices
+            y = pad_axis(build, y, axis, pair, mode)
     return y
 
 
-@spells(ops.Pad)
+@lowers(ops.Pad)
 def pad(out: Emitter, node: Node, x: Value, pads: Pads, mode: str, value: float) -> Value:
     amounts = [pair[side] for side in (0, 1) for pair in pads]
     if out.opset < 11:
@@ -133,22 +120,22 @@ def pad(out: Emitter, node: Node, x: Value, pads: Pads, mode: str, value: float)
     return out.node("Pad", x, out.sizes(amounts), fill, mode=mode)
 
 
-@spells(ops.Expand, since=8)
+@lowers(ops.Expand, since=8)
 def expand_(out: Emitter, node: Node, x: Value, shape: Shape) -> Value:
     return out.node("Expand", x, out.sizes([1 if a == b else b for a, b in zip(x.shape, shape)]))
 
 
-@spells(ops.Tile)
+@lowers(ops.Tile)
 def tile(out: Emitter, node: Node, x: Value, repeats: Shape) -> Value:
     return out.node("Tile", x, out.sizes(repeats))
 
 
-@respells(ops.SpaceToDepth)
-def channels_before_blocks(node: Node, build: ops.Builder) -> Replacement:
-    return None if node.attrs["blocks_first"] else expand(node, build)
+@expands_if(ops.SpaceToDepth)
+def has_channels_before_blocks(node: Node) -> bool:
+    return not node.attrs["blocks_first"]
 
 
-@spells(ops.SpaceToDepth)
-@spells(ops.DepthToSpace, since=11)
+@lowers(ops.SpaceToDepth)
+@lowers(ops.DepthToSpace, since=11)
 def blocks(out: Emitter, node: Node, x: Value, block: int, blocks_first: bool) -> Value:
     return out.node(node.op.name, x, blocksize=block, mode=None if blocks_first else "CRD")

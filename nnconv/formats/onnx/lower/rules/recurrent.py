@@ -9,8 +9,7 @@ from nnconv import ops
 from nnconv.formats.onnx.file.nodes import opset_of
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.types import code_of
-from nnconv.formats.onnx.lower.emitter import Emitter, node_proto
-from nnconv.formats.onnx.lower.lowering import respells, spells
+from nnconv.formats.onnx.lower.emitter import Emitter, decomposes, lowers, node_proto
 from nnconv.ir import Node, Op, Type, Value
 from nnconv.ops.builder import moved
 from nnconv.ops.recurrent import USUAL_ACTIVATIONS, Activation, state_names
@@ -50,7 +49,7 @@ def _swapped(build: ops.Builder, x: Value, axis: int) -> Value:
     return build.transpose(x, order)
 
 
-@respells(ops.Recurrent)
+@decomposes(ops.Recurrent)
 def time_first(node: Node, build: ops.Builder) -> Replacement:
     (x, *weights), attrs = node.inputs[:4], node.attrs
     given = dict(zip(attrs["extras"], node.inputs[4:]))
@@ -109,7 +108,7 @@ def _attributes(node: Node) -> dict[str, Any]:
     return attributes
 
 
-@spells(TimeFirst, since=7)
+@lowers(TimeFirst, since=7)
 def whole_sequence(
     out: Emitter, node: Node, *operands: Value, cell: str, direction: str, **attrs: Any
 ) -> Sequence[Value]:
@@ -120,16 +119,17 @@ def whole_sequence(
     return out.multi_node(cell.upper(), len(node.outputs), *inputs, **attributes)
 
 
-@spells(MaskedSteps, since=_FIRST_SCAN_OPSET)
+@lowers(MaskedSteps, since=_FIRST_SCAN_OPSET)
 def masked_steps(
     out: Emitter, node: Node, x: Value, *operands: Value, cell: str, **attrs: Any
 ) -> Sequence[Value]:
     """sequence_lens would be right only for masks without gaps, which nothing guarantees."""
     given = dict(zip(("weight", "recurrence", "bias", *attrs["extras"]), operands))
     states = state_names(cell)
-    carried = [*states, *["y"] * attrs["repeats_output"]]
-    outer = ["weight", "recurrence", "bias", *["peepholes"] * ("peepholes" in given)]
-    outer += [] if attrs["repeats_output"] else ["zeros"]
+    carried = [*states, "y"] if attrs["repeats_output"] else list(states)
+    weights = ["weight", "recurrence", "bias"]
+    peepholes = ["peepholes"] if "peepholes" in given else []
+    outer = [*weights, *peepholes] if attrs["repeats_output"] else [*weights, *peepholes, "zeros"]
     prefix = f"scan{len(out.graph)}:"
     body = pb.GraphProto(name=f"{prefix}step")
 
@@ -137,7 +137,7 @@ def masked_steps(
         ends = ([name and prefix + name for name in names] for names in (inputs, outputs))
         body.node.append(node_proto(op_type, next(ends), next(ends), attributes))
 
-    inputs = ["x", *outer[:3], "", *states, *["peepholes"] * ("peepholes" in given)]
+    inputs = ["x", *weights, "", *states, *peepholes]
     add(cell.upper(), inputs, ["", *[f"new_{name}" for name in states]], **_attributes(node))
     for name in carried:
         add("Where", ["mask", "new_c" if name == "c" else "new_h", name], [f"next_{name}"])

@@ -8,8 +8,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.onnx.file.nodes import opset_of
-from nnconv.formats.onnx.lower.emitter import Emitter
-from nnconv.formats.onnx.lower.lowering import respells, spells
+from nnconv.formats.onnx.lower.emitter import Emitter, decomposes, lowers
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
 from nnconv.ir.sizes import fixed, is_fixed, is_static, maximum
 from nnconv.ops.movement import replaced
@@ -127,7 +126,7 @@ def _filtered(node: Node, build: ops.Builder) -> Replacement:
     return y
 
 
-@respells(ops.Resize)
+@decomposes(ops.Resize)
 def unusual_resize(node: Node, build: ops.Builder) -> Replacement:
     (y,), sampling, opset = node.inputs, node.attrs["sampling"], opset_of(build.graph)
     axes = _axes(node)
@@ -145,7 +144,7 @@ def unusual_resize(node: Node, build: ops.Builder) -> Replacement:
     return y
 
 
-@spells(ops.Resize, since=11)
+@lowers(ops.Resize, since=11)
 def resize(out: Emitter, node: Node, x: Value, sizes: Shape, sampling: Sampling, **_: Any) -> Value:
     axes = _axes(node)
     if all(_only_repeats(sampling, axis) for axis in axes):
@@ -168,7 +167,7 @@ def resize(out: Emitter, node: Node, x: Value, sizes: Shape, sampling: Sampling,
     return out.node("Resize", x, *operands, **attributes, **extra)
 
 
-@spells(ops.GridSample, since=16)
+@lowers(ops.GridSample, since=16)
 def grid_sample(out: Emitter, node: Node, x: Value, grid: Value, mode: str, **attrs: Any) -> Value:
     if x.rank != 4:
         out.require(20, "sampling anything but an image")

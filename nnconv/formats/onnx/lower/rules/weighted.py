@@ -5,12 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from nnconv import ops
-from nnconv.formats.onnx.lower.emitter import Emitter
-from nnconv.formats.onnx.lower.lowering import respells, spells
+from nnconv.formats.onnx.lower.emitter import Emitter, expands_if, lowers
 from nnconv.ir import Node, Value
 from nnconv.ops import Padding, Pads, Steps
-from nnconv.passes.legalize import expand
-from nnconv.rewrite import Replacement
 from nnconv.tensor import Tensor
 
 
@@ -28,7 +25,7 @@ def _window(kernel: Steps, strides: Steps, dilations: Steps, pads: Padding) -> d
     return attributes | {"pads": amounts if any(amounts) else None}
 
 
-@spells(ops.Conv)
+@lowers(ops.Conv)
 def conv(
     out: Emitter, node: Node, x: Value, weight: Value, bias: Value, group: int, **window: Any
 ) -> Value:
@@ -36,7 +33,7 @@ def conv(
     return out.node("Conv", x, weight, unless_zero(bias), group=group, **attributes)
 
 
-@spells(ops.ConvTranspose)
+@lowers(ops.ConvTranspose)
 def conv_transpose(
     out: Emitter,
     node: Node,
@@ -64,23 +61,23 @@ def conv_transpose(
     return out.node("ConvTranspose", x, inputs_first, unless_zero(bias), group=group, **attributes)
 
 
-@spells(ops.MaxPool, ops.AveragePool)
+@lowers(ops.MaxPool, ops.AveragePool)
 def pool(out: Emitter, node: Node, x: Value, count_pads: bool = False, **window: Any) -> Value:
     return out.node(node.op.name, x, count_include_pad=count_pads or None, **_window(**window))
 
 
-@spells(ops.GlobalPool)
+@lowers(ops.GlobalPool)
 def global_pool(out: Emitter, node: Node, x: Value, kind: str) -> Value:
     return out.node("GlobalMaxPool" if kind == "max" else "GlobalAveragePool", x)
 
 
-@respells(ops.Dense)
-def dense_on_other_ranks(dense: Node, build: ops.Builder) -> Replacement:
+@expands_if(ops.Dense)
+def is_whole_or_computed(dense: Node) -> bool:
     x, weight, _ = dense.inputs
-    return None if x.dtype.kind == "f" and weight.const is not None else expand(dense, build)
+    return x.dtype.kind != "f" or weight.const is None
 
 
-@spells(ops.Dense)
+@lowers(ops.Dense)
 def dense(out: Emitter, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     matrix, offsets = weight.producer.attrs["value"].transpose(1, 0), unless_zero(bias)
     if offsets is not None and x.rank == 2:

@@ -14,8 +14,8 @@ def to_onnx(shape, *layers, sizes=(None,), **options):
 
 
 def test_every_core_op_can_be_written():
-    respelt = {match for rule in TARGET.rules for match in rule.matches}
-    missing = {op for op in ops.CORE_OPS.values() if op not in {*TARGET.ops, *respelt}}
+    decomposed = {match for rule in TARGET.rules for match in rule.matches}
+    missing = {op for op in ops.CORE_OPS.values() if op not in {*TARGET.ops, *decomposed}}
     scaffolding = {"Sizes", "Fanout", "Sequence"}
     assert not {op.name for op in missing if not op.expand} - scaffolding
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from tests.formats.barracuda.test_writer import IMAGE, kinds, written
+from tests.formats.barracuda.lower.test_writer import IMAGE, kinds, written
 from tests.support.barracuda_files import layer, pack
 from tests.support.barracuda_forms import faults_in
 from tests.support.onnx_models import check, convert, ints, model, node, weights

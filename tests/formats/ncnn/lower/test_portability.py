@@ -1,11 +1,11 @@
-"""Spellings that matter only to older releases of ncnn, or to other processors than x86."""
+"""Forms that matter only to older releases of ncnn, or to other processors than x86."""
 
 import numpy as np
 import pytest
 
 import nnconv
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.ncnn.file.param import parse_param, spelt
+from nnconv.formats.ncnn.file.param import format_param, parse_param
 from tests.formats.ncnn.test_reader import RNG, bare, chain, compare, kinds, tagged
 from tests.support.onnx_models import check, convert, ints, model, node, weights
 
@@ -36,7 +36,7 @@ def test_copied_layers_say_which_release_they_need(tmp_path, layer, shape, store
     assert [needs in note for note in notes] == [True] if needs else not notes
 
 
-def test_copied_layers_are_respelt_for_old_releases(tmp_path):
+def test_copied_layers_are_rewritten_for_old_releases(tmp_path):
     layers = ["Power 0=2 1=3", 'Crop 19="1" 20="0w" 21="1"']
     text = compare(chain(tmp_path, layers, shape=(3, 4)), ".param", (3, 4)).read_text()
     assert "0=2.00000000e+00 1=3.00000000e+00" in text
@@ -69,7 +69,7 @@ def test_an_end_beyond_32_bits():
 @pytest.mark.parametrize("value", [float("nan"), 2**31, [0, -(2**31) - 1], "1" * 14, "a" * 255])
 def test_what_a_param_file_cannot_hold(value):
     with pytest.raises(UnsupportedError, match="cannot hold"):
-        spelt(0, value)
+        format_param(0, value)
 
 
 def test_a_refused_parameter_names_its_layer():

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
 from nnconv.errors import ModelError
-from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS, GATES, Counts
-from nnconv.formats.ncnn.file.vocabulary import KERNEL, RANK_IDS, UNSET, size_ids
-from nnconv.ir import FLOAT32, INT32, Node, Size, Type, Value
+from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS, GATES, GROUPED, Counts
+from nnconv.formats.ncnn.file.vocabulary import KERNEL, size_ids, stated_sizes
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Size, Type, Value
 from nnconv.ir.sizes import free
 
 _ACTIVATIONS = """AbsVal BNLL CELU Clip Dropout ELU Erf GELU HardSigmoid HardSwish Mish Noop ReLU
@@ -89,7 +88,7 @@ def _needed(value: Value, rank: int, width: int | None) -> Sizes:
         try:
             if kind in CONVOLUTIONS:
                 taps = prod(p(key, p(1)) for key in KERNEL[: rank - 1])
-                sizes[0] = p(6) // (p(0) * taps) * (p(7, 1) if "Depth" in kind else 1)
+                sizes[0] = p(6) // (p(0) * taps) * (p(7, 1) if kind in GROUPED else 1)
             elif kind in _PER_CHANNEL or (kind == "PReLU" and p(0) > 1):
                 sizes[0] = p(0)
             elif kind == "InnerProduct" and (rank == 1 or (rank, width) == (2, p(2) // p(0))):
@@ -105,14 +104,14 @@ def shape_of(name: str, sizes: Sizes) -> tuple[Size, ...]:
     return (1, *[size or free(f"{name}_{axis}") for axis, size in enumerate(sizes, 1)])
 
 
-def stated_sizes(params: Mapping[int, object]) -> Sizes | None:
-    """The outermost size that an Input layer gives, even as -1, tells its rank."""
-    sizes = {key: n for key, n in params.items() if isinstance(n, int) and n not in (0, UNSET)}
-    rank = next((rank for rank, key in RANK_IDS.items() if key in sizes), None)
-    return tuple(max(sizes.get(key, 0), 0) or None for key in size_ids(rank)) if rank else None
+def guess_input_types(graph: Graph) -> None:
+    """The `detail` of each input, which was its layer's parameters, becomes a `Declared`."""
+    for port, value in zip(graph.input_ports, graph.inputs):
+        params = {key: n for key, n in value.producer.detail.items() if isinstance(n, int)}
+        value.type, value.producer.detail = _input_type(value, port.name, params)
 
 
-def input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, Declared]:
+def _input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, Declared]:
     """An input's type has a batch axis of 1 before the blob's own."""
     is_ids = any(node.op.name == "Embed" for node, _ in _downstream(value, _COPIES))
     dtype = INT32 if is_ids else FLOAT32

@@ -1,4 +1,4 @@
-"""Core ops that few sources bring, spelt in ONNX and compared with NumPy."""
+"""Core ops that few sources bring, lowered to ONNX and compared with NumPy."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Gather and the recurrent op as other sources spell them, against NumPy and ONNX Runtime."""
+"""Gather and the recurrent op as other sources give them, against NumPy and ONNX Runtime."""
 
 import numpy as np
 import pytest
