@@ -183,12 +183,15 @@ def check_in_runtime(seed, target, folder):
 
 @pytest.mark.parametrize("target", SUFFIXES)
 def test_results_in_the_runtime(tmp_path, target):
+    refused = 0
     for seed in range(150):
         try:
             check_in_runtime(seed, target, tmp_path)
         except nnconv.UnsupportedError as error:
             if not all("Barracuda has no 3-D" in str(problem) for problem in error.problems):
                 raise
+            refused += 1
+    assert refused <= 15
 
 
 @pytest.mark.parametrize("name", ["as-2d", "depth-multiplier", "gemm"])
