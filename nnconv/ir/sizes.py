@@ -127,7 +127,7 @@ class Expr:
 
     def __repr__(self) -> str:
         terms = []
-        for factors, k in self.terms:
+        for factors, k in self.ordered_terms():
             shown = factors if k == 1 and factors else (k, *factors)
             terms.append("*".join(map(str, shown)))
         return " + ".join(terms).replace("+ -", "- ")
