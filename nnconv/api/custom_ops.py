@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnconv.errors import PassError
-from nnconv.formats.frontend.guards import guarded
+from nnconv.formats.frontend.plugins import guarded
 from nnconv.ir import Op, Type
 from nnconv.ops import CORE_OPS, Builder
 from nnconv.ops.define import Infer, define

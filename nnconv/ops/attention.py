@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from nnconv.ir import Trait, Type, Value
 from nnconv.ir.types import broadcast, differ, same_size
 from nnconv.ops.define import op, require
+from nnconv.ops.library.attention import join_heads, split_heads
 
 if TYPE_CHECKING:
     from nnconv.ops.builder import Builder
@@ -36,14 +37,10 @@ def Attention(q: Value, k: Value, v: Value, *mask: Value, scale: float) -> Type:
 
 
 def _multi_head(build: Builder, *operands: Value, heads: int, scale: float) -> Value:
-    split = []
-    for x, weight, bias in zip(operands[:3], operands[3:9:2], operands[4:9:2]):
-        y = build.reshape(
-            build.Dense(x, weight, bias), (*x.shape[:2], heads, bias.shape[0] // heads)
-        )
-        split.append(build.transpose(y, (0, 2, 1, 3)))
-    y = build.transpose(build.Attention(*split, *operands[11:], scale=scale), (0, 2, 1, 3))
-    return build.Dense(build.reshape(y, (*y.shape[:2], heads * y.shape[3])), *operands[9:11])
+    projections = zip(operands[:3], operands[3:9:2], operands[4:9:2])
+    split = [split_heads(build, build.Dense(*projection), heads) for projection in projections]
+    y = build.Attention(*split, *operands[11:], scale=scale)
+    return build.Dense(join_heads(build, y), *operands[9:11])
 
 
 @op(Trait.KEEPS_AXES, data_operands=3, expand=_multi_head)

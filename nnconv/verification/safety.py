@@ -73,7 +73,7 @@ def _config_for_keras(path: Path) -> str | bytes | None:
 def _unknown_name(entry: dict[str, Any]) -> str | None:
     from nnconv.formats.keras.lift.activations import ACTIVATIONS
     from nnconv.formats.keras.lift.functions.table import find
-    from nnconv.formats.keras.lift.registry import all_rules
+    from nnconv.formats.keras.lift.rules import all_rules
 
     module, kind, function = entry.get("module"), entry.get("class_name"), entry.get("function")
     if isinstance(vocabulary := entry.get("vocabulary"), str):  # a path that Keras would open
@@ -90,7 +90,7 @@ def _unknown_name(entry: dict[str, Any]) -> str | None:
     if kind == "function":
         is_known = name in ACTIVATIONS and ACTIVATIONS[name].__module__.startswith("nnconv.")
     elif rule := all_rules().get(name):
-        is_known = not rule.has_file_order and name not in _CODE  # the first marks a plug-in's
+        is_known = not rule.is_plugin and name not in _CODE
     else:
         is_known = bool(_PLAIN_DATA.fullmatch(name) or _OPERATION.fullmatch(f"{module}:{name}"))
     return None if is_known else name or "a class without a name"

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from nnconv.formats.espresso.file.reader import read_graph
 from nnconv.formats.espresso.lift.lifting import lift
-from nnconv.formats.espresso.lift.rules import arithmetic, layers, norms, shaping  # noqa: F401
 from nnconv.formats.interface import ReadOptions
 from nnconv.ir import Graph
 

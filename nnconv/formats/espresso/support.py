@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv.formats.espresso import source  # noqa: F401
-from nnconv.formats.espresso.lift.lifting import LAYER_RULES
+from nnconv.formats.espresso.lift.registry import LAYER_RULES
 
 
 def supported() -> dict[str, list[str]]:

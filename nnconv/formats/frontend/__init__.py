@@ -1,1 +1,1 @@
-"""What every source format shares: the table of rules and the loop that lifts with it."""
+"""What every source format shares: the table of rules and the lifter that applies it."""

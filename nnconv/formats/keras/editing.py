@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnconv.errors import EditError
-from nnconv.formats.keras.lift.lifting import has_no_effect
-from nnconv.formats.keras.lift.registry import UnknownInnerLayer, rule_for
+from nnconv.formats.keras.model.registry import UnknownInnerLayer, rule_for
+from nnconv.formats.keras.model.weight_roles import implied_options
 from nnconv.ir import Graph, Node, Value
 
 
@@ -28,11 +28,11 @@ def change_option(
     roles = old_roles = layer.detail.roles
     if rule is not None:
         try:
-            if rule.weights and rule.weights(config) != rule.weights(layer.attrs):
+            if rule.weights(config) != rule.weights(layer.attrs):
                 roles = tuple(rule.weights(config))
         except (UnknownInnerLayer, TypeError, LookupError, AttributeError):
             raise EditError(f"the {name!r} of {layer.name!r} cannot be {value!r}") from None
-        is_unread = name not in rule.options and has_no_effect(rule, name)
+        is_unread = name not in rule.options and rule.has_no_effect(name)
         if is_unread and roles == old_roles and value != layer.attrs.get(name):
             raise EditError(f"{name!r} has no effect on what {layer.name!r} computes")
     added = {role: f"{calls[0].name}/{role}" for role in roles if role not in old_roles}
@@ -47,30 +47,6 @@ def change_option(
         call.attrs, call.detail = config, call.detail._replace(roles=roles)
         for weight in held.values():
             graph.erase_if_dead(weight.producer)
-
-
-def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, Any]:
-    """The options that a weight's shape spells out."""
-    if len(shape) < 2:
-        return {}
-    *window, inner, last = shape
-    if kind == "Dense" and role == "kernel":
-        return {"units": last}
-    if role == "recurrent_kernel" or role == "cell/recurrent_kernel":
-        return {} if window else {"units": inner}
-    if kind == "MultiHeadAttention" and role == "query_dense/kernel":
-        return {"num_heads": inner, "key_dim": last}
-    if kind == "MultiHeadAttention" and role == "value_dense/kernel":
-        return {"value_dim": last}
-    if role == "embeddings":
-        return {"input_dim": inner, "output_dim": last}
-    if role == "depthwise_kernel":
-        return {"kernel_size": window, "depth_multiplier": last}
-    if role == "pointwise_kernel":
-        return {"filters": last}
-    if kind.startswith("Conv") and "LSTM" not in kind and role == "kernel":
-        return {"kernel_size": window, "filters": inner if "Transpose" in kind else last}
-    return {}
 
 
 def follow_weight(graph: Graph, old: Value, shape: tuple[int, ...]) -> None:

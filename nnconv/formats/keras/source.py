@@ -7,7 +7,7 @@ from pathlib import Path
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.keras.file.containers import read_model
-from nnconv.formats.keras.lift import layers, lifting, time_batches  # noqa: F401
+from nnconv.formats.keras.lift import lifting
 from nnconv.formats.keras.model.flattening import build_graph
 from nnconv.ir import Graph, ModelInfo, Target
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from nnconv.errors import PassError, UnsupportedError
 from nnconv.formats.backend.frames import MAX_RANK
-from nnconv.formats.frontend.guards import blaming
+from nnconv.formats.frontend.plugins import blaming
 from nnconv.formats.ncnn.file.param import can_spell
 from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK, Param
 from nnconv.formats.ncnn.lower import rules as layers  # noqa: F401  (built-in lowerings come first)

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from nnconv.errors import PassError
-from nnconv.formats.frontend.guards import guarded
-from nnconv.formats.frontend.rules import keyword_names
+from nnconv.formats.frontend.plugins import plug_in
+from nnconv.formats.frontend.rules import Function
 from nnconv.formats.onnx.lift import rules  # noqa: F401  (built-in rules come first)
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import OP_RULES, Function, OpRule
-from nnconv.installed import may_register
+from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode
 
 __all__ = ["OnnxNode", "onnx_op"]
 
@@ -25,9 +23,7 @@ def onnx_op(op_type: str, *, ignores: Iterable[str] = ()) -> Callable[[Function]
         raise PassError("write @nnconv.onnx_op('domain.OpType')")
 
     def register(function: Function) -> Function:
-        if may_register(OP_RULES, op_type):
-            attributes = frozenset([*keyword_names(function), *ignores])
-            OP_RULES[op_type] = OpRule(guarded(function), attributes, is_plugin=True)
+        plug_in(OP_RULES, op_type, function, ignores=tuple(ignores))
         return function
 
     return register

@@ -1,1 +1,1 @@
-"""Functions of NumPy and others that have no op, built out of core ops for the formats to share."""
+"""Functions and parts of layers that have no op, built out of core ops for the formats to share."""

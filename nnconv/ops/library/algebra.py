@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 
 import numpy as np
@@ -60,6 +60,31 @@ def vector_norm(build: Builder, x: Value, axes: Sequence[int], order: float) -> 
     if kind := {1: "sum", inf: "max", -inf: "min"}.get(order):
         return build.reduce(kind, build.Abs(x), axes)
     return build.Pow(build.reduce("sum", build.Pow(build.Abs(x), order), axes), 1 / order)
+
+
+def mean(build: Builder, x: Value, axes: Sequence[int]) -> Value:
+    """That of integers is an integer."""
+    if x.dtype.kind == "f":
+        return build.reduce("mean", x, axes)
+    count = product(x.shape[axis] for axis in {normal_axis(axis, x.rank) for axis in axes})
+    return build.Div(build.reduce("sum", x, axes), build.size(count, x.dtype))
+
+
+Reduction = Callable[[Builder, Value, Sequence[int]], Value]
+
+REDUCTIONS: dict[str, Reduction] = {
+    "Sum": lambda build, x, axes: build.reduce("sum", x, axes),
+    "Prod": lambda build, x, axes: build.reduce("prod", x, axes),
+    "Max": lambda build, x, axes: build.reduce("max", x, axes),
+    "Min": lambda build, x, axes: build.reduce("min", x, axes),
+    "Mean": mean,
+    "L1": lambda build, x, axes: vector_norm(build, x, axes, 1),
+    "L2": lambda build, x, axes: vector_norm(build, x, axes, 2),
+    "SumSquare": lambda build, x, axes: build.reduce("sum", build.Square(x), axes),
+    "LogSum": lambda build, x, axes: build.Log(build.reduce("sum", x, axes)),
+    "LogSumExp": log_sum_exp,
+}
+"""By ONNX's names for them."""
 
 
 def cumulative_product(

@@ -1,4 +1,4 @@
-"""Einstein summation, spelt as matrix products."""
+"""Einstein summation, as matrix products."""
 
 from __future__ import annotations
 
@@ -42,17 +42,17 @@ def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], La
     texts = left.split(",")
     require(len(texts) == len(ranks), f"{equation!r} does not have {len(ranks)} operands")
 
-    def spelt(text: str, hidden: int) -> Labels:
+    def labelled(text: str, hidden: int) -> Labels:
         head, dots, tail = text.partition("...")
         require(all(map(str.isalpha, head + tail)), f"{equation!r} is not an equation")
         return [*head, *[f".{i}" for i in reversed(range(hidden if dots else 0))], *tail]
 
     widths = [rank - len(text.replace("...", "")) for text, rank in zip(texts, ranks)]
-    inputs = list(map(spelt, texts, widths))
+    inputs = list(map(labelled, texts, widths))
     require(list(map(len, inputs)) == list(ranks), f"{equation!r} does not fit its operands")
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    output = spelt(right, max(widths))
+    output = labelled(right, max(widths))
     known = {label for labels in inputs for label in labels}
     require(len(known & {*output}) == len(output), f"{equation!r} has an impossible result")
     return inputs, output

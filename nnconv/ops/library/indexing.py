@@ -14,6 +14,7 @@ from nnconv.limits import MAX_PARTS
 from nnconv.ops.builder import Builder, normal_axis
 from nnconv.ops.define import require
 from nnconv.ops.movement import Span, replaced
+from nnconv.tensor import Tensor, concatenate
 
 
 def _from_start(index: Size, size: Size) -> Size:
@@ -116,6 +117,12 @@ def split_evenly(build: Builder, x: Value, count: int, axis: int) -> list[Value]
     left_over = size % count if is_fixed(size) else 0
     sizes = [size // count + at_most(part + 1, left_over) for part in range(count)]
     return list(build.split(x, axis, sizes))
+
+
+def reorder_gates(tensor: Tensor, order: Sequence[int], axis: int = 0) -> Tensor:
+    """The equal parts of a recurrent layer's weight, in another order."""
+    gates = tensor.split(len(order), axis)
+    return concatenate([gates[gate] for gate in order], axis)
 
 
 def flip(build: Builder, x: Value, axes: Sequence[int]) -> Value:

@@ -18,7 +18,7 @@ _KEEPS_VALUES = {Trait.MOVES_DATA, Trait.ANY_LAYOUT}
 
 
 def is_infinite(build: Builder, x: Value, sign: int) -> Value:
-    """Halved, only infinity stays above this bound, which needs no exact spelling."""
+    """Halved, only infinity stays above this bound, which need not be stored exactly."""
     return build.Greater(build.Mul(x, sign / 2), 1.5 * 2.0**127)
 
 

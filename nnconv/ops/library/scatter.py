@@ -125,7 +125,7 @@ def scatter_nd(build: Builder, x: Value, indices: Value, updates: Value, kind: s
 
 
 def _listed_box(indices: Value) -> list[Span] | None:
-    """The slices that PyTorch spells as one broadcast range for each coordinate."""
+    """The slices that PyTorch writes as one broadcast range for each coordinate."""
     is_joined = indices.op is Concat and indices.producer.attrs["axis"] == indices.rank - 1
     box, varying = [], []
     for column in indices.producer.inputs if is_joined else [indices]:

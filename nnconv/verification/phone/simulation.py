@@ -13,7 +13,7 @@ from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
 from nnconv.formats.ncnn.file.paths import find_weights
 from nnconv.formats.ncnn.file.weights import read_arrays
 from nnconv.formats.ncnn.lift.lifting import apply_rule
-from nnconv.formats.ncnn.lift.registry import Layer
+from nnconv.formats.ncnn.lift.registry import NcnnNode
 from nnconv.formats.ncnn.lower.half_layers import HALF_LAYERS, NO_HALF_STORAGE, mask_of
 from nnconv.tensor.half import LARGEST_HALF, Array, rounded
 from nnconv.verification.converted import Converted
@@ -98,6 +98,6 @@ class OnPhone(Converted):
             build = HalfBuilder(layer.kind, mask_of(layer.params))
             blobs = [build.constant(x[None]) for x in inputs]
             with suppress(UnsupportedError):  # a form that only ncnn knows
-                own = Layer(layer.kind, layer.params, arrays, len(layer.outputs))
-                results = [build.array(y)[0] for y in apply_rule(own, blobs, build) or ()]
+                own = NcnnNode(layer.kind, layer.params, arrays, len(layer.outputs))
+                results = [build.array(y)[0] for y in apply_rule(own, blobs, build)]
         return [rounded(y) for y in results or self._in_float32(layer, inputs)]

@@ -178,8 +178,8 @@ def test_plain_model_loads_only_the_common_rules(tmp_path):
     script = "import sys, nnconv; nnconv.convert(*sys.argv[1:]); print(*sys.modules)"
     command = [sys.executable, "-c", script, source, tmp_path / "m.param"]
     loaded = subprocess.check_output(command, text=True).split()
-    assert "nnconv.formats.keras.lift.layers.pooling" in loaded
-    assert "nnconv.formats.keras.lift.layers.everything" not in loaded
+    assert "nnconv.formats.keras.lift.rules.pooling" in loaded
+    assert "nnconv.formats.keras.lift.rules.attention" not in loaded
 
 
 @pytest.mark.parametrize("name", ["resize", "resize_images", "resize_bilinear"])

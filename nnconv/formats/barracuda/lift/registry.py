@@ -9,13 +9,15 @@ from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.barracuda.file.codes import LONG_AXES, has_short_axis
 from nnconv.formats.barracuda.file.records import Fields
+from nnconv.formats.frontend.rules import LiftRule, RuleTable
 from nnconv.ir import Shape, Size, Value
 
-Rule = Callable[..., Value]
-LAYER_RULES: dict[str, Rule] = {}
+LAYER_RULES = RuleTable(LiftRule)
+barracuda_layer = LAYER_RULES.rule
+"""A rule's inputs are those of its layer, and then the layer's datasets."""
 
 
-class Layer(NamedTuple):
+class BarracudaLayer(NamedTuple):
     kind: str
     fields: Fields
     version: int
@@ -30,16 +32,6 @@ class Layer(NamedTuple):
         if number not in numbers:
             raise UnsupportedError(f"its axis {axis} is none of N, H, W and C")
         return numbers.index(number)
-
-
-def barracuda_layer(*kinds: str) -> Callable[[Rule], Rule]:
-    """Declare `function(layer, build, *operands)`, whose operands are its inputs, then datasets."""
-
-    def register(function: Rule) -> Rule:
-        LAYER_RULES.update(dict.fromkeys(kinds, function))
-        return function
-
-    return register
 
 
 def per_axis(

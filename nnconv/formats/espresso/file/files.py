@@ -43,7 +43,7 @@ def read_json(path: Path) -> dict[str, Any]:
         if data.count(b'"bottom"') > MAX_NODES:  # parsing so many would take seconds
             raise ModelError(f"it has more layers than the limit of {MAX_NODES:,}")
         parsed = json.loads(data.decode("utf-8-sig"))
-        if b"\\u" in data:  # an escape can spell half a character, which no target can hold
+        if b"\\u" in data:  # an escape can stand for half a character, which no target can hold
             json.dumps(parsed, ensure_ascii=False).encode()
     except RecursionError:
         raise ModelError(f"{path.name} is nested too deeply") from None

@@ -118,7 +118,8 @@ class _Reader:
         entry = self.shapes[name]
         sizes = [entry.get(axis, 1) if axis == "seq" else entry[axis] for axis in AXES]
         rank = entry.get("_rank", -1)
-        rank = rank if rank >= 0 else 4 + (sizes[0] > 1)
+        if rank < 0:
+            rank = 5 if sizes[0] > 1 else 4
         if not all(type(size) is int and 0 < size < 2**31 for size in sizes) or rank > len(AXES):
             raise ModelError(f"the recorded shape of {name!r} is impossible: {entry}")
         if any(size > 1 for size in sizes[: len(AXES) - rank]):

@@ -193,7 +193,8 @@ class _Archive:
             return
         if layer.kind in LOOKUP_KINDS and self.files:
             asset = f"assets/{group}/vocabulary.txt".replace("\\", "/")
-            complete_vocabulary(layer, self.files.find(asset))
+            member = self.files.find(asset)
+            complete_vocabulary(layer, member and member.read_json)
         by_owner: dict[str, list[str]] = {}
         for role in sorted(roles, key=lambda role: not is_trained(layer, role)):
             by_owner.setdefault(role.rpartition("/")[0], []).append(role)
@@ -201,8 +202,8 @@ class _Archive:
         for owner, own_roles in by_owner.items():
             # Keras 2 and 3 differ in which attributes are private.
             private_end = re.sub(r"/(?=[^/]*$)", "/_", owner)
-            spellings = dict.fromkeys([owner, f"_{owner}", owner.lstrip("_"), private_end])
-            paths = (self._join(group, *spelling.split("/")) for spelling in spellings)
+            variants = dict.fromkeys([owner, f"_{owner}", owner.lstrip("_"), private_end])
+            paths = (self._join(group, *variant.split("/")) for variant in variants)
             weights = next(filter(None, map(self._variables, paths)), [])
             if own_roles == ["vector_u"]:  # SpectralNormalization stores the kernel again
                 weights = weights[-1:]

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.lift.activations import activate, check_activation
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.lifting import check_options
-from nnconv.formats.keras.lift.registry import LayerRule
+from nnconv.formats.keras.lift.activations import check_activation
+from nnconv.formats.keras.lift.layer import KerasLayer
+from nnconv.formats.keras.model.registry import KerasRule
+from nnconv.formats.keras.model.weight_roles import with_bias
 from nnconv.ir import FLOAT32, Graph, Port, Size, Trait, Type
 from nnconv.limits import MAX_NESTING
+from nnconv.ops.library.indexing import reorder_gates
 from nnconv.tensor import Tensor, concatenate
 
 CELL_KINDS = {"SimpleRNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
@@ -21,7 +22,7 @@ CELL_OPTIONS = (
     *("units", "activation", "recurrent_activation", "use_bias", "reset_after"),
     *("dropout", "recurrent_dropout", "unit_forget_bias", "implementation"),
 )
-_CELL_RULE = LayerRule(print, frozenset(CELL_OPTIONS), None, (), {}, False)
+_CELL_RULE = KerasRule(lambda: None, ignores=CELL_OPTIONS)  # it reads them from the config
 _FOLDERS = {"SimpleRNNCell": "simple_rnn_cell", "GRUCell": "gru_cell", "LSTMCell": "lstm_cell"}
 _GATE_ORDERS = {"rnn": (0,), "gru": (0, 1, 2), "lstm": (0, 3, 1, 2)}
 
@@ -68,21 +69,21 @@ def cell_roles(kind: str, config: Mapping[str, Any]) -> list[str]:
     for folder, name, own in _cell_specs(kind, config):
         if kind == "RNN" and name not in _FOLDERS:
             raise UnsupportedError(f"layer {config.get('name')!r} has the custom cell {name!r}")
-        names = ["kernel", "recurrent_kernel", *["bias"] * bool(own.get("use_bias", True))]
+        names = with_bias("kernel", "recurrent_kernel")(own)
         roles += [f"{folder}/{name}" if folder else name for name in names]
     return roles
 
 
-def has_dropout(layer: Layer) -> bool:
+def has_dropout(layer: KerasLayer) -> bool:
     configs = [config for *_, config in _cell_specs(layer.kind, layer.config)]
     return any(own.get("dropout") or own.get("recurrent_dropout") for own in configs)
 
 
-def cells_of(layer: Layer, width: Size) -> list[Cell]:
+def cells_of(layer: KerasLayer, width: Size) -> list[Cell]:
     cells = []
     for folder, kind, config in _cell_specs(layer.kind, layer.config):
         if layer.kind == "RNN":
-            check_options(_CELL_RULE, config)
+            _CELL_RULE.check(config)
         weights = layer.weights_under(folder) if folder else layer.weights
         cells.append(_cell(layer.inner(kind, config, weights), width))
         width = cells[-1].units
@@ -90,12 +91,10 @@ def cells_of(layer: Layer, width: Size) -> list[Cell]:
 
 
 def in_core_order(tensor: Tensor, kind: str) -> Tensor:
-    """Reorder the gates on axis 0."""
-    gates = tensor.split(ops.GATES[kind])
-    return concatenate([gates[gate] for gate in _GATE_ORDERS[kind]])
+    return reorder_gates(tensor, _GATE_ORDERS[kind])
 
 
-def _cell(layer: Layer, width: Size) -> Cell:
+def _cell(layer: KerasLayer, width: Size) -> Cell:
     config, is_cudnn = layer.config, layer.kind.startswith("CuDNN")
     kind = CELL_KINDS[layer.kind.removeprefix("CuDNN").removesuffix("Cell")]
     units, gates = config["units"], ops.GATES[kind]
@@ -122,7 +121,7 @@ def _cell(layer: Layer, width: Size) -> Cell:
     return Cell(kind, weight, recurrence, bias, activations_of(layer, kind), reset_after)
 
 
-def activations_of(layer: Layer, kind: str) -> tuple[ops.Activation, ...]:
+def activations_of(layer: KerasLayer, kind: str) -> tuple[ops.Activation, ...]:
     output = _traced(layer, layer.config.get("activation", "tanh"))
     if kind == "rnn":
         return (output,)
@@ -132,15 +131,14 @@ def activations_of(layer: Layer, kind: str) -> tuple[ops.Activation, ...]:
     return (gate, output) if kind == "gru" else (gate, output, output)
 
 
-def _traced(layer: Layer, activation: Any) -> ops.Activation:
+def _traced(layer: KerasLayer, activation: Any) -> ops.Activation:
     """The op that an activation comes to, so that a target can tell if it has it built in."""
-    if faults := check_activation(activation):
-        raise UnsupportedError("; ".join(faults))
+    check_activation(activation)
     graph = Graph()
     x = graph.add_input(Port("x", "x"), Type(FLOAT32, (1, 2)))
-    node = activate(layer, ops.Builder(graph), x, activation).producer
+    node = layer.activate(ops.Builder(graph), x, activation).producer
     if node is x.producer:
         return ops.Step(ops.Identity, {})
     if node.inputs == (x,) and Trait.ELEMENTWISE in node.op.traits:
         return ops.Step(node.op, node.attrs)
-    return ops.Composed(str(activation), lambda build, x: activate(layer, build, x, activation))
+    return ops.Composed(str(activation), lambda build, x: layer.activate(build, x, activation))

@@ -1,35 +1,30 @@
-"""What a rule can ask about the layer that it converts."""
+"""How a rule is declared, and what it can ask about the layer that it converts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras.lift import activations
+from nnconv.formats.keras.lift.calls import apply_rule, checked_rule
+from nnconv.formats.keras.lift.masks import Mask
+from nnconv.formats.keras.lift.sublayers import apply_sublayer
+from nnconv.formats.keras.model.registry import LAYER_RULES
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
+from nnconv.ops.library.windows import on_channels_last
 from nnconv.tensor import Strided, Tensor
 
-Mask: TypeAlias = Value | Callable[[], Value | None] | None
-"""A function is called only if some layer asks for the mask."""
+keras_layer = LAYER_RULES.rule
 
 
-def constant_of(build: Builder, item: Any) -> Value:
-    """Numbers from the file as a constant. A tensor stays as it is."""
-    if isinstance(item, Value | Tensor):
-        return build.constant(item)
-    array = np.asarray(item)
-    if array.dtype.kind not in "fiub":
-        raise UnsupportedError(f"{item!r:.60} is not a tensor of numbers")
-    return build.constant(array, FLOAT32 if array.dtype.kind == "f" else array.dtype)
-
-
-class Layer:
+class KerasLayer:
     def __init__(
         self,
         kind: str,
@@ -68,20 +63,39 @@ class Layer:
             if role.startswith(start)
         }
 
-    def inner(self, kind: str, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> Layer:
-        """A layer that this one wraps, for `lifting.apply_layer`. It sees the same masks."""
-        inner = Layer(kind, config, weights, self.generation, self.states)
+    def inner(
+        self, kind: str, config: Mapping[str, Any], weights: Mapping[str, Tensor]
+    ) -> KerasLayer:
+        """A layer that this one wraps, to `call`. It sees the same masks."""
+        inner = KerasLayer(kind, config, weights, self.generation, self.states)
         inner.input_masks = dict(self.input_masks)
         return inner
+
+    def wrapped(self, spec: Mapping[str, Any], folder: str = "layer") -> KerasLayer:
+        """The inner layer that a serialised one describes, with the weights under `folder`."""
+        return self.inner(spec["class_name"], spec["config"], self.weights_under(folder))
+
+    def call(self, build: Builder, /, *args: Any, **kwargs: Any) -> list[Value]:
+        """Lift an inner layer. Its `output_masks` are set afterwards."""
+        try:
+            return apply_rule(checked_rule(self, kwargs), self, build, list(args), kwargs)
+        except UnsupportedError as error:
+            if type(error) is not UnsupportedError:
+                raise
+            raise UnsupportedError(f"in its {self.kind}: {error}") from error
 
     def apply(self, build: Builder, path: str, kind: str, /, *inputs: Any, **options: Any) -> Any:
         """Call a sublayer of the Keras class `kind`, whose weights are those under `path`.
 
         `options` are those of its constructor and its call. Sizes follow from the weights.
         """
-        from nnconv.formats.keras.lift.sublayers import apply_sublayer
+        return apply_sublayer(self, build, path, kind, *inputs, **options)
 
-        return apply_sublayer(self, build, path, kind, inputs, options)
+    def activate(self, build: Builder, x: Value, activation: Any) -> Value:
+        """The activation is a name, or a serialised function or layer."""
+        if activations.is_layer(activation):
+            return self.wrapped(activation).call(build, x)[0]
+        return activations.activate(build, x, activation, self.generation)
 
     @property
     def spatial_rank(self) -> int:
@@ -130,6 +144,4 @@ class Layer:
             images = build.reshape(x, (-1, *x.shape[len(outer) :]))
             y = self.on_image(build, images, data_format, change)
             return build.reshape(y, (*outer, *y.shape[1:]))
-        if data_format == "channels_first":
-            return change(x)
-        return build.move_axis(change(build.move_axis(x, -1, 1)), 1, -1)
+        return change(x) if data_format == "channels_first" else on_channels_last(build, x, change)

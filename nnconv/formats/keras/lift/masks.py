@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from nnconv.formats.keras.lift.layer import Layer, Mask
+from collections.abc import Callable
+from typing import TypeAlias
+
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder, Identity
 
+Mask: TypeAlias = Value | Callable[[], Value | None] | None
+"""A function is called only if some layer asks for the mask."""
 
-def erases_input_masks(layer: Layer, build: Builder) -> bool:
+
+def erases_input_masks(kind: str, generation: int, build: Builder) -> bool:
     """Whether the layer takes the masks off its inputs, for the layers that run after it too."""
-    if layer.kind != "MultiHeadAttention" or layer.generation < 3:
+    if kind != "MultiHeadAttention" or generation < 3:
         return False
-    return not releases.ATTENTION_LEAVES_MASKS.holds(build)
+    return not releases.ATTENTION_LEAVES_MASKS.holds(build.graph)
 
 
 def keras_tensor(x: Value) -> Value:
@@ -24,13 +29,13 @@ def keras_tensor(x: Value) -> Value:
 
 def passed_on(build: Builder, mask: Mask, unless: releases.Quirk) -> Mask:
     """The output mask of a layer that drops it in some releases."""
-    if mask is None or not unless.holds(build):
+    if mask is None or not unless.holds(build.graph):
         return mask
     name = build.origins[0].name
 
     def dropped() -> None:
         if (mask() if callable(mask) else mask) is not None:
-            unless.tell(build, name=name)
+            unless.tell(build.graph, name=name)
 
     return dropped
 

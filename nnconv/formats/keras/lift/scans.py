@@ -9,15 +9,18 @@ from typing import NamedTuple
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.lift.cells import Cell, activations_of, cells_of, in_core_order
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.convolution import window_padding
+from nnconv.formats.keras.lift.layer import KerasLayer
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Port, Shape, Type, Value
 from nnconv.ops import Builder
 from nnconv.ops.library import algebra
 from nnconv.ops.library.indexing import stack
+from nnconv.ops.library.windows import convolve
 from nnconv.ops.recurrent import activated, lstm_states, scan, state_names, time_steps
 from nnconv.tensor import concatenate
+
+_TURNS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+"""Whether each of a layer's cells runs backwards."""
 
 
 class Scan(NamedTuple):
@@ -30,7 +33,9 @@ class Scan(NamedTuple):
 class Start:
     """Where one layer's states come from: the call, the model's previous run, or zeros."""
 
-    def __init__(self, layer: Layer, build: Builder, given: Sequence[Value], name: str) -> None:
+    def __init__(
+        self, layer: KerasLayer, build: Builder, given: Sequence[Value], name: str
+    ) -> None:
         self.layer, self.build, self.name = layer, build, name
         self.is_stateful = bool(layer.config.get("stateful"))
         self._given, self._is_given = list(given), bool(given)
@@ -94,10 +99,10 @@ def run_cells(
     }
     y, *states = build.emit(ops.Recurrent, [x, *weights, *extras.values()], attrs)
     last = states[0]
-    if mask and "h" in extras and releases.MASKED_STEPS_GIVE_THE_STATE.followed(build):
+    if mask and "h" in extras and releases.MASKED_STEPS_GIVE_THE_STATE.followed(build.graph):
         y = _led_by_state(build, y, extras["h"], mask, direction)
     elif mask is not None and (zeroes or "h" in extras):  # a masked step's output is not its state
-        ends = [0] if direction == "reverse" else [x.shape[1] - 1, 0][: len(cells)]
+        ends = [0 if turned else x.shape[1] - 1 for turned in _TURNS[direction]]
         parts = [
             build.slice(build.slice(y, 1, end, end + 1), 2, index, index + 1)
             for index, end in enumerate(ends)
@@ -108,9 +113,10 @@ def run_cells(
 
 def _led_by_state(build: Builder, y: Value, state: Value, mask: Value, direction: str) -> Value:
     """Put the initial state in place of the zeros before the first step that is not masked."""
-    turns = (False, True) if direction == "bidirectional" else (direction == "reverse",)
     kept = build.cast(mask, FLOAT32)
-    counts = [algebra.cumulative_sum(build, kept, 1, reverse=turned) for turned in turns]
+    counts = [
+        algebra.cumulative_sum(build, kept, 1, reverse=turned) for turned in _TURNS[direction]
+    ]
     has_begun = build.unsqueeze(build.Greater(stack(build, counts, 2), 0), [-1])
     return build.Where(has_begun, y, build.unsqueeze(state, [1]))
 
@@ -120,7 +126,7 @@ def one_direction(build: Builder, value: Value, index: int) -> Value:
 
 
 def run_layer(
-    layer: Layer, build: Builder, x: Value, start: Start, mask: Value | None, zeroes: bool
+    layer: KerasLayer, build: Builder, x: Value, start: Start, mask: Value | None, zeroes: bool
 ) -> Scan:
     if layer.kind.startswith("ConvLSTM"):
         return _run_conv_lstm(layer, build, x, start, mask, zeroes)
@@ -134,7 +140,7 @@ def run_layer(
 
 
 def _run_conv_lstm(
-    layer: Layer, build: Builder, x: Value, start: Start, mask: Value | None, zeroes: bool
+    layer: KerasLayer, build: Builder, x: Value, start: Start, mask: Value | None, zeroes: bool
 ) -> Scan:
     config, ones = layer.config, layer.per_axis(1)
     if x.rank != layer.spatial_rank + 3:
@@ -157,14 +163,7 @@ def _run_conv_lstm(
         )
         offsets = in_core_order(layer.weight_or(bias, 0, 4 * filters), "lstm")
         operands = build.constant(weight), build.constant(offsets)
-
-        def apply(image: Value) -> Value:
-            pads = window_padding(padding, image.shape[2:], ops.extents(window, dilations), strides)
-            return build.Conv(
-                image, *operands, strides=strides, dilations=dilations, pads=pads, group=1
-            )
-
-        return apply
+        return lambda image: convolve(build, image, *operands, strides, dilations, padding)
 
     def in_own_layout(activation: ops.Activation, image: Value) -> Value:
         if isinstance(activation, ops.Step):

@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.editing import implied_options
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.lifting import apply_layer
-from nnconv.formats.keras.lift.registry import rule_for
 from nnconv.formats.keras.model.network import flatten
+from nnconv.formats.keras.model.registry import rule_for
+from nnconv.formats.keras.model.weight_roles import implied_options
 from nnconv.ir import Value
 from nnconv.ops import Builder
 from nnconv.tensor import Tensor
 
+if TYPE_CHECKING:
+    from nnconv.formats.keras.lift.layer import KerasLayer
+
 
 def apply_sublayer(
-    layer: Layer,
-    build: Builder,
-    path: str,
-    kind: str,
-    inputs: Sequence[Any],
-    options: Mapping[str, Any],
+    layer: KerasLayer, build: Builder, path: str, kind: str, /, *inputs: Any, **options: Any
 ) -> Any:
     if (rule := rule_for(kind)) is None:
         raise UnsupportedError(f"its rule applies a {kind!r}, which has no rule")
     kwargs = {key: item for key, item in options.items() if any(flatten(item, Value))}
     config = {key: item for key, item in options.items() if key not in kwargs}
     stored = layer.weights_under(path)
-    roles = rule.weights(config) if rule.weights else []
-    if rule.weights and len(roles) > len(stored):
+    roles = rule.weights(config)
+    if len(roles) > len(stored):
         roles = rule.weights({"use_bias": False} | config)
     weights = _matched(roles, stored)
     if weights is None:
@@ -38,7 +33,7 @@ def apply_sublayer(
     for role, weight in weights.items():
         config = implied_options(kind, role, weight.shape) | config
     inner = layer.inner(kind, config, weights)
-    results = apply_layer(inner, build, inputs, kwargs)
+    results = inner.call(build, *inputs, **kwargs)
     layer.input_masks.update(zip(results, inner.output_masks))
     return results[0] if len(results) == 1 else results
 

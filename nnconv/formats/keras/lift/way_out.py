@@ -9,12 +9,10 @@ from collections.abc import Mapping, Sequence
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
-from nnconv.errors import UnsupportedError
-from nnconv.formats.keras.lift.lifting import check_options
-from nnconv.formats.keras.lift.registry import LayerRule
+from nnconv.formats.keras.model.registry import KerasRule
 from nnconv.tensor import Tensor
 
-_READS_NOTHING = LayerRule(list, frozenset(), None, (), {}, takes_integers=False)
+_READS_NOTHING = KerasRule(lambda: None)
 _TAKEN = ("layer", "build", "inputs", "nnconv", "__debug__")
 _BODY = "raise NotImplementedError  # return the result, such as build.Relu(inputs[0])"
 
@@ -30,7 +28,7 @@ class Use(NamedTuple):
 def way_out(kind: str, uses: Sequence[Use], is_masked: bool = False) -> str:
     """The reason for the refusal and, from the second line on, the advice."""
     keys = dict.fromkeys(key for use in uses for key in (*use.config, *use.kwargs))
-    needed = [key for key in keys if _needs_reading(key)]
+    needed = [key for key in keys if not _READS_NOTHING.has_no_effect(key)]
     if any(use.kwargs.get("mask") is not None for use in uses):
         needed.append("mask")
     options = [
@@ -70,14 +68,6 @@ def _weight_table(uses: Sequence[Use]) -> tuple[list[str], str]:
         lines += [f"    {name!a}: [", *listed(use, " " * 8), "    ],"]
     # The default keeps this table if a later rule in the same file has its own.
     return [*lines, "}", ""], "weights=lambda config, table=weights: table[config['name']]"
-
-
-def _needs_reading(key: str) -> bool:
-    try:
-        check_options(_READS_NOTHING, {key: True})
-    except UnsupportedError:
-        return True
-    return False
 
 
 def _is_parameter(key: str) -> bool:

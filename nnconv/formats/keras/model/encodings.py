@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnconv.formats.keras.lift.registry import all_rules
+from nnconv.formats.keras.model.registry import LAYER_RULES
 
 _KERAS_PACKAGES = ("keras", "tf_keras", "keras_core", "tensorflow")
 _KNOWN_CUSTOM_KINDS = ("BilinearUpsampling",)
@@ -83,7 +83,7 @@ def _decode_object(entry: dict[str, Any]) -> Any:
     if kind == "GroupQueryAttention":  # its exported name; its weights go by that of its class
         kind = entry["class_name"] = "GroupedQueryAttention"
     if "module" in entry and _is_namesake(kind, entry["module"]):
-        # This is how .h5 files spell a registered class, and what a plug-in's rule is named.
+        # This is how .h5 files name a registered class, and what a plug-in's rule is named.
         registered = str(entry.get("registered_name"))
         entry["class_name"] = registered if ">" in registered else f"Custom>{kind}"
     return entry
@@ -93,5 +93,6 @@ def _is_namesake(kind: str, module: object) -> bool:
     """Whether this is the user's own class, with the name of one of Keras's."""
     if str(module).partition(".")[0] in _KERAS_PACKAGES or kind in _KNOWN_CUSTOM_KINDS:
         return False
-    rule = all_rules().get(kind)
+    LAYER_RULES.load_rare_rules()
+    rule = LAYER_RULES.get(kind)
     return rule is not None and rule.function.__module__.startswith("nnconv.formats.")

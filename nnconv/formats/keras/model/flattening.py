@@ -6,7 +6,6 @@ from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.backend.naming import Names
-from nnconv.formats.keras.lift.nested_inputs import declared_dtype, declared_shape
 from nnconv.formats.keras.model.aliases import keras2ncnn_name
 from nnconv.formats.keras.model.encodings import Ref, ShapedRef
 from nnconv.formats.keras.model.network import (
@@ -19,12 +18,11 @@ from nnconv.formats.keras.model.network import (
 )
 from nnconv.formats.keras.model.recorded_shapes import Record, record_of, restore_output_padding
 from nnconv.formats.keras.model.releases import Quirk
-from nnconv.formats.keras.model.specs import LayerSpec
+from nnconv.formats.keras.model.specs import LayerSpec, declared_dtype, declared_shape
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS, text_result
 from nnconv.formats.keras.model.wiring import Wiring
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
-from nnconv.ops import Builder
 
 _DICTS_GO_IN_ORDER = Quirk((3, 4), (3, 7), "a nested model takes a dict by sorted key, not by name")
 
@@ -146,9 +144,7 @@ class _Flattener:
         keys = sorted(own) if isinstance(own, dict) else [ref.layer for ref in wiring.inputs]
         if not given.keys() >= set(keys) or keys == sorted(given):
             return given
-        return (
-            given if _DICTS_GO_IN_ORDER.followed(Builder(self.graph)) else [*map(given.get, keys)]
-        )
+        return given if _DICTS_GO_IN_ORDER.followed(self.graph) else [*map(given.get, keys)]
 
     def _add_call(
         self, layer: LayerSpec, call: Call, values: dict[Ref, Value], prefix: str, outputs: int

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from nnconv.formats.keras.model.specs import LayerSpec
-from nnconv.ops import Builder
+from nnconv.ir import Graph
 
 Release = tuple[int, ...]
 
@@ -30,9 +30,9 @@ def newest_possible(model: LayerSpec) -> str:
     return _NEWEST[model.generation]
 
 
-def _version(build: Builder) -> str:
+def _version(graph: Graph) -> str:
     """Where the file does not say, the newest that could have saved it."""
-    info = build.graph.info
+    info = graph.info
     stated = info.metadata.get("keras_version") or info.detail or ""
     found = re.match(r"\d{1,4}\.\d{1,4}(\.\d{1,4})?(-tf)?", stated)
     return found[0] if found else ""
@@ -45,24 +45,24 @@ class Quirk(NamedTuple):
     end: Release
     meaning: str = ""
 
-    def holds(self, build: Builder) -> bool:
-        version = _version(build)
+    def holds(self, graph: Graph) -> bool:
+        version = _version(graph)
         release = _FORKS.get(version) or tuple(map(int, re.findall(r"\d+", version)))
         return self.first <= release < self.end
 
-    def followed(self, build: Builder) -> bool:
+    def followed(self, graph: Graph) -> bool:
         """Whether it holds. If so the user is told, since another Keras gives other results."""
-        holds = self.holds(build)
+        holds = self.holds(graph)
         if holds:
-            self.tell(build)
+            self.tell(graph)
         return holds
 
-    def tell(self, build: Builder, **details: str) -> None:
+    def tell(self, graph: Graph, **details: str) -> None:
         meaning = self.meaning.format(**details)
-        info = build.graph.info
+        info = graph.info
         is_stated = "keras_version" in info.metadata
         which = "which saved" if is_stated else "the newest that could have saved"
-        info.note(f"as in Keras {_version(build)}, {which} the model, {meaning}")
+        info.note(f"as in Keras {_version(graph)}, {which} the model, {meaning}")
 
 
 _MASK_ENDS = "the mask ends at {name!r}"

@@ -6,10 +6,9 @@ from itertools import count
 from typing import Any
 
 from nnconv.errors import ModelError
-from nnconv.formats.keras.lift.nested_inputs import declared_shape
 from nnconv.formats.keras.model.encodings import Ref, with_lists
 from nnconv.formats.keras.model.network import Call, flatten, map_leaves
-from nnconv.formats.keras.model.specs import LayerSpec
+from nnconv.formats.keras.model.specs import LayerSpec, declared_shape
 
 
 def become_chain(layer: LayerSpec, parts: list[LayerSpec]) -> None:

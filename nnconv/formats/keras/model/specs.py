@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from nnconv.errors import UnsupportedError
+from nnconv.ir import FLOAT32
+
 if TYPE_CHECKING:
     from nnconv.formats.keras.model.network import Call
     from nnconv.tensor import Tensor
 
+STRING = np.dtype(object)
+WHOLE_TYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 LOSS_KINDS = ("AddLoss", "AddMetric")
 """The layers that Keras 2 adds to a model for training. No output depends on them."""
 
@@ -42,3 +49,19 @@ class LayerSpec:
             yield self
         for layer in self.layers:
             yield from layer.leaves()
+
+
+def declared_shape(config: Any) -> Any:
+    return config.get("batch_input_shape") or config.get("batch_shape")
+
+
+def declared_dtype(config: Any, name: str) -> np.dtype[Any]:
+    """Models compute in float32 whatever their policy."""
+    dtype = config.get("dtype")
+    if dtype in WHOLE_TYPES:
+        return np.dtype(str(dtype))
+    if dtype == "string":
+        return STRING
+    if isinstance(dtype, str) and "float" not in dtype:
+        raise UnsupportedError(f"input {name!r} holds {dtype}, not numbers")
+    return FLOAT32

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from nnconv.formats.keras.file.members import Member
 from nnconv.formats.keras.model.specs import LayerSpec
 from nnconv.ir import FLOAT32, INT64, UNKNOWN, Type
 from nnconv.ir.sizes import free
@@ -22,13 +21,13 @@ def special_tokens(kind: str, config: Mapping[str, Any]) -> list[Any]:
     return [mask] * has_mask + [unknown] * min(config.get("num_oov_indices", 1), 2**16)
 
 
-def complete_vocabulary(layer: LayerSpec, asset: Member | None) -> None:
+def complete_vocabulary(layer: LayerSpec, read_asset: Callable[[], bytes] | None) -> None:
     """Make `config["vocabulary"]` the token of every id. One that was adapted is in an asset."""
     tokens = layer.config.get("vocabulary")
     if isinstance(tokens, dict):  # an array of strings
         tokens = tokens["config"]["value"]
-    if asset and (tokens is None or isinstance(tokens, str)):
-        text = asset.read_json().decode(errors="surrogateescape")
+    if read_asset and (tokens is None or isinstance(tokens, str)):
+        text = read_asset().decode(errors="surrogateescape")
         tokens = text.replace("\r\n", "\n").rstrip("\n").split("\n") if text else None
     if tokens is None or isinstance(tokens, str):  # the path of a file is not followed
         return

@@ -53,8 +53,8 @@ def _split(layer: LayerSpec) -> tuple[list[Slot], list[Slot]]:
 def match_names(layer: LayerSpec, slots: list[Slot], names: list[str]) -> list[Slot]:
     """The slot of each weight, from the slots in their `stored_order`."""
     if len(names) != len(slots):  # Keras 1 has a name for each gate
-        for leaf in filter(has_file_order, layer.leaves() if layer.layers else ()):
-            raise _unclear(leaf, layer)
+        if layer.layers and (custom := next(filter(has_file_order, layer.leaves()), None)):
+            raise _unclear(custom, layer)
         return slots
     if not layer.layers:
         matched = _in_layer(slots, names)
@@ -125,8 +125,8 @@ def _places_by_order(
         ]
 
     order = min(orders, key=lambda order: len(conflicts(order)))
-    for leaf in conflicts(order):
-        raise _unclear(leaf, model)
+    if misplaced := conflicts(order):
+        raise _unclear(misplaced[0], model)
     for place, (leaf, _) in zip(free, order):
         places.setdefault(leaf, []).append(place)
     return places

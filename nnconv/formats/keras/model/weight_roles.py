@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from nnconv.errors import ModelError, NnconvError, UnsupportedError
-from nnconv.formats.keras.lift.registry import UnknownInnerLayer, rule_for
+from nnconv.formats.keras.model.registry import Roles, UnknownInnerLayer, rule_for
 from nnconv.formats.keras.model.specs import LOSS_KINDS, LayerSpec
-
-Roles = Callable[[Mapping[str, Any]], list[str]]
 
 _STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "renorm_mean", "renorm_stddev")
 _UNTRAINED = (*_STATISTICS, "mean", "variance", "count", "vector_u")
@@ -21,7 +19,7 @@ def roles_of(layer: LayerSpec) -> list[str] | None:
         return []
     rule = rule_for(layer.kind)
     try:
-        return None if rule is None else rule.weights(layer.config) if rule.weights else []
+        return None if rule is None else rule.weights(layer.config)
     except UnknownInnerLayer:
         return None
 
@@ -47,19 +45,18 @@ def inner_roles(folder: str, spec: Mapping[str, Any]) -> list[str]:
     rule = rule_for(spec["class_name"])
     if rule is None:
         raise UnknownInnerLayer(spec)
-    return [f"{folder}/{role}" for role in (rule.weights(spec["config"]) if rule.weights else [])]
+    return [f"{folder}/{role}" for role in rule.weights(spec["config"])]
 
 
 def has_file_order(layer: LayerSpec) -> bool:
     """Whether a plug-in names the weights of this layer, or of one that it wraps."""
-    entries: list[Any] = [{"class_name": layer.kind, "config": layer.config}]
-    for entry in entries:
-        rule = rule_for(entry["class_name"])
-        if rule and rule.has_file_order:
-            return True
-        inner = entry["config"].get("layer") if rule and rule.weights else None
-        entries += [inner] if isinstance(inner, dict) and "class_name" in inner else []
-    return False
+    kind, config = layer.kind, layer.config
+    while (rule := rule_for(kind)) and not rule.is_plugin:
+        inner = config.get("layer")
+        if not isinstance(inner, dict) or "class_name" not in inner:
+            return False
+        kind, config = inner["class_name"], inner["config"]
+    return rule is not None
 
 
 def is_trained(layer: LayerSpec, role: str) -> bool:
@@ -68,7 +65,7 @@ def is_trained(layer: LayerSpec, role: str) -> bool:
 
 
 def with_bias(*kernels: str) -> Roles:
-    return lambda config: [*kernels, *["bias"] * bool(config.get("use_bias", True))]
+    return lambda config: [*kernels, "bias"] if config.get("use_bias", True) else [*kernels]
 
 
 def gamma_and_beta(config: Mapping[str, Any]) -> list[str]:
@@ -78,3 +75,27 @@ def gamma_and_beta(config: Mapping[str, Any]) -> list[str]:
 
 def batch_statistics(config: Mapping[str, Any]) -> list[str]:
     return [*gamma_and_beta(config), *_STATISTICS[: 5 if config.get("renorm") else 2]]
+
+
+def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The options that a weight's shape implies."""
+    if len(shape) < 2:
+        return {}
+    *window, inner, last = shape
+    if kind == "Dense" and role == "kernel":
+        return {"units": last}
+    if role == "recurrent_kernel" or role == "cell/recurrent_kernel":
+        return {} if window else {"units": inner}
+    if kind == "MultiHeadAttention" and role == "query_dense/kernel":
+        return {"num_heads": inner, "key_dim": last}
+    if kind == "MultiHeadAttention" and role == "value_dense/kernel":
+        return {"value_dim": last}
+    if role == "embeddings":
+        return {"input_dim": inner, "output_dim": last}
+    if role == "depthwise_kernel":
+        return {"kernel_size": window, "depth_multiplier": last}
+    if role == "pointwise_kernel":
+        return {"filters": last}
+    if kind.startswith("Conv") and "LSTM" not in kind and role == "kernel":
+        return {"kernel_size": window, "filters": inner if "Transpose" in kind else last}
+    return {}

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache
 from inspect import signature
 
 from nnconv import rewrite
 from nnconv.errors import ModelError, OptionError, UnsupportedError
-from nnconv.formats.frontend.rules import MALFORMED, in_plain_words
+from nnconv.formats.frontend.lifter import Lifter, run_rule
 from nnconv.formats.ncnn.file.inputs import Declared, shape_of
 from nnconv.formats.ncnn.file.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
 from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK
 from nnconv.formats.ncnn.lift import rules  # noqa: F401
-from nnconv.formats.ncnn.lift.registry import LAYER_RULES, STAYING, Layer, exact
+from nnconv.formats.ncnn.lift.registry import LAYER_RULES, NcnnNode, NcnnRule, exact
 from nnconv.formats.ncnn.lower.net import Weight
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
 from nnconv.ir.sizes import at_most
@@ -32,10 +33,10 @@ def lift(graph: Graph, target: Target) -> Graph:
                 f"the shape of {port.source_name!r} must be 1, then the sizes of its blob"
             )
     if target.name != "ncnn" or not target.ops:
-        return rewrite.lift(graph, target, partial(_lift_layer, types_only=not target.ops))
+        return _NcnnLifter(types_only=not target.ops).lift(graph, target)
     graph = graph.copy()
     graph.info.detail = _free_input_sizes(graph)
-    return rewrite.lift(graph, target, _lift_or_keep)
+    return rewrite.lift(graph, target, _NcnnLifter().lift_or_keep)
 
 
 def _is_blob(value: Value) -> bool:
@@ -79,7 +80,7 @@ def _weights(node: Node) -> tuple[Weight, ...]:
     return tuple(weights)
 
 
-def _layer(node: Node) -> Layer:
+def _layer(node: Node) -> NcnnNode:
     axes, flag = _AXES_AND_THEIR_FLAG.get(node.op.name, (None, None))
     if node.attrs["params"].get(axes) and not node.attrs["params"].get(flag):
         raise ModelError(
@@ -87,73 +88,89 @@ def _layer(node: Node) -> Layer:
             f"it; if its parameter {axes} is right as ncnn counts now, add {flag}=1"
         )
     arrays = {role: array.tensor for role, array in zip(node.attrs["arrays"], _weights(node))}
-    return Layer(node.op.name, node.attrs["params"], arrays, len(node.outputs))
+    return NcnnNode(node.op.name, node.attrs["params"], arrays, len(node.outputs))
 
 
-def _quantisation(layer: Layer) -> int:
+def _quantisation(layer: NcnnNode) -> int:
     term = layer(QUANTISATION_IDS[layer.kind]) if layer.kind in QUANTISATION_IDS else 0
     return term or any(array.dtype.kind == "i" for array in layer.arrays.values())
 
 
-def apply_rule(layer: Layer, blobs: Sequence[Value], build: Builder) -> Sequence[Value] | None:
-    exact(layer.kind in LAYOUTS, "it is a custom layer")
+def apply_rule(layer: NcnnNode, blobs: Sequence[Value], build: Builder) -> list[Value]:
     exact(layer.kind in LAYER_RULES, "nnconv has no rule for this kind of layer")
-    try:
-        _signature(LAYER_RULES[layer.kind]).bind(layer, build, *blobs)
-    except TypeError:
-        inputs = "1 input" if len(blobs) == 1 else f"{len(blobs)} inputs"
-        raise ModelError(f"it has {inputs}, which ncnn's {layer.kind} does not take") from None
-    if any(value.type.shape is None for value in blobs):
-        unranked = [x for x in blobs if x.type.shape is None and x in build.graph.inputs]
-        exact(not unranked, "the file does not give the rank of its input; give --input-shape")
-        return None
-    try:
-        results = LAYER_RULES[layer.kind](layer, build, *blobs)
-    except MALFORMED as error:
-        raise ModelError(
-            f"its parameters or inputs are malformed: {in_plain_words(error)}"
-        ) from error
-    results = [results] if isinstance(results, Value) else results
+    results = run_rule(LAYER_RULES[layer.kind], layer, build, blobs, {})
     for key in sorted(layer.params.keys() - layer.read - {_SHAPE_HINTS, FEATURE_MASK}):
         exact(not layer.params[key], f"nnconv has no rule for its parameter {key}")
-    if len(results) != layer.outputs:
-        raise ModelError(f"it has {layer.outputs} outputs, but makes {len(results)}")
     for y in results:
         if not 2 <= y.rank <= 5 or any(at_most(size, 0) for size in y.shape):
             raise ModelError(f"its result would have the shape {list(y.shape[1:])}")
     return results
 
 
-def _blobs(node: Node) -> Sequence[Value]:
-    return node.inputs[: len(node.inputs) - len(node.detail)]
+class _NcnnLifter(Lifter[NcnnRule]):
+    malformed = "its parameters or inputs are malformed"
+    layer: NcnnNode
+    """The one that is being lifted, on which its rule notes what it has read."""
 
+    def __init__(self, types_only: bool = False) -> None:
+        super().__init__(LAYER_RULES)
+        self.types_only = types_only
+        """Whether the types are all that is wanted of a quantised layer."""
 
-def _lift_layer(
-    node: Node, counterpart: Callable[[Value], Value], build: Builder, types_only: bool
-) -> Sequence[Value] | None:
-    layer = _layer(node)
-    exact(not _quantisation(layer) or types_only, "it is quantised, which only ncnn can run")
-    return apply_rule(layer, [counterpart(value) for value in _blobs(node)], build)
+    def lift_node(
+        self, node: Node, counterpart: Callable[[Value], Value], build: Builder
+    ) -> Sequence[Value | None] | None:
+        self.layer = _layer(node)
+        term = _quantisation(self.layer)
+        exact(not term or self.types_only, "it is quantised, which only ncnn can run")
+        return super().lift_node(node, counterpart, build)
 
+    def inputs_of(self, node: Node) -> Sequence[Value]:
+        return node.inputs[: len(node.inputs) - len(node.detail)]
 
-def _lift_or_keep(
-    node: Node, counterpart: Callable[[Value], Value], build: Builder
-) -> Sequence[Value]:
-    """A layer that is kept still has its rule's types, so that the layers after it are lifted."""
-    layer, blobs = _layer(node), [counterpart(value) for value in _blobs(node)]
-    try:
-        term = _quantisation(layer)
-        results = apply_rule(layer, blobs, build) if term <= _LAST_TERM_WITH_FLOAT_RESULTS else None
-    except UnsupportedError:
-        results = None
-    if results is None:
-        types = [UNKNOWN] * layer.outputs
-    else:
-        stays = layer.stays or layer.kind in STAYING or term or layer.params.get(FEATURE_MASK)
-        if not stays and all(value.dtype == FLOAT32 for value in blobs):
-            return results
-        types = [value.type for value in results]
-    if misfit := next((value for value in blobs if not _is_blob(value)), None):
-        raise ModelError(f"its input is {misfit.type}, not a batch of one blob with 1 to 4 axes")
-    attrs = {"params": {**layer.params, **layer.floats}, "weights": _weights(node)}
-    return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs
+    def why_no_rule(self, node: Node) -> str:
+        return super().why_no_rule(node) if node.op.name in LAYOUTS else "it is a custom layer"
+
+    def check_options(self, rule: NcnnRule, node: Node) -> None:
+        """Which parameters a rule reads is known only once it has run, unlike its inputs."""
+        blobs = self.inputs_of(node)
+        try:
+            _signature(rule.function).bind(node, None, *blobs)
+        except TypeError:
+            inputs = "1 input" if len(blobs) == 1 else f"{len(blobs)} inputs"
+            raise ModelError(
+                f"it has {inputs}, which ncnn's {node.op.name} does not take"
+            ) from None
+
+    def is_ready(self, node: Node, build: Builder, inputs: list[Value]) -> bool:
+        unranked = [x for x in inputs if x.type.shape is None and x in build.graph.inputs]
+        exact(not unranked, "the file does not give the rank of its input; give --input-shape")
+        return super().is_ready(node, build, inputs)
+
+    def apply(self, rule: NcnnRule, node: Node, build: Builder, inputs: list[Value]) -> list[Value]:
+        results = apply_rule(self.layer, inputs, build)
+        self.layer.stays |= rule.stays
+        return results
+
+    def lift_or_keep(
+        self, node: Node, counterpart: Callable[[Value], Value], build: Builder
+    ) -> Sequence[Value | None]:
+        """A layer that is kept still has its rule's types, so that those after it are lifted."""
+        self.layer = layer = _layer(node)
+        blobs, results = [counterpart(value) for value in self.inputs_of(node)], None
+        with suppress(UnsupportedError):
+            if (term := _quantisation(layer)) <= _LAST_TERM_WITH_FLOAT_RESULTS:
+                results = super().lift_node(node, counterpart, build)
+        if results is None:
+            types = [UNKNOWN] * layer.outputs
+        else:
+            stays = layer.stays or term or layer.params.get(FEATURE_MASK)
+            if not stays and all(value.dtype == FLOAT32 for value in blobs):
+                return results
+            types = [value.type for value in results if value]
+        if misfit := next((value for value in blobs if not _is_blob(value)), None):
+            raise ModelError(
+                f"its input is {misfit.type}, not a batch of one blob with 1 to 4 axes"
+            )
+        attrs = {"params": {**layer.params, **layer.floats}, "weights": _weights(node)}
+        return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs

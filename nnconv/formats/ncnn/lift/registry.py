@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.frontend.rules import LiftRule, RuleTable
 from nnconv.formats.ncnn.file.layouts import Counts
 from nnconv.formats.ncnn.file.vocabulary import Param
 from nnconv.ir import FLOAT32, Value
@@ -15,7 +17,7 @@ from nnconv.ops import normal_axis
 from nnconv.tensor import Tensor
 
 
-class Layer(Counts):
+class NcnnNode(Counts):
     """`layer(id, default)` is a whole-number parameter. One that no rule reads stops the rule."""
 
     def __init__(
@@ -25,7 +27,7 @@ class Layer(Counts):
         self.arrays, self.outputs = arrays, outputs
         self.read: set[int] = set()
         self.floats: dict[int, Param] = {}
-        """The given parameters that are floats, which old runtimes misread if spelt as ints."""
+        """The given parameters that are floats, which old runtimes misread if written as ints."""
         self.stays = False
         """Whether an ncnn target is better served by the layer as it is than by its core ops."""
 
@@ -89,19 +91,13 @@ def core_axis(axis: int, x: Value) -> int:
     return normal_axis(axis, x.rank - 1) + 1
 
 
-LayerRule = Callable[..., Value | Sequence[Value]]
-Function = TypeVar("Function", bound=LayerRule)
+@dataclass
+class NcnnRule(LiftRule):
+    """Its inputs are the layer's blobs, with a batch axis of 1."""
 
-LAYER_RULES: dict[str, LayerRule] = {}
-STAYING: set[str] = set()
+    stays: bool = False
+    """As the layer's own `stays`, for every layer of the kind."""
 
 
-def lifts(*kinds: str, stays: bool = False) -> Callable[[Function], Function]:
-    """Declare `function(layer, build, *blobs)`, whose tensors have a batch axis of 1."""
-
-    def register(function: Function) -> Function:
-        LAYER_RULES.update(dict.fromkeys(kinds, function))
-        STAYING.update(kinds if stays else ())
-        return function
-
-    return register
+LAYER_RULES = RuleTable(NcnnRule)
+lifts = LAYER_RULES.rule

@@ -1,14 +1,11 @@
-"""What a rule can ask about the node that it converts."""
+"""The element types and sizes that targets hold, and operands that must be known beforehand."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.file.types import dtype_of
 from nnconv.ir import FLOAT32, Size, Type, Value
 from nnconv.ir.sizes import Expr, FreeSizeError, leaves, static
 from nnconv.ir.types import DType
@@ -21,32 +18,6 @@ LARGEST_INT = 2**31 - 1
 """What the formats other than ONNX hold sizes and settings in."""
 
 _MAX_SEARCHED = 256
-
-
-class OnnxNode(NamedTuple):
-    op_type: str
-    opset: int
-    """The model's version of the node's domain."""
-    wanted: tuple[bool, ...]
-    """For each output, whether anything reads it."""
-    float32_only: bool
-    """Whether the target computes every float type as float32, as all but ONNX itself do."""
-    run_graph: Callable[[pb.GraphProto, Sequence[Value]], list[Value]]
-    """Lifts one of the node's subgraphs in place, on the given inputs."""
-    attributes: Mapping[str, Any]
-    dispute_shape: Callable[[], None]
-    """Says that ONNX's shape inference and the runtimes give the node different shapes."""
-
-    def dtype(self, code: int) -> DType:
-        return self.computed(dtype_of(code))
-
-    def keep_in_onnx(self) -> None:
-        """For a rule whose core form would be a worse ONNX model than the node as it is."""
-        if not self.float32_only:
-            raise UnsupportedError("it is written back as it is")
-
-    def computed(self, dtype: DType) -> DType:
-        return computed_dtype(dtype, self.float32_only)
 
 
 def computed_dtype(dtype: DType, float32_only: bool) -> DType:

@@ -10,14 +10,14 @@ import numpy as np
 
 from nnconv import rewrite
 from nnconv.errors import ModelError, QuantisedModelError, UnsupportedError
-from nnconv.formats.frontend.rules import MALFORMED, in_plain_words
+from nnconv.formats.frontend.lifter import Lifter, folding, run_rule
 from nnconv.formats.onnx.file.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.reader import add_nodes, add_weights
 from nnconv.formats.onnx.file.types import possibly_empty_sizes
-from nnconv.formats.onnx.lift.context import OnnxNode, check_sizes, computed_dtype
+from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
 from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
-from nnconv.formats.onnx.lift.registry import OP_RULES, check_attributes, keyword_names, odd_flag
+from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, OnnxRule, odd_flag
 from nnconv.formats.onnx.lift.rules.refused import LASTING_REASONS
 from nnconv.formats.onnx.passthrough.inference import output_types
 from nnconv.formats.onnx.passthrough.keeping import (
@@ -27,12 +27,10 @@ from nnconv.formats.onnx.passthrough.keeping import (
     stays_as_it_is,
 )
 from nnconv.formats.onnx.passthrough.unchanged import remember
-from nnconv.installed import look_up
 from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type, Value
 from nnconv.ir.sizes import evaluate, leaves, unknown
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
-from nnconv.passes.general.fold import FoldingBuilder
 from nnconv.rewrite.lifting import LiftNode
 
 _FIRST_OPTIMISED_OPSET = 7
@@ -60,7 +58,7 @@ def _not_as_computed(graph: Graph) -> list[Value]:
 
 
 def node_lifter(model: ModelDetail, target: Target) -> LiftNode:
-    return _Lifter(model, float32_only=target.name != DOMAIN).lift_node
+    return _OnnxLifter(model, float32_only=target.name != DOMAIN).lift_node
 
 
 def has_plugin_rule(node: Node) -> bool:
@@ -97,11 +95,15 @@ def _if_decided(type: Type) -> Type:
     return Type(computed_dtype(type.dtype, True), type.shape)
 
 
-class _Lifter:
+class _OnnxLifter(Lifter[OnnxRule]):
+    malformed = "its inputs or attributes are malformed"
+
     def __init__(self, model: ModelDetail, float32_only: bool) -> None:
+        super().__init__(OP_RULES)
         self.model = model
         self.float32_only = float32_only
-        self.depth = 0
+        self.scopes: list[Mapping[str, int]] = [model.opsets]
+        """The opsets of the model, and of each function or subgraph that is being lifted."""
         self.is_disputed = False
 
     def _dispute_shape(self) -> None:
@@ -110,18 +112,16 @@ class _Lifter:
     def lift_node(
         self, node: Node, counterpart: Callable[[Value], Value], build: Builder
     ) -> Results | None:
-        folding = FoldingBuilder(build.graph, build.origins)
-        folding.made = build.made
         operands = [*map(counterpart, node.inputs)]
         if self.float32_only:
             try:
-                return self._apply(node, operands, folding, self.model.opsets)
+                return self._lifted(node, operands, folding(build))
             except UnsupportedError as error:
                 return self._refused(node, operands, build, error)
         results, self.is_disputed = None, False
         if self.model.opsets.get("", 0) >= _FIRST_OPTIMISED_OPSET:
             with suppress(UnsupportedError, ModelError):  # ONNX can hold what has no rule
-                results = self._apply(node, operands, folding, self.model.opsets)
+                results = self._lifted(node, operands, folding(build))
         if results is None:
             types = output_types(self.model, node, operands)
         elif has_plugin_rule(node):
@@ -155,76 +155,87 @@ class _Lifter:
         kept.refusal = error
         return kept.outputs
 
-    def _apply(
-        self, node: Node, operands: list[Value], build: Builder, opsets: Mapping[str, int]
-    ) -> Results | None:
+    def _lifted(self, node: Node, operands: list[Value], build: Builder) -> Results | None:
+        """By the op's rule, or else by the body of its function."""
         if not self.float32_only and is_never_lifted(node):
             raise UnsupportedError("it stays as it is")
         if self.float32_only and _computes_a_size_in_double(node, operands):
+            in_double = _OnnxLifter(self.model, float32_only=False)
+            in_double.scopes = self.scopes
             with suppress(UnsupportedError, ModelError):
-                exact = _Lifter(self.model, False)._apply(node, operands, build, opsets)
+                exact = in_double._lifted(node, operands, build)
                 if exact and all(value is None or value.op is CONSTANT for value in exact):
                     return exact
-        detail: NodeDetail = node.detail
-        proto, rule = detail.proto, look_up(OP_RULES, node.op.name)
-        opset = opsets.get(domain_of(proto), 1)
-        function = find_function(self.model, proto, opset, has_rule=rule is not None)
+        proto, has_rule = node.detail.proto, OP_RULES.find(node.op.name) is not None
+        function = find_function(self.model, proto, self._opset(node), has_rule)
         if function is None:
-            if rule is None:
-                raise UnsupportedError("nnconv has no rule for this op")
-            unread = node.attrs.keys() - rule.attributes - {"consumed_inputs"}
-            unread = {name for name in unread if not name.startswith("__")}  # ONNX's private ones
-            if unread and rule.converts:
-                raise UnsupportedError(f"its attribute {min(unread)!r} is unknown")
+            return super().lift_node(node, dict(zip(node.inputs, operands)).__getitem__, build)
+        if not self.is_ready(node, build, operands):
+            return None
+        inputs, _ = self._arguments(node, build, operands)
+        body, opsets = function_body(function, proto, inputs, self.scopes[-1])
+        results = self._run(body, [x for x in inputs if x is not None], {}, build, opsets)
+        if self.float32_only and not domain_of(proto):
+            check_packed_bits(proto.op_type, node.attrs, operands, results)
+        return results
+
+    def _opset(self, node: Node) -> int:
+        return self.scopes[-1].get(domain_of(node.detail.proto), 1)
+
+    def why_no_rule(self, node: Node) -> str:
+        return "nnconv has no rule for this op"
+
+    def is_ready(self, node: Node, build: Builder, inputs: list[Value]) -> bool:
+        proto = node.detail.proto
         if not domain_of(proto) and (flag := odd_flag(node.attrs)):
             self._dispute_shape()
             raise UnsupportedError(f"its attribute {flag!r} must be 0 or 1")
-        if any(part is None for value in operands for part in value.type):
-            if self.float32_only and (reason := LASTING_REASONS.get(proto.op_type)):
-                raise UnsupportedError(reason)
-            return None
-        given = iter([self._computed(build, value) for value in operands])
-        inputs = [next(given) if name else None for name in proto.input]
-        scope = dict(zip(detail.captured, given))
-        if function is not None:
-            body, body_opsets = function_body(function, proto, inputs, opsets)
-            results = self._run(body, [x for x in inputs if x is not None], {}, build, body_opsets)
-            if self.float32_only and not domain_of(proto):
-                check_packed_bits(proto.op_type, node.attrs, operands, results)
-            return results
+        if all(part is not None for value in inputs for part in value.type):
+            return True
+        if self.float32_only and (reason := LASTING_REASONS.get(proto.op_type)):
+            raise UnsupportedError(reason)
+        return False
 
-        assert rule is not None
-        while inputs and inputs[-1] is None:
-            inputs.pop()
+    def _arguments(
+        self, node: Node, build: Builder, operands: list[Value]
+    ) -> tuple[list[Value | None], dict[str, Value]]:
+        """The inputs, with None for an omitted one, and the values that its subgraphs capture."""
+        detail: NodeDetail = node.detail
+        given = iter([self._computed(build, value) for value in operands])
+        inputs = [next(given) if name else None for name in detail.proto.input]
+        return inputs, dict(zip(detail.captured, given))
+
+    def apply(self, rule: OnnxRule, node: Node, build: Builder, inputs: list[Value]) -> list[Value]:
+        arguments, scope = self._arguments(node, build, inputs)
+        while arguments and arguments[-1] is None:
+            arguments.pop()
         context = OnnxNode(
-            proto.op_type,
-            opset,
+            node.detail.proto.op_type,
+            self._opset(node),
             tuple([bool(value.uses) for value in node.outputs]),
             self.float32_only,
-            lambda body, values: self._run(body, values, scope, build, opsets),
+            lambda body, values: self._run(body, values, scope, build, self.scopes[-1]),
             node.attrs,
             self._dispute_shape,
         )
-        names = keyword_names(rule.function)
-        attributes = {key: value for key, value in node.attrs.items() if key in names}
         if rule.converts and not rule.is_plugin:
-            check_attributes(rule.function, attributes)
-            if any(value.dtype.kind in "cO" for value in operands):
+            rule.check_types(node.attrs)
+            if any(value.dtype.kind in "cO" for value in inputs):
                 raise UnsupportedError("it works on text or complex numbers")
-        try:
-            result = rule.function(context, build, *inputs, **attributes)
-        except MALFORMED as error:
-            raise ModelError(
-                f"its inputs or attributes are malformed: {in_plain_words(error)}"
-            ) from error
-        results = [result] if isinstance(result, Value) else list(result)
-        results += [None] * (len(node.outputs) - len(results))
-        for index, (value, wanted) in enumerate(zip(results, context.wanted)):
-            if wanted and value is None:
+        if rule.decomposes and any(value.const is None for value in inputs):
+            context.keep_in_onnx()
+        results: list[Any] = run_rule(rule, context, build, arguments, node.attrs)
+        return results + [None] * (len(node.outputs) - len(results))
+
+    def check_results(
+        self, node: Node, build: Builder, inputs: list[Value], results: Results
+    ) -> None:
+        """The recorded shapes are no check, since runtimes ignore them."""
+        for index, (result, output) in enumerate(zip(results, node.outputs)):
+            if output.uses and result is None:
                 raise UnsupportedError(f"its output {index} is not supported")
-            if self.float32_only and value is not None:
-                check_sizes(value.type, "its result")
-        return results
+            if self.float32_only and result is not None:
+                check_sizes(result.type, "its result")
 
     def _computed(self, build: Builder, value: Value) -> Value:
         """A constant in the element type that the target computes with."""
@@ -242,7 +253,7 @@ class _Lifter:
         opsets: Mapping[str, int],
     ) -> list[Any]:
         """Lift a subgraph or a function's body in place."""
-        if self.depth >= MAX_NESTING:
+        if len(self.scopes) > MAX_NESTING:
             raise ModelError(f"its functions or subgraphs are nested more than {MAX_NESTING} deep")
         inner, tensors = Graph(), self.model.tensors
         outer = dict(scope) | {declared.name: value for declared, value in zip(body.input, inputs)}
@@ -256,19 +267,19 @@ class _Lifter:
         inner.set_outputs([values[name] for name in names], [Port(name, name) for name in names])
         inner.erase_dead()
 
-        self.depth += 1
+        self.scopes.append(opsets)
         try:
             for node in inner.sorted()[len(outer) : -1]:
                 if node.op is CONSTANT:
                     lifted[node.output] = self._computed(build, build.constant(node.attrs["value"]))
                     continue
                 try:
-                    results = self._apply(node, [lifted[x] for x in node.inputs], build, opsets)
+                    results = self._lifted(node, [lifted[x] for x in node.inputs], build)
                 except UnsupportedError as error:
                     error.args = (f"it contains {node.op.name} {node.name!r}, and {error}",)
                     raise
                 assert results is not None
                 lifted.update(zip(node.outputs, results))
         finally:
-            self.depth -= 1
+            self.scopes.pop()
         return [lifted[value] for value in inner.outputs]

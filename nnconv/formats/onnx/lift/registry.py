@@ -1,44 +1,30 @@
-"""The rules that turn ONNX nodes into core ops, and the attributes that they accept."""
+"""The table of rules for ONNX ops, and what a rule is told of its node."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import cache, wraps
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.frontend.rules import keyword_names
+from nnconv.formats.frontend.rules import LiftRule, RuleTable
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.lift.context import LARGEST_INT
+from nnconv.formats.onnx.file.types import dtype_of
+from nnconv.formats.onnx.lift.context import LARGEST_INT, computed_dtype
+from nnconv.ir import Value
+from nnconv.ir.types import DType
 from nnconv.tensor import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class OpRule(NamedTuple):
-    function: Callable[..., Any]
-    attributes: frozenset[str]
-    converts: bool = True
-    is_plugin: bool = False
-
-
-OP_RULES: dict[str, OpRule] = {}
-
-# By a parameter's annotation: whether it is a list, the class of its items, and its name in errors.
-_Kind = tuple[bool, Any, str]
-_KINDS: dict[str, _Kind] = {
-    "int": (False, int, "a whole number"),
-    "float": (False, int | float, "a number"),
-    "str": (False, str, "text"),
-    "Tensor": (False, Tensor, "a tensor"),
-    "pb.GraphProto": (False, pb.GraphProto, "a graph"),
-    "Sequence[float]": (True, int | float, "a list of numbers"),
-    "Sequence[str]": (True, str, "a list of names"),
+_WORDS: dict[type, str] = {
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Tensor: "a tensor",
+    pb.GraphProto: "a graph",
 }
-_KINDS |= dict.fromkeys(
-    ("Steps", "Sequence[int]", "Sequence[Size]"), (True, int, "a list of whole numbers")
-)
-
+_WORDS_FOR_LISTS = {int: "whole numbers", float: "numbers", str: "names"}
 _FLAG_NAMES = (
     "align_corners allowzero antialias ceil_mode count_include_pad exclude_outside exclusive fmod "
     "input_forget interleaved inverse is_causal keepdims largest layout new_axis "
@@ -47,23 +33,82 @@ _FLAG_NAMES = (
 _FLAGS = frozenset(_FLAG_NAMES.split())
 
 
-def onnx_op(
-    *op_types: str, ignores: tuple[str, ...] = (), converts: bool = True
-) -> Callable[[Function], Function]:
-    """Declare `function(node, build, *inputs, **attributes)` as the rule for some op types.
+class OnnxNode(NamedTuple):
+    op_type: str
+    opset: int
+    """The model's version of the node's domain."""
+    wanted: tuple[bool, ...]
+    """For each output, whether anything reads it."""
+    float32_only: bool
+    """Whether the target computes every float type as float32, as all but ONNX itself do."""
+    run_graph: Callable[[pb.GraphProto, Sequence[Value]], list[Value]]
+    """Lifts one of the node's subgraphs in place, on the given inputs."""
+    attributes: Mapping[str, Any]
+    dispute_shape: Callable[[], None]
+    """Says that ONNX's shape inference and the runtimes give the node different shapes."""
 
-    An omitted input is None. The keyword-only parameters are the attributes that it reads, with
-    ONNX's defaults; any other attribute, unless it `ignores` it, refuses the node. It returns a
-    value for each output, or None for one that it cannot give. An op outside ONNX's own domain is
-    named `domain.OpType`. A rule that is there to say why it refuses has `converts` false.
+    def dtype(self, code: int) -> DType:
+        return self.computed(dtype_of(code))
+
+    def keep_in_onnx(self) -> None:
+        """For a rule whose core form would be a worse ONNX model than the node as it is."""
+        if not self.float32_only:
+            raise UnsupportedError("it is written back as it is")
+
+    def computed(self, dtype: DType) -> DType:
+        return computed_dtype(dtype, self.float32_only)
+
+
+@dataclass
+class OnnxRule(LiftRule):
+    """An omitted input is None, and so is a result that the rule cannot give.
+
+    The defaults of its options are ONNX's. An op outside ONNX's own domain is `domain.OpType`.
     """
 
-    def register(function: Function) -> Function:
-        rule = OpRule(function, frozenset([*keyword_names(function), *ignores]), converts)
-        OP_RULES.update(dict.fromkeys(op_types, rule))
-        return function
+    converts: bool = True
+    """False for a rule that is there to say why it refuses."""
+    decomposes: bool = False
+    """Whether its core ops are no gain to ONNX itself, where it then only folds constants."""
 
-    return register
+    option_word = "attribute"
+
+    def has_no_effect(self, option: str) -> bool:
+        is_private = option.startswith("__") or option == "consumed_inputs"
+        return is_private or option in self.ignores or not self.converts
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        return get_type_hints(self.function)
+
+    def check_types(self, attributes: Mapping[str, Any]) -> None:
+        """Hold them against the types of the function's parameters."""
+        for name, value in self.read(attributes).items():
+            if self._hints[name] is not Any:
+                _check_type(name, value, _first_choice(self._hints[name]))
+
+
+OP_RULES = RuleTable(OnnxRule, takes_plugins=True)
+onnx_op = OP_RULES.rule
+
+
+def _first_choice(hint: Any) -> Any:
+    """A file cannot hold the others: None, or a free size."""
+    return get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
+
+
+def _check_type(name: str, value: Any, hint: Any) -> None:
+    is_list = get_origin(hint) in (Sequence, tuple)
+    wanted = _first_choice(get_args(hint)[0]) if is_list else hint
+    items = value if isinstance(value, tuple) else (value,)
+    allowed = (int, float) if wanted is float else wanted
+    if isinstance(value, tuple) != is_list or not all(isinstance(item, allowed) for item in items):
+        words = f"a list of {_WORDS_FOR_LISTS[wanted]}" if is_list else _WORDS[wanted]
+        raise ModelError(f"its attribute {name!r} must be {words}")
+    if wanted is int and name not in ("starts", "ends"):  # a slice's go as far out as they can
+        largest = max(items, key=abs, default=0)
+        if abs(largest) > LARGEST_INT:
+            raise UnsupportedError(f"its attribute {name!r} is too large, at {largest:,}")
 
 
 def odd_flag(attributes: Mapping[str, Any]) -> str | None:
@@ -72,40 +117,3 @@ def odd_flag(attributes: Mapping[str, Any]) -> str | None:
         if name in _FLAGS and isinstance(value, int) and value not in (0, 1):
             return name
     return None
-
-
-@cache
-def _kinds_of(rule: Callable[..., Any]) -> dict[str, _Kind]:
-    spelt = {name: rule.__annotations__[name] for name in keyword_names(rule)}
-    return {
-        name: _KINDS[text.removesuffix(" | None")] for name, text in spelt.items() if text != "Any"
-    }
-
-
-def check_attributes(rule: Callable[..., Any], attributes: Mapping[str, Any]) -> None:
-    """Hold them against the annotations of the rule's parameters."""
-    kinds = _kinds_of(rule)
-    for name, value in attributes.items():
-        if name not in kinds:
-            continue
-        is_list, item_class, words = kinds[name]
-        if isinstance(value, tuple) != is_list:
-            raise ModelError(f"its attribute {name!r} must be {words}")
-        for item in value if is_list else (value,):
-            if not isinstance(item, item_class):
-                raise ModelError(f"its attribute {name!r} must be {words}")
-            # A slice has its ends as far out as they go.
-            if item_class is int and abs(item) > LARGEST_INT and name not in ("starts", "ends"):
-                raise UnsupportedError(f"its attribute {name!r} is too large, at {item:,}")
-
-
-def spelt_out(function: Function) -> Function:
-    """For a rule whose core ops are no gain to ONNX itself: there it only folds constants."""
-
-    @wraps(function)
-    def rule(node: Any, build: Any, *inputs: Any, **attributes: Any) -> Any:
-        if not node.float32_only and any(x is not None and x.const is None for x in inputs):
-            raise UnsupportedError("it stays as it is")
-        return function(node, build, *inputs, **attributes)
-
-    return cast(Function, rule)

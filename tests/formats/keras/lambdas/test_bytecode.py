@@ -107,8 +107,8 @@ def test_a_function_stored_by_name_is_not_guessed(tmp_path):
 
 
 def test_damaged_bytes_are_refused_or_read():
-    from nnconv.formats.keras.lift.layer import Layer
-    from nnconv.formats.keras.lift.layers.lambda_layer import lambda_layer
+    from nnconv.formats.keras.lift.layer import KerasLayer
+    from nnconv.formats.keras.lift.rules.lambda_layer import lambda_layer
     from nnconv.ir import Origin
 
     rng = random.Random(0)
@@ -125,7 +125,7 @@ def test_damaged_bytes_are_refused_or_read():
         build = FoldingBuilder(graph, (Origin(1, "f", "Lambda"),))
         config = {"function": [base64.b64encode(data).decode(), *rest]}
         try:
-            lambda_layer(Layer("Lambda", config, {}, 2), build, x)
+            lambda_layer(KerasLayer("Lambda", config, {}, 2), build, x)
         except nnconv.UnsupportedError:
             refused += 1
     assert 2000 < refused < 4000

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnconv.formats.barracuda.lift.registry import Layer, barracuda_layer, per_axis
+from nnconv.formats.barracuda.lift.registry import BarracudaLayer, barracuda_layer, per_axis
 from nnconv.ir import Value
 from nnconv.ops import Builder
 
@@ -10,7 +10,7 @@ _NOTE = "its random layers keep their distributions, but not Unity's seeds or nu
 
 
 @barracuda_layer("RandomNormal", "RandomUniform")
-def noise(layer: Layer, build: Builder, *like: Value) -> Value:
+def noise(layer: BarracudaLayer, build: Builder, *like: Value) -> Value:
     build.graph.info.note(_NOTE)
     fields = layer.fields
     shape = per_axis([max(size, 1) for size in fields.pool]) if fields.pool else like[0].shape
@@ -18,7 +18,7 @@ def noise(layer: Layer, build: Builder, *like: Value) -> Value:
 
 
 @barracuda_layer("Multinomial")
-def multinomial(layer: Layer, build: Builder, x: Value) -> Value:
+def multinomial(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     build.graph.info.note(_NOTE)
     drawn = build.Multinomial(build.reshape(x, (x.shape[0], -1)), count=layer.fields.pool[0])
     return build.unsqueeze(drawn, [1, 2])

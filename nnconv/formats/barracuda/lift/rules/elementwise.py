@@ -7,7 +7,7 @@ from functools import reduce
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.file.codes import ACTIVATIONS
-from nnconv.formats.barracuda.lift.registry import Layer, barracuda_layer
+from nnconv.formats.barracuda.lift.registry import BarracudaLayer, barracuda_layer
 from nnconv.ir import BOOL, Value
 from nnconv.ir.sizes import product
 from nnconv.ir.types import broadcast
@@ -15,7 +15,7 @@ from nnconv.ops import Builder
 
 
 @barracuda_layer("Activation")
-def activation(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
+def activation(layer: BarracudaLayer, build: Builder, x: Value, *others: Value) -> Value:
     name, alpha, beta = layer.fields.activation, layer.fields.alpha, layer.fields.beta
     if name not in ACTIVATIONS or name == "Hardmax":
         raise UnsupportedError(f"Barracuda itself cannot run its activation, {name}")
@@ -48,59 +48,59 @@ def _prelu(build: Builder, x: Value, slopes: Value) -> Value:
 
 
 @barracuda_layer("Nop", "Dropout")
-def identity(layer: Layer, build: Builder, x: Value) -> Value:
+def identity(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     return build.Identity(x)
 
 
 @barracuda_layer("ScaleBias")
-def scale_bias(layer: Layer, build: Builder, x: Value, scale: Value, bias: Value) -> Value:
+def scale_bias(layer: BarracudaLayer, build: Builder, x: Value, scale: Value, bias: Value) -> Value:
     scale, bias = (build.reshape(dataset, (1, 1, 1, -1)) for dataset in (scale, bias))
     return build.Add(build.Mul(x, scale), bias)
 
 
 @barracuda_layer("Add", "Sub", "Mul", "Div", "Pow", "Min", "Max")
-def arithmetic(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
+def arithmetic(layer: BarracudaLayer, build: Builder, x: Value, *others: Value) -> Value:
     return reduce(getattr(build, layer.kind), others, x)
 
 
 @barracuda_layer("Mean")
-def mean(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
+def mean(layer: BarracudaLayer, build: Builder, x: Value, *others: Value) -> Value:
     return build.Div(reduce(build.Add, others, x), 1 + len(others))
 
 
 @barracuda_layer("Greater", "GreaterEqual", "Less", "LessEqual", "Equal")
-def comparison(layer: Layer, build: Builder, a: Value, b: Value) -> Value:
+def comparison(layer: BarracudaLayer, build: Builder, a: Value, b: Value) -> Value:
     name = layer.kind if layer.kind == "Equal" else layer.kind.replace("Equal", "OrEqual")
     return getattr(build, name)(a, b)
 
 
 @barracuda_layer("And", "Or", "Xor")
-def logic(layer: Layer, build: Builder, a: Value, b: Value) -> Value:
+def logic(layer: BarracudaLayer, build: Builder, a: Value, b: Value) -> Value:
     return getattr(build, layer.kind)(build.cast(a, BOOL), build.cast(b, BOOL))
 
 
 @barracuda_layer("Not")
-def negation(layer: Layer, build: Builder, x: Value) -> Value:
+def negation(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     return build.Not(build.cast(x, BOOL))
 
 
 @barracuda_layer("Where")
-def where(layer: Layer, build: Builder, condition: Value, a: Value, b: Value) -> Value:
+def where(layer: BarracudaLayer, build: Builder, condition: Value, a: Value, b: Value) -> Value:
     if a is b:  # how a half-precision file widens a constant, which should stay one
         return build.broadcast_to(a, broadcast([condition.shape, a.shape]))
     return build.Where(build.cast(condition, BOOL), a, b)
 
 
 @barracuda_layer("Sign")
-def sign(layer: Layer, build: Builder, x: Value) -> Value:
+def sign(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     return build.Sign(x)
 
 
 @barracuda_layer("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
-def reduction(layer: Layer, build: Builder, x: Value, *ignored: Value) -> Value:
+def reduction(layer: BarracudaLayer, build: Builder, x: Value, *ignored: Value) -> Value:
     return build.reduce(layer.kind.removeprefix("Reduce").lower(), x, [layer.axis])
 
 
 @barracuda_layer("ArgMax", "ArgMin")
-def arg_extreme(layer: Layer, build: Builder, x: Value, *ignored: Value) -> Value:
+def arg_extreme(layer: BarracudaLayer, build: Builder, x: Value, *ignored: Value) -> Value:
     return build.ArgMax(x if layer.kind == "ArgMax" else build.Neg(x), axis=layer.axis)

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.file.records import Ints
-from nnconv.formats.barracuda.lift.registry import Layer, barracuda_layer, known_sizes, per_axis
+from nnconv.formats.barracuda.lift.registry import (
+    BarracudaLayer,
+    barracuda_layer,
+    known_sizes,
+    per_axis,
+)
 from nnconv.ir import Shape, Value
 from nnconv.ir.sizes import at_most, is_fixed
 from nnconv.ops import Builder, Padding, Pads, Sampling, Steps
 from nnconv.ops.define import require
+from nnconv.ops.library.windows import on_channels_last
 
 _SAME_UPPER, _SAME_LOWER = -1, -2
 _LEAST_EPSILON = 2.0**-126
-
-
-def _on_image(build: Builder, x: Value, change: Callable[[Value], Value]) -> Value:
-    return build.move_axis(change(build.move_axis(x, -1, 1)), 1, -1)
 
 
 def _y_and_x(numbers: Ints, field: str) -> Ints:
@@ -34,7 +34,7 @@ def _pairs(pad: Ints) -> Pads:
     return (top, bottom), (left, right)
 
 
-def _padding(layer: Layer, image: Value, kernel: Steps, strides: Steps) -> Padding:
+def _padding(layer: BarracudaLayer, image: Value, kernel: Steps, strides: Steps) -> Padding:
     pad = layer.fields.pad
     if not pad or pad[0] not in (_SAME_UPPER, _SAME_LOWER):
         return _pairs(pad)
@@ -42,7 +42,7 @@ def _padding(layer: Layer, image: Value, kernel: Steps, strides: Steps) -> Paddi
 
 
 @barracuda_layer("Conv2D", "DepthwiseConv2D", "Conv2DTrans")
-def conv(layer: Layer, build: Builder, x: Value, kernel: Value, bias: Value) -> Value:
+def conv(layer: BarracudaLayer, build: Builder, x: Value, kernel: Value, bias: Value) -> Value:
     weight, bias = build.transpose(kernel, (3, 2, 0, 1)), build.reshape(bias, [-1])
     strides = _y_and_x(layer.fields.stride, "stride")
     steps = {"strides": strides, "dilations": (1, 1)}
@@ -58,27 +58,27 @@ def conv(layer: Layer, build: Builder, x: Value, kernel: Value, bias: Value) -> 
         crops = tuple((a, b - extra) for (a, b), extra in zip(_pairs(layer.fields.pad), extras))
         return build.ConvTranspose(image, weight, bias, pads=crops, **steps)
 
-    return _on_image(build, x, apply)
+    return on_channels_last(build, x, apply)
 
 
 @barracuda_layer("MaxPool2D", "AvgPool2D")
-def pool(layer: Layer, build: Builder, x: Value) -> Value:
+def pool(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     make = build.MaxPool if layer.kind == "MaxPool2D" else build.AveragePool
     kernel, strides = _y_and_x(layer.fields.pool, "pool"), _y_and_x(layer.fields.stride, "stride")
     window = {"kernel": kernel, "strides": strides, "dilations": (1, 1)}
-    return _on_image(
+    return on_channels_last(
         build, x, lambda x: make(x, pads=_padding(layer, x, kernel, strides), **window)
     )
 
 
 @barracuda_layer("GlobalMaxPool2D", "GlobalAvgPool2D")
-def global_pool(layer: Layer, build: Builder, x: Value) -> Value:
-    kind = "max" if "Max" in layer.kind else "mean"
-    return _on_image(build, x, lambda x: build.GlobalPool(x, kind=kind))
+def global_pool(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
+    kind = "max" if layer.kind == "GlobalMaxPool2D" else "mean"
+    return on_channels_last(build, x, lambda x: build.GlobalPool(x, kind=kind))
 
 
 @barracuda_layer("Upsample2D", "Resample2D")
-def resize(layer: Layer, build: Builder, x: Value, given: Value | None = None) -> Value:
+def resize(layer: BarracudaLayer, build: Builder, x: Value, given: Value | None = None) -> Value:
     sizes: Shape
     if given is None or (layer.kind == "Upsample2D" and layer.fields.pool):
         sizes = _y_and_x(layer.fields.pool, "pool")
@@ -89,11 +89,11 @@ def resize(layer: Layer, build: Builder, x: Value, given: Value | None = None) -
         sizes = tuple(size * factor for size, factor in zip(x.shape[1:3], sizes))
     is_linear = layer.fields.axis > 0
     sampling = Sampling("linear") if is_linear else Sampling("nearest", "asymmetric", "floor")
-    return _on_image(build, x, lambda x: build.Resize(x, sizes=sizes, sampling=sampling))
+    return on_channels_last(build, x, lambda x: build.Resize(x, sizes=sizes, sampling=sampling))
 
 
 @barracuda_layer("DepthToSpace", "SpaceToDepth")
-def blocks(layer: Layer, build: Builder, x: Value) -> Value:
+def blocks(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     block, width = _y_and_x(layer.fields.pool, "pool")
     if block != width:
         raise UnsupportedError("its blocks are not square")
@@ -101,11 +101,11 @@ def blocks(layer: Layer, build: Builder, x: Value) -> Value:
         require(layer.fields.axis in (0, 1), f"its mode {layer.fields.axis} is unknown")
     blocks_first = layer.kind == "SpaceToDepth" or layer.fields.axis == 0
     make = getattr(build, layer.kind)
-    return _on_image(build, x, lambda x: make(x, block=block, blocks_first=blocks_first))
+    return on_channels_last(build, x, lambda x: make(x, block=block, blocks_first=blocks_first))
 
 
 @barracuda_layer("Border2D", "Pad2DReflect", "Pad2DSymmetric", "Pad2DEdge")
-def border(layer: Layer, build: Builder, x: Value) -> Value:
+def border(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     pad = layer.fields.pad
     require(len(pad) in (4, 6), "its pad must be four or six numbers")
     left, top, front, right, bottom, back = pad if len(pad) == 6 else (*pad[:2], 0, *pad[2:], 0)
@@ -136,17 +136,21 @@ def _mirrored_once(build: Builder, x: Value, pads: Pads, mode: str) -> Value:
 
 
 @barracuda_layer("Normalization")
-def instance_norm(layer: Layer, build: Builder, x: Value, scale: Value, bias: Value) -> Value:
+def instance_norm(
+    layer: BarracudaLayer, build: Builder, x: Value, scale: Value, bias: Value
+) -> Value:
     if layer.axis != 3:
         raise UnsupportedError("Barracuda itself normalises only channel by channel")
     parameters = build.reshape(scale, [-1]), build.reshape(bias, [-1])
     attrs = {"groups": x.shape[3], "epsilon": layer.fields.beta or _LEAST_EPSILON}
-    return _on_image(build, x, lambda x: build.GroupNorm(x, *parameters, **attrs))
+    return on_channels_last(build, x, lambda x: build.GroupNorm(x, *parameters, **attrs))
 
 
 @barracuda_layer("LRN")
-def response_norm(layer: Layer, build: Builder, x: Value, dataset: Value | None = None) -> Value:
+def response_norm(
+    layer: BarracudaLayer, build: Builder, x: Value, dataset: Value | None = None
+) -> Value:
     fields, bias = layer.fields, 1.0 if dataset is None else dataset.scalar
     require(bias is not None, "its bias must be one stored number")
     attrs = {"size": fields.pool[0], "alpha": fields.alpha, "beta": fields.beta, "bias": bias}
-    return _on_image(build, x, lambda x: build.LRN(x, **attrs))
+    return on_channels_last(build, x, lambda x: build.LRN(x, **attrs))

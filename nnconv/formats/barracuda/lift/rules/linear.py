@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.barracuda.lift.registry import Layer, barracuda_layer
+from nnconv.formats.barracuda.lift.registry import BarracudaLayer, barracuda_layer
 from nnconv.ir import Value
 from nnconv.ops import Builder
 
@@ -16,19 +16,19 @@ def _rows(build: Builder, x: Value) -> Value:
 
 
 @barracuda_layer("Dense")
-def dense(layer: Layer, build: Builder, x: Value, kernel: Value, bias: Value) -> Value:
+def dense(layer: BarracudaLayer, build: Builder, x: Value, kernel: Value, bias: Value) -> Value:
     weight = build.transpose(_rows(build, kernel), (1, 0))
     return build.unsqueeze(build.Dense(_rows(build, x), weight, build.reshape(bias, [-1])), [1, 2])
 
 
 @barracuda_layer("Dense3")
-def dense3(layer: Layer, build: Builder, x: Value, kernel: Value, bias: Value) -> Value:
+def dense3(layer: BarracudaLayer, build: Builder, x: Value, kernel: Value, bias: Value) -> Value:
     weight = build.transpose(_rows(build, kernel), (1, 0))
     return _stored(build, build.Dense(_matrices(build, x, 3), weight, build.reshape(bias, [-1])))
 
 
 @barracuda_layer("MatMul")
-def matmul(layer: Layer, build: Builder, a: Value, b: Value) -> Value:
+def matmul(layer: BarracudaLayer, build: Builder, a: Value, b: Value) -> Value:
     ranks = layer.fields.pool
     if not ranks or min(ranks) < 0:
         ranks = _evident_rank(a), _evident_rank(b)

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.file.codes import LONG_AXES
-from nnconv.formats.barracuda.lift.registry import Layer, barracuda_layer, known_sizes, per_axis
+from nnconv.formats.barracuda.lift.registry import (
+    BarracudaLayer,
+    barracuda_layer,
+    known_sizes,
+    per_axis,
+)
 from nnconv.ir import FLOAT32, INT64, Shape, Size, Value
 from nnconv.ir.sizes import at_most, fixed
 from nnconv.ir.types import broadcast
@@ -31,17 +36,17 @@ def _onnx_shape(tensor: Value) -> Shape:
 
 
 @barracuda_layer("Concat")
-def concat(layer: Layer, build: Builder, *parts: Value) -> Value:
+def concat(layer: BarracudaLayer, build: Builder, *parts: Value) -> Value:
     return build.concat(parts, layer.axis)
 
 
 @barracuda_layer("Flatten")
-def flatten(layer: Layer, build: Builder, x: Value) -> Value:
+def flatten(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     return build.reshape(x, (x.shape[0], 1, 1, -1))
 
 
 @barracuda_layer("Reshape")
-def reshape(layer: Layer, build: Builder, x: Value, given: Value | None = None) -> Value:
+def reshape(layer: BarracudaLayer, build: Builder, x: Value, given: Value | None = None) -> Value:
     if layer.fields.pool or given is None:
         sizes = per_axis(layer.fields.pool)
     elif layer.fields.axis == -1:
@@ -57,7 +62,7 @@ def reshape(layer: Layer, build: Builder, x: Value, given: Value | None = None) 
 
 
 @barracuda_layer("Transpose")
-def transpose(layer: Layer, build: Builder, x: Value) -> Value:
+def transpose(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     perm = layer.fields.pool
     require(sorted(perm) == list(range(len(perm))), f"{list(perm)} is not an order of axes")
     order = per_axis(perm, lambda axis: axis not in LONG_AXES)
@@ -65,7 +70,7 @@ def transpose(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @barracuda_layer("StridedSlice")
-def strided_slice(layer: Layer, build: Builder, x: Value) -> Value:
+def strided_slice(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     # Any slice that leaves something of an axis of size 1 leaves all of it.
     fields = layer.fields
     lists = [
@@ -87,20 +92,20 @@ def _slice(size: Size, start: Size, end: Size, step: Size) -> slice:
 
 
 @barracuda_layer("Tile")
-def tile(layer: Layer, build: Builder, x: Value, given: Value | None = None) -> Value:
+def tile(layer: BarracudaLayer, build: Builder, x: Value, given: Value | None = None) -> Value:
     pool = layer.fields.pool
     repeats = _positive(per_axis(pool)) if pool or given is None else _onnx_shape(given)
     return build.Tile(x, repeats=tuple(fixed(count, "its number of copies") for count in repeats))
 
 
 @barracuda_layer("Expand")
-def expand(layer: Layer, build: Builder, x: Value, given: Value | None = None) -> Value:
+def expand(layer: BarracudaLayer, build: Builder, x: Value, given: Value | None = None) -> Value:
     sizes = _onnx_shape(given) if given else per_axis([max(n, 1) for n in layer.fields.pool])
     return build.broadcast_to(x, broadcast([x.shape, sizes]))
 
 
 @barracuda_layer("Shape")
-def shape(layer: Layer, build: Builder, x: Value) -> Value:
+def shape(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     if layer.fields.axis > 0:
         return build.reshape(build.size(x.shape[layer.axis], FLOAT32), (1, 1, 1, 1))
     long = build.reshape(x, (1, 1, x.shape[0], 1, 1, *x.shape[1:]))
@@ -108,12 +113,12 @@ def shape(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @barracuda_layer("ConstantOfShape")
-def constant_of_shape(layer: Layer, build: Builder, x: Value) -> Value:
+def constant_of_shape(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     return build.full(x.shape if layer.fields.axis == 1 else _onnx_shape(x), layer.fields.alpha)
 
 
 @barracuda_layer("Gather")
-def gather(layer: Layer, build: Builder, x: Value, indices: Value) -> Value:
+def gather(layer: BarracudaLayer, build: Builder, x: Value, indices: Value) -> Value:
     ranks = layer.fields.pool
     if len(ranks) == 2 and ranks[1] > 1:
         raise UnsupportedError("its indices have several axes, whose places are not documented")
@@ -121,7 +126,7 @@ def gather(layer: Layer, build: Builder, x: Value, indices: Value) -> Value:
 
 
 @barracuda_layer("OneHot")
-def one_hot(layer: Layer, build: Builder, x: Value) -> Value:
+def one_hot(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     fields, rank = layer.fields, layer.fields.axis
     if rank < 0 and x.shape[1:] == (1, 1, 1):
         rank = 1

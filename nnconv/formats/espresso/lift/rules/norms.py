@@ -5,7 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.espresso.lift.lifting import Layer, as_images, espresso_layer, like_images
+from nnconv.formats.espresso.lift.registry import (
+    EspressoLayer,
+    as_images,
+    espresso_layer,
+    like_images,
+)
 from nnconv.ir import Value
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder
@@ -13,7 +18,7 @@ from nnconv.ops import Builder
 
 @espresso_layer("batchnorm", reads=("C", "training_momentum"))
 def batchnorm(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     *,
@@ -36,13 +41,13 @@ def batchnorm(
 
 
 @espresso_layer("instancenorm_1d")
-def layer_norm(layer: Layer, build: Builder, x: Value, *, eps: float) -> Value:
+def layer_norm(layer: EspressoLayer, build: Builder, x: Value, *, eps: float) -> Value:
     return build.LayerNorm(x, layer.weights["wGamma"], layer.weights["wBeta"], epsilon=float(eps))
 
 
 @espresso_layer("lrn", only={"k": 1})
 def response_norm(
-    layer: Layer, build: Builder, x: Value, *, alpha: float, beta: float, local_size: int
+    layer: EspressoLayer, build: Builder, x: Value, *, alpha: float, beta: float, local_size: int
 ) -> Value:
     if local_size % 2 == 0:
         raise UnsupportedError("where its even window is centred is not known")
@@ -52,7 +57,7 @@ def response_norm(
 
 @espresso_layer("l2_normalize", only={"normalization_mode": 0})
 def l2_normalize(
-    layer: Layer, build: Builder, x: Value, *, eps: float = 0.0, axis: int | None = None
+    layer: EspressoLayer, build: Builder, x: Value, *, eps: float = 0.0, axis: int | None = None
 ) -> Value:
     long = [number for number in range(3) if with_rank(x.shape, 3)[-1 - number] != 1]
     if len(long) != 1 or axis not in (None, *long):

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.frontend.lifter import folding
 from nnconv.formats.keras.lift.functions import (  # noqa: F401
     activations,
     arithmetic,
@@ -25,17 +26,10 @@ from nnconv.formats.keras.lift.functions.arguments import integer, is_plain
 from nnconv.formats.keras.lift.functions.table import call, find
 from nnconv.ir import Value
 from nnconv.ops import Builder
-from nnconv.passes.general.fold import FoldingBuilder
 
 
 def knows_function(name: str) -> bool:
     return find(name) is not None
-
-
-def _folding(build: Builder) -> Builder:
-    folding = FoldingBuilder(build.graph, build.origins)
-    folding.made = build.made
-    return folding
 
 
 def call_function(
@@ -49,7 +43,7 @@ def call_function(
         return (*args[0], *args[1])
     if name.startswith("operator.") and any(are_sequences) and Value not in map(type, args):
         raise UnsupportedError(f"{name} on a list or tuple is not supported")
-    result = call(_folding(build), name, args, kwargs, generation)
+    result = call(folding(build), name, args, kwargs, generation)
     is_python = name.startswith(("np.", "numpy.", "math.", "operator.")) and is_plain(args)
     if is_python and isinstance(result, Value) and result.const is not None:
         array = result.const.numpy()
@@ -67,4 +61,4 @@ def tensor_attribute(build: Builder, x: Value, name: str) -> Any:
     }
     if name not in functions:
         raise UnsupportedError(f"the attribute {name!r} of a tensor is not supported")
-    return call(_folding(build), functions[name], [x], {}, 3)
+    return call(folding(build), functions[name], [x], {}, 3)

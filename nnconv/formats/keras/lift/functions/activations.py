@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from math import inf
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-from nnconv.formats.keras.lift.activations import ACTIVATIONS
+from nnconv import ops
+from nnconv.formats.keras.lift.activations import ACTIVATIONS, activate
 from nnconv.formats.keras.lift.functions.arguments import (
     axes_of,
     choice,
@@ -15,95 +17,59 @@ from nnconv.formats.keras.lift.functions.arguments import (
     number,
     numbers,
     on_axis,
-    tensor,
 )
-from nnconv.formats.keras.lift.functions.arithmetic import clip, unary, where
+from nnconv.formats.keras.lift.functions.arithmetic import where
 from nnconv.formats.keras.lift.functions.table import function
-from nnconv.formats.keras.lift.layers.activation import rectified
 from nnconv.ir import Value
 from nnconv.ops import Builder, inverse, replaced
-from nnconv.ops.library import algebra, indexing
+from nnconv.ops.library import activations
+
+
+def _activation(families: str, names: str) -> None:
+    for name in names.split():
+        function(f"{families}.{name}")(_as_function(name))
+
+
+def _as_function(name: str) -> Callable[..., Value]:
+    """It takes any tensor, and constant numbers for the activation's other parameters."""
+    formula = ACTIVATIONS[name]
+
+    def plain(item: Any) -> float | None:
+        return None if item is None else number(item)
+
+    @wraps(formula)
+    def apply(build: Builder, x: Any, *args: Any, **options: Any) -> Value:
+        if not args and not options:
+            return ACTIVATIONS[name](build, floats(build, x))  # which a plug-in may have replaced
+        named = {key: plain(item) for key, item in options.items()}
+        return formula(build, floats(build, x), *map(plain, args), **named)
+
+    return apply
+
 
 _ALL = "tf,K,ops,activations"
 
-
-def _named(name: str) -> None:
-    """A function without options, which is the activation of the same name."""
-    unary(f"{_ALL}.{name}", lambda build, x: ACTIVATIONS[name](build, x))
-
-
-for _name in (
-    "linear",
-    "relu6",
-    "selu",
-    "swish",
-    "silu",
-    "mish",
-    "sigmoid",
-    "tanh",
-    "softplus",
-    "softsign",
-    "exponential",
-    "log_sigmoid",
-    "hard_silu",
-    "hard_swish",
-    "hard_tanh",
-    "tanh_shrink",
-    "sparse_plus",
-    "sparse_sigmoid",
-):
-    _named(_name)
-unary("K.hard_sigmoid", lambda build, x: build.HardSigmoid(x, alpha=0.2))
+_activation(
+    _ALL, "linear exponential softplus softsign sparse_plus mish swish silu hard_silu hard_swish"
+)
+_activation(_ALL, "sigmoid log_sigmoid sparse_sigmoid tanh hard_tanh tanh_shrink")
+_activation(_ALL, "relu relu6 leaky_relu elu celu selu")
+_activation("ops,activations", "soft_shrink hard_shrink squareplus glu")
+_activation("tf,activations", "gelu")
+function("ops.gelu")(
+    lambda build, x, approximate=True: build.Gelu(floats(build, x), approximate=bool(approximate))
+)
+function("K.hard_sigmoid")(lambda build, x: activate(build, floats(build, x), "hard_sigmoid", 2))
 
 
 @function("ops,activations.hard_sigmoid")
 def hard_sigmoid(build: Builder, x: Any, *, generation: int) -> Value:
-    return build.HardSigmoid(floats(build, x), alpha=0.2 if generation < 3 else 1 / 6)
+    return activate(build, floats(build, x), "hard_sigmoid", generation)
 
 
 @function("tf.silu tf.swish")
 def swish(build: Builder, x: Any, beta: Any = 1.0) -> Value:
-    y = floats(build, x)
-    return (
-        build.Swish(y)
-        if beta == 1
-        else build.Mul(y, build.Sigmoid(build.Mul(y, floats(build, beta))))
-    )
-
-
-@function(f"{_ALL}.relu")
-def relu(
-    build: Builder, x: Any, alpha: Any = 0.0, max_value: Any = None, threshold: Any = 0.0
-) -> Value:
-    high = inf if max_value is None else number(max_value)
-    return rectified(build, floats(build, x), number(alpha), high, number(threshold))
-
-
-function(f"{_ALL}.leaky_relu")(
-    lambda build, x, alpha=0.2: build.LeakyRelu(floats(build, x), alpha=number(alpha))
-)
-function(f"{_ALL}.elu")(
-    lambda build, x, alpha=1.0: build.Elu(floats(build, x), alpha=number(alpha))
-)
-function(f"{_ALL}.celu")(
-    lambda build, x, alpha=1.0: build.Celu(floats(build, x), alpha=number(alpha))
-)
-function("tf,activations.gelu")(
-    lambda build, x, approximate=False: build.Gelu(floats(build, x), approximate=bool(approximate))
-)
-function("ops.gelu")(
-    lambda build, x, approximate=True: build.Gelu(floats(build, x), approximate=bool(approximate))
-)
-
-
-@function("ops,activations.soft_shrink")
-def soft_shrink(build: Builder, x: Any, threshold: Any = 0.5) -> Value:
-    return build.Sub(floats(build, x), clip(build, x, -number(threshold), threshold))
-
-
-@function("ops,activations.hard_shrink")
-def hard_shrink(build: Builder, x: Any, threshold: Any = 0.5) -> Value:
-    return where(build, build.Greater(build.Abs(floats(build, x)), number(threshold)), x, 0.0)
+    return activations.swish(build, floats(build, x), 1.0 if beta == 1 else floats(build, beta))
 
 
 @function("ops,activations.threshold")
@@ -111,22 +77,10 @@ def above_threshold(build: Builder, x: Any, threshold: Any, default_value: Any) 
     return where(build, build.Greater(floats(build, x), number(threshold)), x, default_value)
 
 
-@function("ops,activations.squareplus")
-def squareplus(build: Builder, x: Any, b: Any = 4) -> Value:
-    y = floats(build, x)
-    return build.Mul(build.Add(y, build.Sqrt(build.Add(build.Square(y), number(b)))), 0.5)
-
-
 @function("tf.crelu")
 def crelu(build: Builder, x: Any, axis: Any = -1) -> Value:
     value = floats(build, x)
     return build.Relu(build.concat([value, build.Neg(value)], integer(axis)))
-
-
-@function("ops,activations.glu")
-def glu(build: Builder, x: Any, axis: Any = -1) -> Value:
-    value, gate = indexing.split_evenly(build, floats(build, x), 2, integer(axis))
-    return build.Mul(value, build.Sigmoid(gate))
 
 
 def _softmax(name: str, op: str) -> None:
@@ -209,9 +163,9 @@ def batch_norm_operation(
 def rms_norm(
     build: Builder, x: Any, scale: Any = None, axis: Any = -1, epsilon: Any = None
 ) -> Value:
-    value = floats(build, x)
-    power = build.reduce("mean", build.Square(value), axes_of(value, axis))
-    return batch_norm(build, value, 0.0, power, None, scale, 1e-7 if epsilon is None else epsilon)
+    value, gamma = floats(build, x), None if scale is None else floats(build, scale)
+    floor = 1e-7 if epsilon is None else number(epsilon)
+    return ops.normalize(build, value, axes_of(value, axis), floor, gamma, centred=False)
 
 
 @function("ops.layer_normalization ops.layer_norm")
@@ -221,11 +175,12 @@ def layer_norm(
     value = floats(build, x)
     axes = axes_of(value, axis)
     shape = [length if each in axes else 1 for each, length in enumerate(value.shape)]
-    offset, scale = (
-        v
-        if v is None or tensor(build, v).rank == value.rank
-        else build.reshape(floats(build, v), shape)
-        for v in (beta, gamma)
-    )
-    moments = build.reduce("mean", value, axes), algebra.variance(build, value, axes)
-    return batch_norm(build, value, *moments, offset, scale, 1e-7 if epsilon is None else epsilon)
+
+    def along_axes(parameter: Any) -> Value | None:
+        if parameter is None:
+            return None
+        given = floats(build, parameter)
+        return given if given.rank == value.rank else build.reshape(given, shape)
+
+    floor = 1e-7 if epsilon is None else number(epsilon)
+    return ops.normalize(build, value, axes, floor, along_axes(gamma), along_axes(beta))

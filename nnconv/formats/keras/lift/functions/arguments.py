@@ -8,7 +8,8 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.lift.layer import constant_of
+from nnconv.formats.keras.lift.calls import constant_of
+from nnconv.formats.keras.model.specs import WHOLE_TYPES
 from nnconv.ir import BOOL, FLOAT32, INT32, Size, Value
 from nnconv.ir.sizes import Expr, at_most, fixed, static
 from nnconv.ir.types import DType
@@ -16,7 +17,6 @@ from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library.indexing import stack
 
-_WHOLE_TYPES = ("bool", *[f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)])
 _FLOAT_TYPES = ("float", "float16", "bfloat16", "float32", "float64", "half", "double")
 
 
@@ -27,7 +27,7 @@ def element_type(dtype: Any, default: DType = FLOAT32) -> DType:
     name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
     if name in _FLOAT_TYPES:
         return FLOAT32
-    if name not in (*_WHOLE_TYPES, "int"):
+    if name not in (*WHOLE_TYPES, "int"):
         raise UnsupportedError(f"the element type {dtype!r} is not supported")
     return np.dtype(name)
 

@@ -89,7 +89,7 @@ function("tf.range")(
 def linspace(
     build: Builder, start: Any, stop: Any, num: Any = 50, *, endpoint: bool = True
 ) -> Value:
-    gaps = build.Max(build.size(size(num) - bool(endpoint), FLOAT32), 1)
+    gaps = build.Max(build.size(size(num) - 1 if endpoint else size(num), FLOAT32), 1)
     shares = build.Div(build.arange(size(num), FLOAT32), gaps)
     return build.Add(build.Mul(shares, number(stop) - number(start)), number(start))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from nnconv import ops
 from nnconv.formats.keras.lift.functions.arguments import (
     choice,
     floats,
@@ -16,17 +15,16 @@ from nnconv.formats.keras.lift.functions.arguments import (
 )
 from nnconv.formats.keras.lift.functions.shapes import pad
 from nnconv.formats.keras.lift.functions.table import function
-from nnconv.formats.keras.lift.layers.convolution import window_padding
 from nnconv.ir import Value
 from nnconv.ir.sizes import fixed
 from nnconv.ops import Builder
+from nnconv.ops.library import windows
 
 
 def on_image(build: Builder, x: Any, data_format: Any, change: Callable[[Value], Value]) -> Value:
     value = floats(build, x)
-    if is_channels_first(data_format):
-        return change(value)
-    return build.move_axis(change(build.move_axis(value, -1, 1)), 1, -1)
+    is_first = is_channels_first(data_format)
+    return change(value) if is_first else windows.on_channels_last(build, value, change)
 
 
 def spatial_steps(item: Any, rank: int, data_format: Any) -> tuple[int, ...]:
@@ -41,9 +39,8 @@ def spatial_steps(item: Any, rank: int, data_format: Any) -> tuple[int, ...]:
     return steps * rank if len(steps) == 1 else steps
 
 
-def _padding(padding: Any, x: Value, extents: ops.Steps, strides: ops.Steps) -> ops.Padding:
-    kind = choice(padding, "padding", "valid", "same", "causal")
-    return window_padding(kind, x.shape[2:], extents, strides)
+def _padding(padding: Any) -> str:
+    return choice(padding, "padding", "valid", "same", "causal")
 
 
 @function("K.conv1d K.conv2d K.conv3d ops.conv tf.conv2d tf.conv3d tf.convolution")
@@ -59,16 +56,12 @@ def conv(
     weight = floats(build, kernel)
     rank = weight.rank - 2
     weight = build.transpose(weight, (rank + 1, rank, *range(rank)))
-    steps, gaps = (
-        spatial_steps(strides, rank, data_format),
-        spatial_steps(dilations, rank, data_format),
-    )
+    steps, gaps = (spatial_steps(item, rank, data_format) for item in (strides, dilations))
 
     def apply(x: Value) -> Value:
-        pads = _padding(padding, x, ops.extents(ops.kernel_of(weight), gaps), steps)
         group = fixed(x.shape[1] // weight.shape[1], "the number of channels")
         bias = build.full(weight.shape[:1], 0)
-        return build.Conv(x, weight, bias, strides=steps, dilations=gaps, pads=pads, group=group)
+        return windows.convolve(build, x, weight, bias, steps, gaps, _padding(padding), group)
 
     return on_image(build, x, data_format, apply)
 
@@ -126,40 +119,8 @@ def separable_conv(
     return conv(build, y, pointwise_kernel, data_format=data_format)
 
 
-def _pool(names: str, op: str) -> Callable[..., Value]:
-    @function(names)
-    def pool(
-        build: Builder,
-        x: Any,
-        window: Any,
-        strides: Any = None,
-        padding: Any = "valid",
-        data_format: Any = None,
-    ) -> Value:
-        def apply(x: Value) -> Value:
-            rank = x.rank - 2
-            kernel = spatial_steps(window, rank, data_format)
-            steps = kernel if strides is None else spatial_steps(strides, rank, data_format)
-            pads = _padding(padding, x, kernel, steps)
-            return getattr(build, op)(
-                x, kernel=kernel, strides=steps, dilations=(1,) * rank, pads=pads
-            )
-
-        return on_image(build, x, data_format, apply)
-
-    return pool
-
-
-_POOLS = {
-    "max": _pool("tf,ops.max_pool tf.max_pool1d tf.max_pool2d tf.max_pool3d", "MaxPool"),
-    "avg": _pool(
-        "ops.average_pool tf.avg_pool tf.avg_pool1d tf.avg_pool2d tf.avg_pool3d", "AveragePool"
-    ),
-}
-
-
 @function("K.pool2d K.pool3d")
-def pool_by_mode(
+def pool(
     build: Builder,
     x: Any,
     window: Any,
@@ -168,9 +129,26 @@ def pool_by_mode(
     data_format: Any = None,
     pool_mode: str = "max",
 ) -> Value:
-    return _POOLS[choice(pool_mode, "pool_mode", *_POOLS)](
-        build, x, window, strides, padding, data_format
+    kind = "max" if choice(pool_mode, "pool_mode", "max", "avg") == "max" else "mean"
+
+    def apply(x: Value) -> Value:
+        kernel = spatial_steps(window, x.rank - 2, data_format)
+        steps = kernel if strides is None else spatial_steps(strides, x.rank - 2, data_format)
+        return windows.pool(build, x, kind, kernel, steps, _padding(padding))
+
+    return on_image(build, x, data_format, apply)
+
+
+def _pools(names: str, mode: str) -> None:
+    function(names)(
+        lambda build, x, window, strides=None, padding="valid", data_format=None: pool(
+            build, x, window, strides, padding, data_format, mode
+        )
     )
+
+
+_pools("tf,ops.max_pool tf.max_pool1d tf.max_pool2d tf.max_pool3d", "max")
+_pools("ops.average_pool tf.avg_pool tf.avg_pool1d tf.avg_pool2d tf.avg_pool3d", "avg")
 
 
 def _blocks(name: str, op: str) -> None:

@@ -1,4 +1,4 @@
-"""TensorFlow's raw ops, as TensorFlowOpLayer stores them, spelt as calls of its functions."""
+"""TensorFlow's raw ops, as TensorFlowOpLayer stores them, as calls of its functions."""
 
 from __future__ import annotations
 

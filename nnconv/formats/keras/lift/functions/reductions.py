@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from nnconv import ops
@@ -21,17 +21,15 @@ from nnconv.formats.keras.lift.functions.arguments import (
     tensor,
 )
 from nnconv.formats.keras.lift.functions.table import function
-from nnconv.formats.keras.lift.layers import merging
-from nnconv.ir import BOOL, FLOAT32, INT32, INT64, Value
-from nnconv.ir.sizes import product
+from nnconv.formats.keras.lift.rules import merging
+from nnconv.ir import BOOL, INT32, INT64, Value
 from nnconv.ops import Builder
 from nnconv.ops.library import algebra
+from nnconv.ops.library.algebra import REDUCTIONS, Reduction
 from nnconv.ops.library.einsum import einsum
 
-Reducer = Callable[[Builder, Value, Sequence[int]], Value]
 
-
-def _reduction(names: str, reducer: Reducer, read: Callable[..., Value]) -> None:
+def _reduction(names: str, reducer: Reduction, read: Callable[..., Value]) -> None:
     @function(names)
     def apply(
         build: Builder, x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None
@@ -42,36 +40,25 @@ def _reduction(names: str, reducer: Reducer, read: Callable[..., Value]) -> None
         return build.cast(y if keepdims else build.squeeze(y, axes), element_type(dtype, y.dtype))
 
 
-def _kind(kind: str) -> Reducer:
-    return lambda build, x, axes: build.reduce(kind, x, axes)
-
-
-def _through_floats(kind: str) -> Reducer:
+def _through_floats(kind: str) -> Reduction:
     return lambda build, x, axes: build.cast(build.reduce(kind, floats(build, x), axes), x.dtype)
-
-
-def _mean(build: Builder, x: Value, axes: Sequence[int]) -> Value:
-    if x.dtype == FLOAT32:
-        return build.reduce("mean", x, axes)
-    count = product([x.shape[axis] for axis in axes])
-    return build.Div(build.reduce("sum", x, axes), build.size(count, x.dtype))
 
 
 def _numbers(build: Builder, x: Any) -> Value:
     return numbers(build, x)[0]
 
 
-_reduction("tf.reduce_sum K,ops,np.sum", _kind("sum"), _numbers)
-_reduction("tf.reduce_prod K,ops,np,math.prod", _kind("prod"), _numbers)
-_reduction("tf.reduce_max K,ops,np.max ops,np.amax", _kind("max"), tensor)
-_reduction("tf.reduce_min K,ops,np.min ops,np.amin", _kind("min"), tensor)
-_reduction("tf.reduce_mean", _mean, tensor)
+_reduction("tf.reduce_sum K,ops,np.sum", REDUCTIONS["Sum"], _numbers)
+_reduction("tf.reduce_prod K,ops,np,math.prod", REDUCTIONS["Prod"], _numbers)
+_reduction("tf.reduce_max K,ops,np.max ops,np.amax", REDUCTIONS["Max"], tensor)
+_reduction("tf.reduce_min K,ops,np.min ops,np.amin", REDUCTIONS["Min"], tensor)
+_reduction("tf.reduce_mean", algebra.mean, tensor)
 _reduction(
     "K.mean",
-    _mean,
+    algebra.mean,
     lambda build, x: floats(build, x) if tensor(build, x).dtype == BOOL else tensor(build, x),
 )
-_reduction("ops,np.mean", _kind("mean"), floats)
+_reduction("ops,np.mean", REDUCTIONS["Mean"], floats)
 _reduction("tf.reduce_any K,ops,np.any", _through_floats("max"), booleans)
 _reduction("tf.reduce_all K,ops,np.all", _through_floats("min"), booleans)
 _reduction("tf.reduce_variance K,ops,np.var", algebra.variance, floats)
@@ -81,21 +68,17 @@ _reduction(
     floats,
 )
 _reduction("tf.reduce_logsumexp K,ops.logsumexp", algebra.log_sum_exp, floats)
-_reduction(
-    "tf.reduce_euclidean_norm",
-    lambda build, x, axes: algebra.vector_norm(build, x, axes, 2),
-    floats,
-)
+_reduction("tf.reduce_euclidean_norm", REDUCTIONS["L2"], floats)
 _reduction(
     "ops,np.ptp",
     lambda build, x, axes: build.Sub(build.reduce("max", x, axes), build.reduce("min", x, axes)),
     _numbers,
 )
 _reduction(
-    "tf,np.count_nonzero", _kind("sum"), lambda build, x: build.cast(booleans(build, x), INT64)
+    "tf,np.count_nonzero", REDUCTIONS["Sum"], lambda build, x: build.cast(booleans(build, x), INT64)
 )
 _reduction(
-    "ops.count_nonzero", _kind("sum"), lambda build, x: build.cast(booleans(build, x), INT32)
+    "ops.count_nonzero", REDUCTIONS["Sum"], lambda build, x: build.cast(booleans(build, x), INT32)
 )
 
 

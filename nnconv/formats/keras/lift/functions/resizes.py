@@ -19,9 +19,9 @@ from nnconv.formats.keras.lift.functions.arguments import (
 )
 from nnconv.formats.keras.lift.functions.images import on_image
 from nnconv.formats.keras.lift.functions.table import function
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.images import as_pixels, resize_sampling, resizing
-from nnconv.formats.keras.lift.layers.reshaping import SAMPLINGS, enlarging, resized
+from nnconv.formats.keras.lift.layer import KerasLayer
+from nnconv.formats.keras.lift.rules.images import as_pixels, resize_sampling, resizing
+from nnconv.formats.keras.lift.rules.reshaping import SAMPLINGS, enlarging, resized
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder, Sampling
@@ -57,12 +57,12 @@ def resize(
     preserve_aspect_ratio: bool = False,
     antialias: bool = False,
 ) -> Value:
-    if releases.RESIZE_IS_TENSORFLOW_1.followed(build):
+    if releases.RESIZE_IS_TENSORFLOW_1.followed(build.graph):
         # There, the fourth argument is align_corners.
         if preserve_aspect_ratio or antialias:
             raise UnsupportedError("TensorFlow 1's resize is supported only with a size and method")
         return legacy_resize(build, x, size, method)
-    if releases.TENSORFLOW_IS_UNCLEAR.holds(build):
+    if releases.TENSORFLOW_IS_UNCLEAR.holds(build.graph):
         build.graph.info.note(
             "tf.image.resize is taken to be TensorFlow 2's, with half-pixel centres; "
             "the file does not say which TensorFlow saved it"
@@ -91,7 +91,7 @@ def keras_resize(
         return as_pixels(build, y, tensor(build, x).dtype)
     height, width = integers(size)
     return resizing(
-        Layer("Resizing", {}, {}, 3),
+        KerasLayer("Resizing", {}, {}, 3),
         build,
         x,
         height=height,

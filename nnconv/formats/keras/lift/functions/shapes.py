@@ -114,7 +114,9 @@ def concat(build: Builder, x: Any, axis: Any = 0) -> Value:
 
 function("K.concatenate")(lambda build, x, axis=-1: concat(build, x, axis))
 function("ops,np.append")(lambda build, x, y, axis=None: concat(build, [x, y], axis))
-function("ops,np.hstack")(lambda build, x: concat(build, x, int(tensor(build, x[0]).rank > 1)))
+function("ops,np.hstack")(
+    lambda build, x: concat(build, x, 1 if tensor(build, x[0]).rank > 1 else 0)
+)
 
 
 @function("tf,K,ops,np.stack")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from inspect import CO_VARARGS, unwrap
+from typing import Any
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.frontend.rules import Function
 from nnconv.ops import Builder
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
@@ -26,7 +26,7 @@ _PREFIXES = (
 )
 
 # The parameters of the table, and what the libraries also call them.
-_SPELLINGS = {
+_SYNONYMS = {
     "x": "input inputs input_tensor tensor features logits value values a x1 t images image "
     "params reference input_ xs array variable m tensors indices arr",
     "y": "a b x2",
@@ -75,9 +75,9 @@ def call(
     entry = find(name)
     if entry is None:
         raise UnsupportedError(f"the function {name} is not supported")
-    code = entry.__code__
+    code = unwrap(entry).__code__
     parameters = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
-    takes_any_number = code.co_flags & 4
+    takes_any_number = code.co_flags & CO_VARARGS
     if len(args) >= code.co_argcount and not takes_any_number:
         if any(arg is not None for arg in args[code.co_argcount - 1 :]):
             raise UnsupportedError(f"{name} is supported with {code.co_argcount - 1} arguments")
@@ -85,8 +85,8 @@ def call(
     unbound = parameters[min(len(args), code.co_argcount - 1) :]
     options = {"generation": generation} if "generation" in parameters else {}
     for key, value in kwargs.items():
-        spelt = (own for own in unbound if key in _SPELLINGS.get(own, "").split())
-        own = key if key in unbound else next(spelt, None)
+        meant = (own for own in unbound if key in _SYNONYMS.get(own, "").split())
+        own = key if key in unbound else next(meant, None)
         if own is None and key != "name" and value is not None and value is not False:
             raise UnsupportedError(f"the argument {key!r} of {name} is not supported")
         if own is not None and (value is not None or own not in options):

@@ -1,5 +1,3 @@
-"""The rules that lift ncnn's layers. Importing a module fills the table."""
+"""What each of ncnn's layers means in core ops. Importing this registers the rules."""
 
-from nnconv.formats.ncnn.lift.rules import elementwise, linear, movement, norms, sequences, windows
-
-__all__ = ["elementwise", "linear", "movement", "norms", "sequences", "windows"]
+from nnconv.formats.ncnn.lift.rules import elementwise, linear, movement, norms, sequences, windows  # noqa: F401

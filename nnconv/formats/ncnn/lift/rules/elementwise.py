@@ -7,7 +7,7 @@ from math import log
 
 from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import LARGEST
-from nnconv.formats.ncnn.lift.registry import Layer, blob_rank, core_axis, exact, lifts
+from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, core_axis, exact, lifts
 from nnconv.ir import FLOAT32, Op, Value
 from nnconv.ir.types import differ
 from nnconv.ops import Builder
@@ -42,7 +42,9 @@ _REVERSED = {7: "Sub", 8: "Div", 9: "Pow"}
 def _activate(build: Builder, x: Value, kind: str, numbers: list[float]) -> Value:
     op, defaults = _ACTIVATIONS[kind]
     attrs = dict(zip(defaults, numbers[: len(defaults)], strict=True))
-    exact(kind[:4] != "Hard" or attrs["alpha"] > 0, "its slope is not positive")
+    exact(
+        kind not in ("HardSigmoid", "HardSwish") or attrs["alpha"] > 0, "its slope is not positive"
+    )
     exact(kind != "Clip" or attrs["low"] <= attrs["high"], "its bounds are in the wrong order")
     exact(kind != "CELU" or attrs["alpha"] > 0, "its alpha is not positive")
     if kind == "ReLU" and not attrs["alpha"]:
@@ -50,26 +52,26 @@ def _activate(build: Builder, x: Value, kind: str, numbers: list[float]) -> Valu
     return build.emit(op, [x], attrs)[0]
 
 
-def fused_activation(layer: Layer, build: Builder, y: Value) -> Value:
+def fused_activation(layer: NcnnNode, build: Builder, y: Value) -> Value:
     code, numbers = layer(9), layer.numbers(10)
     exact(not code or code in _FUSED, f"ncnn has no activation {code}")
     return _activate(build, y, _FUSED[code], [0.0] if code == 1 else numbers) if code else y
 
 
 @lifts(*_ACTIVATIONS)
-def activation(layer: Layer, build: Builder, x: Value) -> Value:
+def activation(layer: NcnnNode, build: Builder, x: Value) -> Value:
     layer.stays = layer.kind == "CELU"
     defaults = _ACTIVATIONS[layer.kind][1].values()
     return _activate(build, x, layer.kind, [layer.number(*pair) for pair in enumerate(defaults)])
 
 
 @lifts("GELU")
-def gelu(layer: Layer, build: Builder, x: Value) -> Value:
+def gelu(layer: NcnnNode, build: Builder, x: Value) -> Value:
     return build.Gelu(x, approximate=bool(layer(0)))
 
 
 @lifts("PReLU")
-def prelu(layer: Layer, build: Builder, x: Value) -> Value:
+def prelu(layer: NcnnNode, build: Builder, x: Value) -> Value:
     if layer(0) == 1:
         return build.LeakyRelu(x, alpha=layer.weight("slopes").numpy().item())
     layer.stays = True
@@ -77,28 +79,28 @@ def prelu(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("Dropout")
-def dropout(layer: Layer, build: Builder, x: Value) -> Value:
+def dropout(layer: NcnnNode, build: Builder, x: Value) -> Value:
     scale = layer.number(0, 1.0)
     return build.Identity(x) if scale == 1 else build.Mul(x, scale)
 
 
 @lifts("Noop", "DeepCopy")
-def noop(layer: Layer, build: Builder, *blobs: Value) -> list[Value]:
+def noop(layer: NcnnNode, build: Builder, *blobs: Value) -> list[Value]:
     return [build.Identity(x) for x in blobs[: layer.outputs]]
 
 
 @lifts("Split")
-def fan_out(layer: Layer, build: Builder, x: Value) -> list[Value]:
+def fan_out(layer: NcnnNode, build: Builder, x: Value) -> list[Value]:
     return [x] * layer.outputs
 
 
 @lifts("Threshold", stays=True)
-def threshold(layer: Layer, build: Builder, x: Value) -> Value:
+def threshold(layer: NcnnNode, build: Builder, x: Value) -> Value:
     return build.cast(build.Greater(x, layer.number(0)), FLOAT32)
 
 
 @lifts("Power", "Exp", "Log", stays=True)
-def of_a_line(layer: Layer, build: Builder, x: Value) -> Value:
+def of_a_line(layer: NcnnNode, build: Builder, x: Value) -> Value:
     scale, shift = layer.number(1, 1.0), layer.number(2)
     x = x if scale == 1 else build.Mul(x, scale)
     x = build.Add(x, shift) if shift else x
@@ -115,7 +117,7 @@ def of_a_line(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("UnaryOp")
-def unary(layer: Layer, build: Builder, x: Value) -> Value:
+def unary(layer: NcnnNode, build: Builder, x: Value) -> Value:
     code = layer(0)
     exact(0 <= code < len(_UNARY), f"nnconv has no rule for its operation {code}")
     layer.stays = code in (_LOG10, _SIGN)
@@ -135,19 +137,18 @@ def _aligned(build: Builder, x: Value, other: Value) -> Value:
 
 
 @lifts("BinaryOp")
-def binary(layer: Layer, build: Builder, a: Value, b: Value | None = None) -> Value:
+def binary(layer: NcnnNode, build: Builder, a: Value, b: Value | None = None) -> Value:
     code, scalar = layer(0), layer.number(2)
     name = _BINARY.get(code) or _REVERSED.get(code, "")
     exact(name, f"nnconv has no rule for its operation {code}")
     exact(bool(layer(1)) == (b is None), "its inputs do not suit its scalar mode")
     layer.stays = name == "Pow"
     operands = [a, scalar] if b is None else [_aligned(build, a, b), _aligned(build, b, a)]
-    y: Value = getattr(build, name)(*operands[:: -1 if code in _REVERSED else 1])
-    return y
+    return getattr(build, name)(*(reversed(operands) if code in _REVERSED else operands))
 
 
 @lifts("Eltwise")
-def eltwise(layer: Layer, build: Builder, *blobs: Value) -> Value:
+def eltwise(layer: NcnnNode, build: Builder, *blobs: Value) -> Value:
     code, factors = layer(0), layer.numbers(1)
     is_even = len(blobs) > 1 and not any(x.type.contradicts(blobs[0].type) for x in blobs)
     exact(is_even, "it needs two or more inputs of one shape")
@@ -158,7 +159,7 @@ def eltwise(layer: Layer, build: Builder, *blobs: Value) -> Value:
 
 
 @lifts("Softmax")
-def softmax(layer: Layer, build: Builder, x: Value) -> Value:
+def softmax(layer: NcnnNode, build: Builder, x: Value) -> Value:
     layer.read.add(1)
-    layer.stays = x.rank == 2  # where the rank is only assumed, its axis must stay as it is spelt
+    layer.stays = x.rank == 2  # where the rank is only assumed, its axis must stay as it is written
     return build.Softmax(x, axis=core_axis(layer(0), x))

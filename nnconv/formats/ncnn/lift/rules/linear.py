@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv.formats.ncnn.file.layouts import memory_shape
-from nnconv.formats.ncnn.lift.registry import Layer, blob_rank, exact, lifts
+from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, exact, lifts
 from nnconv.formats.ncnn.lift.rules.elementwise import fused_activation
 from nnconv.formats.ncnn.lift.rules.windows import bias_of
 from nnconv.ir import INT32, Value
@@ -13,14 +13,14 @@ from nnconv.ops import Builder
 
 
 @lifts("MemoryData")
-def memory_data(layer: Layer, build: Builder) -> Value:
+def memory_data(layer: NcnnNode, build: Builder) -> Value:
     layer.read.add(21)
     exact(layer.arrays, "it holds no data")
     return build.constant(layer.weight("data", 1, *memory_shape(layer)))
 
 
 @lifts("InnerProduct")
-def inner_product(layer: Layer, build: Builder, x: Value) -> Value:
+def inner_product(layer: NcnnNode, build: Builder, x: Value) -> Value:
     layer.read |= {1, 2}
     weight = layer.weight("weight", layer(0), -1)
     width = weight.shape[1]
@@ -34,7 +34,7 @@ def inner_product(layer: Layer, build: Builder, x: Value) -> Value:
     return fused_activation(layer, build, build.Dense(x, weight, bias_of(layer, layer(0))))
 
 
-def _gemm_addend(layer: Layer, build: Builder, y: Value, given: list[Value]) -> Value | None:
+def _gemm_addend(layer: NcnnNode, build: Builder, y: Value, given: list[Value]) -> Value | None:
     _, m, n = y.shape
     if "C" in layer.arrays:
         shape = {0: (1, 1), 1: (-1, 1), 2: (-1, 1), 3: (layer(7), -1), 4: (1, -1)}[layer(10)]
@@ -50,14 +50,14 @@ def _gemm_addend(layer: Layer, build: Builder, y: Value, given: list[Value]) -> 
 
 
 @lifts("Gemm", stays=True)
-def gemm(layer: Layer, build: Builder, *blobs: Value) -> Value:
+def gemm(layer: NcnnNode, build: Builder, *blobs: Value) -> Value:
     """alpha * (A @ B + beta * C)"""
     layer.read |= {10, 12, 20, 21, 22}
     given, m, n, k = list(blobs), layer(7), layer(8), layer(9)
 
     def matrix(role: str, is_transposed: int, *shape: int) -> Value:
         if role in layer.arrays:
-            x = build.constant(layer.weight(role, 1, *shape[:: -1 if is_transposed else 1]))
+            x = build.constant(layer.weight(role, 1, *(shape[::-1] if is_transposed else shape)))
         else:
             x = given.pop(0)
             x = build.squeeze(x, [2]) if x.rank == 4 and x.shape[2] == 1 else x
@@ -80,7 +80,7 @@ def gemm(layer: Layer, build: Builder, *blobs: Value) -> Value:
 
 
 @lifts("MatMul")
-def matmul(layer: Layer, build: Builder, a: Value, b: Value) -> Value:
+def matmul(layer: NcnnNode, build: Builder, a: Value, b: Value) -> Value:
     exact(a.rank > 2 and b.rank > 2, "one of its inputs is a vector")
     layer.stays = bool(layer(0)) or a.rank != b.rank
     b = build.move_axis(b, -1, -2) if layer(0) else b
@@ -89,7 +89,7 @@ def matmul(layer: Layer, build: Builder, a: Value, b: Value) -> Value:
 
 
 @lifts("Embed", stays=True)
-def embed(layer: Layer, build: Builder, ids: Value) -> Value:
+def embed(layer: NcnnNode, build: Builder, ids: Value) -> Value:
     blob_rank(ids, 1)
     exact(ids.dtype == INT32, "it reads the bits of floats as ids")
     layer.read |= {2, 3}

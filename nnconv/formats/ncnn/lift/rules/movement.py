@@ -9,7 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import AXIS_LETTERS, NO_BATCH_AXIS, SIZE_IDS, UNSET
-from nnconv.formats.ncnn.lift.registry import Layer, blob_rank, core_axis, exact, lifts
+from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, core_axis, exact, lifts
 from nnconv.formats.ncnn.lift.rules.sizes import evaluated, size_of
 from nnconv.ir import Size, Value
 from nnconv.ir.sizes import at_most, fixed, is_fixed, is_static, minimum
@@ -21,7 +21,7 @@ _UNSETTLED = "it may sample by its factors or by its sizes, which differ"
 _LARGEST_END = 2**31 - 2
 
 
-def _reshaped(layer: Layer, build: Builder, x: Value, sizes: list[Size]) -> Value:
+def _reshaped(layer: NcnnNode, build: Builder, x: Value, sizes: list[Size]) -> Value:
     y = build.reshape(x, (1, *sizes))
     # Several free sizes would need a shape expression, which the layer may do without.
     layer.stays |= sum(not is_fixed(size) for size in y.shape) > 1
@@ -29,7 +29,7 @@ def _reshaped(layer: Layer, build: Builder, x: Value, sizes: list[Size]) -> Valu
 
 
 @lifts("Reshape")
-def reshape(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
+def reshape(layer: NcnnNode, build: Builder, x: Value, *others: Value) -> Value:
     batch_axes = {layer(key, NO_BATCH_AXIS) for key in (12, 13)}
     exact(batch_axes == {NO_BATCH_AXIS}, "it moves data across ncnn's batch axis")
     given: dict[str, Size] = {letter: layer(key, UNSET) for letter, key in SIZE_IDS.items()}
@@ -43,13 +43,13 @@ def reshape(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
 
 
 @lifts("Flatten")
-def flatten(layer: Layer, build: Builder, x: Value) -> Value:
+def flatten(layer: NcnnNode, build: Builder, x: Value) -> Value:
     layer.stays = x.rank == 2 and not is_static(x.shape)  # its rank may be only assumed
     return _reshaped(layer, build, x, [-1])
 
 
 @lifts("Squeeze")
-def squeeze(layer: Layer, build: Builder, x: Value) -> Value:
+def squeeze(layer: NcnnNode, build: Builder, x: Value) -> Value:
     letters = enumerate(AXIS_LETTERS[x.rank - 1], 1)
     flagged = [axis for axis, letter in letters if layer(SIZE_IDS[letter])]
     layer.read |= set(SIZE_IDS.values())
@@ -60,32 +60,32 @@ def squeeze(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("ExpandDims")
-def expand_dims(layer: Layer, build: Builder, x: Value) -> Value:
-    axes = [axis + (axis >= 0) for axis in layer.integers(3)]
+def expand_dims(layer: NcnnNode, build: Builder, x: Value) -> Value:
+    axes = [axis + 1 if axis >= 0 else axis for axis in layer.integers(3)]
     return _reshaped(layer, build, x, list(build.unsqueeze(x, axes).shape[1:]))
 
 
 @lifts("Permute")
-def permute(layer: Layer, build: Builder, x: Value) -> Value:
+def permute(layer: NcnnNode, build: Builder, x: Value) -> Value:
     orders = list(permutations(range(1, x.rank)))
     exact(0 <= layer(0) < len(orders), f"its blob has no order {layer(0)}")
     return build.Transpose(x, perm=(0, *orders[layer(0)]))
 
 
 @lifts("Concat")
-def concat(layer: Layer, build: Builder, *blobs: Value) -> Value:
+def concat(layer: NcnnNode, build: Builder, *blobs: Value) -> Value:
     return build.Concat(*blobs, axis=core_axis(layer(0), blobs[0]))
 
 
 @lifts("Slice", stays=True)
-def split(layer: Layer, build: Builder, x: Value) -> list[Value]:
+def split(layer: NcnnNode, build: Builder, x: Value) -> list[Value]:
     axis, sizes, cuts = core_axis(layer(1), x), layer.integers(0), layer.integers(2)
     length = x.shape[axis]
     ends: list[Size] = [0]
     for index in range(layer.outputs):
         left = layer.outputs - index
         if cuts:
-            ends.append(length if left == 1 else cuts[index] + length * (cuts[index] < 0))
+            ends.append(length if left == 1 else _place(cuts[index], length, -1))
         else:
             share = (length - ends[-1]) // left if sizes[index] == UNSET else sizes[index]
             ends.append(ends[-1] + share)
@@ -101,7 +101,7 @@ def _place(index: Size, length: Size, last_from_end: int) -> Size:
 
 
 @lifts("Crop", stays=True)
-def crop(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
+def crop(layer: NcnnNode, build: Builder, x: Value, *others: Value) -> Value:
     blobs = [x, *others]
     starts, ends, axes = (
         evaluated(layer.text(key + 10), blobs) or layer.integers(key) for key in (9, 10, 11)
@@ -127,7 +127,7 @@ def crop(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
 
 
 @lifts("Padding")
-def padding(layer: Layer, build: Builder, x: Value) -> Value:
+def padding(layer: NcnnNode, build: Builder, x: Value) -> Value:
     pairs = [(layer(key), layer(key + 1)) for key in (7, 0, 2)][-(x.rank - 1) :]
     exact(min(map(min, pairs)) >= 0, "its padding is negative")
     mode = {0: "constant", 1: "edge", 2: "reflect"}[layer(4)]
@@ -139,7 +139,7 @@ def padding(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("Tile", stays=True)
-def tile(layer: Layer, build: Builder, x: Value) -> Value:
+def tile(layer: NcnnNode, build: Builder, x: Value) -> Value:
     axis, count, repeats = layer(0), layer(1, 1), layer.integers(2)
     if not repeats:
         exact(axis >= 0, "its axis is negative")
@@ -152,14 +152,14 @@ def tile(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("Flip", stays=True)
-def flip(layer: Layer, build: Builder, x: Value) -> Value:
+def flip(layer: NcnnNode, build: Builder, x: Value) -> Value:
     for axis in {core_axis(axis, x) for axis in layer.integers(0)}:
         x = build.slice(x, axis, x.shape[axis] - 1, -1, -1)
     return build.Identity(x)
 
 
 @lifts("PixelShuffle", "Reorg", stays=True)
-def blocks(layer: Layer, build: Builder, x: Value) -> Value:
+def blocks(layer: NcnnNode, build: Builder, x: Value) -> Value:
     blob_rank(x, 3)
     block = layer(0, 1)
     move = build.SpaceToDepth if layer.kind == "Reorg" else build.DepthToSpace
@@ -169,9 +169,10 @@ def blocks(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("ShuffleChannel", stays=True)
-def shuffle_channels(layer: Layer, build: Builder, x: Value) -> Value:
+def shuffle_channels(layer: NcnnNode, build: Builder, x: Value) -> Value:
     blob_rank(x, 3)
-    counts = (layer(0, 1), x.shape[1] // layer(0, 1))[:: -1 if layer(1) else 1]
+    given, other = layer(0, 1), x.shape[1] // layer(0, 1)
+    counts = (other, given) if layer(1) else (given, other)
     groups = build.reshape(x, (1, *counts, *x.shape[2:]))
     return build.reshape(build.move_axis(groups, 1, 2), x.shape)
 
@@ -185,7 +186,7 @@ def _scaled(size: Size, factor: float) -> Size:
 
 
 @lifts("Interp", stays=True)
-def interp(layer: Layer, build: Builder, x: Value, *others: Value) -> Value:
+def interp(layer: NcnnNode, build: Builder, x: Value, *others: Value) -> Value:
     blob_rank(x, 2, 3)
     factors, aligned = (layer.number(1, 1.0), layer.number(2, 1.0)), layer(6)
     sizes: Any = (layer(3), layer(4))

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import UNSET
-from nnconv.formats.ncnn.lift.registry import Layer, blob_rank, core_axis, exact, lifts
+from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, core_axis, exact, lifts
 from nnconv.formats.ncnn.lift.rules.windows import bias_of
 from nnconv.ir import Value
 from nnconv.ir.sizes import fixed, is_static, product
@@ -30,7 +30,7 @@ _REDUCTIONS = {
 
 
 @lifts("BatchNorm")
-def batch_norm(layer: Layer, build: Builder, x: Value) -> Value:
+def batch_norm(layer: NcnnNode, build: Builder, x: Value) -> Value:
     gamma, mean, variance, beta = (layer.weight(role, layer(0)).numpy() for role in layer.arrays)
     deviation = np.sqrt(variance + np.float32(layer.number(1)))
     deviation[deviation == 0] = 1e-4
@@ -38,7 +38,7 @@ def batch_norm(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("Scale")
-def scale(layer: Layer, build: Builder, x: Value, factors: Value | None = None) -> Value:
+def scale(layer: NcnnNode, build: Builder, x: Value, factors: Value | None = None) -> Value:
     if factors is None:
         layer.read.add(1)
         layer.stays = x.op not in (ops.Conv, ops.ConvTranspose, ops.Dense, ops.BatchNorm)
@@ -50,33 +50,36 @@ def scale(layer: Layer, build: Builder, x: Value, factors: Value | None = None) 
 
 
 @lifts("Bias")
-def bias(layer: Layer, build: Builder, x: Value) -> Value:
+def bias(layer: NcnnNode, build: Builder, x: Value) -> Value:
     blob_rank(x, 3, 4)
     layer.stays = x.op not in (ops.Conv, ops.ConvTranspose, ops.BatchNorm)
     layer.read.add(0)
     return build.Add(x, layer.per_channel("bias", x))
 
 
-def _affine(layer: Layer, build: Builder, role: str, size: int) -> Value:
+def _affine(layer: NcnnNode, build: Builder, role: str, size: int) -> Value:
     if role in layer.arrays:
         return build.constant(layer.weight(role))
-    return build.full([size], role == "gamma")
+    return build.full([size], 1 if role == "gamma" else 0)
 
 
 @lifts("InstanceNorm", "GroupNorm", stays=True)
-def group_norm(layer: Layer, build: Builder, x: Value) -> Value:
-    first = int(layer.kind == "GroupNorm")
-    blob_rank(x, *((1, 2, 3, 4) if first else (3,)))
-    layer.read.add(first + 2)
-    exact(layer(first) or not first, "it does not give its number of channels")
-    channels = layer(first) or fixed(x.shape[1], "the number of channels")
+def group_norm(layer: NcnnNode, build: Builder, x: Value) -> Value:
+    if layer.kind == "GroupNorm":
+        exact(layer(1), "it does not give its number of channels")
+        groups, channels, epsilon = layer(0, 1), layer(1), layer.number(2, 1e-3)
+        layer.read.add(3)
+    else:
+        blob_rank(x, 3)
+        groups = channels = layer(0) or fixed(x.shape[1], "the number of channels")
+        epsilon = layer.number(1, 1e-3)
+        layer.read.add(2)
     gamma, beta = (_affine(layer, build, role, channels) for role in ("gamma", "beta"))
-    groups, epsilon = layer(0, 1) if first else channels, layer.number(first + 1, 1e-3)
     return build.GroupNorm(x, gamma, beta, groups=groups, epsilon=epsilon)
 
 
 @lifts("LayerNorm", "RMSNorm")
-def layer_norm(layer: Layer, build: Builder, x: Value) -> Value:
+def layer_norm(layer: NcnnNode, build: Builder, x: Value) -> Value:
     """It covers as many inner axes as make up its size, but never the channels."""
     layer.read.add(2)
     most = max(x.rank - 2, 1)
@@ -96,11 +99,11 @@ def layer_norm(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("Normalize", stays=True)
-def normalize(layer: Layer, build: Builder, x: Value) -> Value:
+def normalize(layer: NcnnNode, build: Builder, x: Value) -> Value:
     across_space, across_channels, epsilon = layer(0), layer(4, 1), layer.number(2, 1e-4)
     exact(across_space or across_channels, "it normalises across nothing")
     blob_rank(x, *((1, 2, 3) if across_space and layer(1) else (3,)))
-    axes = [1] * bool(across_channels or x.rank < 4) + [*range(2, x.rank)] * bool(across_space)
+    axes = range(1 if across_channels or x.rank < 4 else 2, x.rank if across_space else 2)
     if layer(9) == 0:
         y = build.Div(x, build.Sqrt(build.Add(build.reduce("sum", build.Square(x), axes), epsilon)))
     else:
@@ -112,7 +115,7 @@ def normalize(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("LRN", stays=True)
-def local_response(layer: Layer, build: Builder, x: Value) -> Value:
+def local_response(layer: NcnnNode, build: Builder, x: Value) -> Value:
     blob_rank(x, 3)
     exact(layer(1, 5) % 2, "its size is even")
     alpha, beta, offset = layer.number(2, 1.0), layer.number(3, 0.75), layer.number(4, 1.0)
@@ -120,7 +123,7 @@ def local_response(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("Reduction")
-def reduction(layer: Layer, build: Builder, x: Value) -> Value:
+def reduction(layer: NcnnNode, build: Builder, x: Value) -> Value:
     before, kind, after = _REDUCTIONS[layer(0)]
     listed, factor = layer.integers(3), layer.number(2, 1.0)
     layer.read.add(5)
@@ -134,6 +137,6 @@ def reduction(layer: Layer, build: Builder, x: Value) -> Value:
 
 
 @lifts("CumulativeSum", stays=True)
-def cumulative_sum(layer: Layer, build: Builder, x: Value) -> Value:
+def cumulative_sum(layer: NcnnNode, build: Builder, x: Value) -> Value:
     blob_rank(x, 1, 2, 3)
     return build.CumSum(x, axis=core_axis(layer(0), x))

@@ -9,29 +9,33 @@ import numpy as np
 from nnconv import ops
 from nnconv.formats.ncnn.file.layouts import GATES
 from nnconv.formats.ncnn.file.vocabulary import DIRECTIONS, GATE_ORDERS
-from nnconv.formats.ncnn.lift.registry import Layer, blob_rank, exact, lifts
+from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, exact, lifts
 from nnconv.ir import Value
 from nnconv.ops import Builder
 from nnconv.ops.builder import Operand
+from nnconv.ops.library.indexing import reorder_gates
 from nnconv.ops.recurrent import state_names
-from nnconv.tensor import Tensor, concatenate
+from nnconv.tensor import Tensor
 
 _DIRECTIONS = {code: name for name, code in DIRECTIONS.items()}
 
 
 @lifts(*GATES, stays=True)
-def recurrent(layer: Layer, build: Builder, x: Value, *states: Value) -> list[Value]:
+def recurrent(layer: NcnnNode, build: Builder, x: Value, *states: Value) -> list[Value]:
     blob_rank(x, 2)
     exact("projection" not in layer.arrays, "it projects its state")
     layer.read |= {1, 3}
-    cell, units, count = layer.kind.lower(), layer(0), 1 + (layer(2) == 2)
+    cell, units, count = (
+        layer.kind.lower(),
+        layer(0),
+        2 if layer(2) == DIRECTIONS["bidirectional"] else 1,
+    )
     order, names = GATE_ORDERS[cell], state_names(cell)
     exact(len(states) in (0, len(names)), "it is given only part of its state")
     exact(layer.outputs in (1, 1 + len(names)), "it gives only part of its state")
 
     def matrix(role: str) -> Tensor:
-        gates = layer.weight(role, count, len(order) * units, -1).split(len(order), 1)
-        return concatenate([gates[gate] for gate in order], 1)
+        return reorder_gates(layer.weight(role, count, len(order) * units, -1), order, 1)
 
     stored = layer.weight("bias", count, -1, units).numpy()
     bias = np.zeros((count, 2, len(order), units), np.float32)
@@ -52,7 +56,7 @@ def recurrent(layer: Layer, build: Builder, x: Value, *states: Value) -> list[Va
 
 
 @lifts("MultiHeadAttention", stays=True)
-def attention(layer: Layer, build: Builder, *blobs: Value) -> Value:
+def attention(layer: NcnnNode, build: Builder, *blobs: Value) -> Value:
     embed, heads = layer(0), layer(1, 1)
     layer.read |= {2, 3, 4}
     data, masks = (blobs[:-1], blobs[-1:]) if layer(5) else (blobs, ())

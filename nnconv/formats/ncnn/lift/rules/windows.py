@@ -23,7 +23,7 @@ from nnconv.formats.ncnn.file.vocabulary import (
     SAME_PADS,
     UNSET,
 )
-from nnconv.formats.ncnn.lift.registry import Layer, blob_rank, exact, lifts
+from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, exact, lifts
 from nnconv.formats.ncnn.lift.rules.elementwise import fused_activation
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import at_most, fixed, is_fixed, static
@@ -35,17 +35,17 @@ _SAME_UPPER, _SAME_LOWER = SAME_PADS.values()
 _ADAPTIVE_SIZE = (8, 18, 28)
 
 
-def _steps(layer: Layer, axes: int, keys: Sequence[int], default: int) -> Steps:
+def _steps(layer: NcnnNode, axes: int, keys: Sequence[int], default: int) -> Steps:
     """The ids start with the width's, which is the default of the others."""
     return tuple(layer(key, layer(keys[0], default)) for key in reversed(keys[:axes]))
 
 
-def _pads(layer: Layer, axes: int, befores: Sequence[int], afters: Sequence[int]) -> Pads:
+def _pads(layer: NcnnNode, axes: int, befores: Sequence[int], afters: Sequence[int]) -> Pads:
     before = _steps(layer, axes, befores, 0)
     return tuple((n, layer(key, n)) for n, key in zip(before, reversed(afters[:axes])))
 
 
-def bias_of(layer: Layer, outputs: int) -> Operand:
+def bias_of(layer: NcnnNode, outputs: int) -> Operand:
     return layer.weight("bias") if "bias" in layer.arrays else np.zeros(outputs, FLOAT32)
 
 
@@ -55,7 +55,7 @@ def _same(x: Value, extents: Steps, strides: Steps, upper: bool) -> Padding:
 
 
 @lifts(*CONVOLUTIONS)
-def convolution(layer: Layer, build: Builder, x: Value, *computed: Value) -> Value:
+def convolution(layer: NcnnNode, build: Builder, x: Value, *computed: Value) -> Value:
     axes, is_transposed = CONVOLUTIONS[layer.kind], layer.kind.startswith("Dec")
     kernel = _steps(layer, axes, KERNEL, 0)
     if layer.kind == "Convolution" and x.rank == 2 and kernel == (1, 1):  # ncnn's old shortcut
@@ -98,7 +98,7 @@ def convolution(layer: Layer, build: Builder, x: Value, *computed: Value) -> Val
     return fused_activation(layer, build, build.Conv(x, weight, bias, pads=pads, **attrs))
 
 
-def _adaptive(layer: Layer, x: Value) -> Steps:
+def _adaptive(layer: NcnnNode, x: Value) -> Steps:
     """The kernel, where the windows are all alike."""
     sizes = static(x.shape[2:], "the size of its input")
     wanted = _steps(layer, len(sizes), _ADAPTIVE_SIZE, 0)
@@ -108,7 +108,7 @@ def _adaptive(layer: Layer, x: Value) -> Steps:
 
 
 @lifts(*_POOLS)
-def pooling(layer: Layer, build: Builder, x: Value) -> Value:
+def pooling(layer: NcnnNode, build: Builder, x: Value) -> Value:
     axes, is_max = _POOLS[layer.kind], {0: True, 1: False}[layer(0)]
     blob_rank(x, axes + 1)
     kernel, strides = _steps(layer, axes, KERNEL, 0), _steps(layer, axes, POOL_STRIDE, 1)

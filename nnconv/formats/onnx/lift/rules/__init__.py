@@ -8,7 +8,6 @@ from nnconv.formats.onnx.lift.rules import (  # noqa: F401
     gathers,
     grids,
     linear,
-    normalization,
     norms,
     numerics,
     quantised,

@@ -3,43 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import inf
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import onnx_op, spelt_out
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, Size, Value
 from nnconv.ir.sizes import fixed
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import indexing
+from nnconv.ops.library.attention import join_heads, mask_scores, split_heads
 from nnconv.ops.library.infinities import is_masked_out
 
 
-def _split_heads(build: Builder, x: Value, heads: int) -> Value:
-    """To (batch, heads, steps, width)."""
-    if x.rank == 4:
-        return x
-    return build.transpose(
-        build.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3)
-    )
-
-
-def _join_heads(build: Builder, x: Value) -> Value:
-    batch, heads, steps, width = x.shape
-    return build.reshape(build.transpose(x, (0, 2, 1, 3)), (batch, steps, heads * width))
-
-
-def _additive(build: Builder, mask: Value, like: Value) -> Value:
-    if mask.dtype != BOOL:
-        return build.cast(mask, like.dtype)
-    return build.Where(mask, build.constant(0, like.dtype), -inf)
-
-
-@onnx_op("Attention", ignores=("softmax_precision", "qk_matmul_output_mode"))
-@spelt_out
+@onnx_op("Attention", ignores=("softmax_precision", "qk_matmul_output_mode"), decomposes=True)
 def attention(
     node: OnnxNode,
     build: Builder,
@@ -60,17 +39,18 @@ def attention(
     right_window_size: int = -1,
 ) -> list[Value]:
     is_joined = q.rank == 3
-    q = _split_heads(build, q, q_num_heads)
-    k, v = (_split_heads(build, x, kv_num_heads) for x in (k, v))
+    q = split_heads(build, q, q_num_heads)
+    k, v = (split_heads(build, x, kv_num_heads) for x in (k, v))
     if past_k is not None and past_v is not None:
         k, v = build.concat([past_k, k], 2), build.concat([past_v, v], 2)
     present, queries, keys = [k, v], q.shape[2], k.shape[2]
     if k.shape[1] not in (1, q.shape[1]):
         k, v = (indexing.repeat(build, x, q.shape[1] // x.shape[1], 1) for x in (k, v))
 
+    hiding = partial(mask_scores, build, score=-inf, dtype=q.dtype)
     terms = []
     if mask is not None:
-        bias = _additive(build, mask, q)
+        bias = hiding(mask) if mask.dtype == BOOL else build.cast(mask, q.dtype)
         if missing := fixed(keys - bias.shape[-1], "what its mask lacks of the keys"):
             bias = build.concat([bias, build.full((*bias.shape[:-1], missing), -inf, q.dtype)], -1)
         terms.append(bias)
@@ -78,12 +58,12 @@ def attention(
     if lengths is not None:
         lengths = build.reshape(lengths, (-1, 1, 1, 1))
         offset = build.Sub(lengths, build.size(queries))
-        terms.append(_additive(build, build.Less(build.arange(keys), lengths), q))
+        terms.append(hiding(build.Less(build.arange(keys), lengths)))
     can_mask_a_row = bool(terms) or left_window_size >= 0
     for sign, reach in ((1, 0 if is_causal else right_window_size), (-1, left_window_size)):
         if reach >= 0:
             ahead = build.Sub(indexing.diagonal_offsets(build, queries, keys), offset)
-            terms.append(_additive(build, build.LessOrEqual(build.Mul(ahead, sign), reach), q))
+            terms.append(hiding(build.LessOrEqual(build.Mul(ahead, sign), reach)))
     masks = [reduce(build.Add, terms)] if terms else []
     if can_mask_a_row:  # such a row gives zeros
         is_empty = is_masked_out(build, masks[0], -1)
@@ -100,7 +80,7 @@ def attention(
         y = build.Attention(q, k, v, *masks, scale=scale)
     if can_mask_a_row:
         y = build.Mul(y, build.cast(build.Not(is_empty), y.dtype))
-    return [_join_heads(build, y) if is_joined else y, *present]
+    return [join_heads(build, y) if is_joined else y, *present]
 
 
 def _attend_with_key_mask(
@@ -114,7 +94,7 @@ def _attend_with_key_mask(
     is_causal: int,
 ) -> Value:
     """The mask has the length of each sequence, or a flag for each key or each pair."""
-    q, k, v = (_split_heads(build, x, heads) for x in projections)
+    q, k, v = (split_heads(build, x, heads) for x in projections)
     batch, queries, keys = q.shape[0], q.shape[2], k.shape[2]
     terms = [] if bias is None else [bias]
     if mask is not None:
@@ -124,16 +104,16 @@ def _attend_with_key_mask(
             is_kept = build.Less(build.arange(keys, mask.dtype), build.unsqueeze(mask, [1]))
         else:
             is_kept = build.Greater(mask, 0)
-        scores = build.Mul(build.Sub(1, build.cast(is_kept, q.dtype)), masked_score)
+        scores = mask_scores(build, is_kept, masked_score, q.dtype)
         terms.append(build.unsqueeze(scores, range(1, 5 - scores.rank)))
     if is_causal:
         if queries != keys:
             raise UnsupportedError("it is causal, but its queries and keys may differ in number")
         ahead = indexing.diagonal_offsets(build, queries, keys)
-        terms.append(_additive(build, build.LessOrEqual(ahead, 0), q))
+        terms.append(mask_scores(build, build.LessOrEqual(ahead, 0), -inf, q.dtype))
     masks = [reduce(build.Add, terms)] if terms else []
     scale = scale or fixed(q.shape[3], "the width of its heads") ** -0.5
-    return _join_heads(build, build.Attention(q, k, v, *masks, scale=scale))
+    return join_heads(build, build.Attention(q, k, v, *masks, scale=scale))
 
 
 def _refuse_cache(*operands: Value | None) -> None:
@@ -141,8 +121,7 @@ def _refuse_cache(*operands: Value | None) -> None:
         raise UnsupportedError("it has a cache of keys; convert the model before its optimisation")
 
 
-@onnx_op("com.microsoft.Attention")
-@spelt_out
+@onnx_op("com.microsoft.Attention", decomposes=True)
 def projected_attention(
     node: OnnxNode,
     build: Builder,
@@ -169,8 +148,7 @@ def projected_attention(
     )
 
 
-@onnx_op("com.microsoft.MultiHeadAttention")
-@spelt_out
+@onnx_op("com.microsoft.MultiHeadAttention", decomposes=True)
 def multi_head_attention(
     node: OnnxNode,
     build: Builder,
@@ -198,8 +176,7 @@ def multi_head_attention(
     )
 
 
-@onnx_op("RotaryEmbedding")
-@spelt_out
+@onnx_op("RotaryEmbedding", decomposes=True)
 def rotary_embedding(
     node: OnnxNode,
     build: Builder,
@@ -212,7 +189,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    heads = _split_heads(build, x, num_heads)
+    heads = split_heads(build, x, num_heads)
     width = fixed(heads.shape[3], "the width of its heads")
     require(rotary_embedding_dim % 2 == 0, "it turns an odd number of elements")
     half = (rotary_embedding_dim or width) // 2
@@ -231,4 +208,4 @@ def rotary_embedding(
         turned = [build.reshape(indexing.stack(build, turned, 4), (*a.shape[:3], 2 * half))]
     rest = [] if width == 2 * half else [build.slice(heads, 3, 2 * half, width)]
     y = build.concat(turned + rest, 3)
-    return y if x.rank == 4 else _join_heads(build, y)
+    return y if x.rank == 4 else join_heads(build, y)

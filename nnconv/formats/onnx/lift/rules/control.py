@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.lift.context import OnnxNode, known_ints
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_ints
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, INT64, Value
 from nnconv.ir.sizes import fixed
 from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS

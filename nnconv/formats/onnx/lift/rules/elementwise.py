@@ -12,12 +12,13 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.frontend.whole_numbers import cast_to, to_whole
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.lift.context import OnnxNode, known_array
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_array
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, Value
 from nnconv.ir.types import DType
 from nnconv.ops import Builder
 from nnconv.ops.define import require
+from nnconv.ops.library import activations
 from nnconv.ops.library.indexing import one_hot
 
 _PLAIN = (
@@ -149,7 +150,7 @@ def gelu(node: OnnxNode, build: Builder, x: Value, *, approximate: str = "none")
 
 @onnx_op("Swish")
 def swish(node: OnnxNode, build: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return build.Swish(x) if alpha == 1 else build.Mul(x, build.Sigmoid(build.Mul(x, alpha)))
+    return activations.swish(build, x, alpha)
 
 
 @onnx_op("PRelu")

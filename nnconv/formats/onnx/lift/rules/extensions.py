@@ -8,32 +8,23 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import (
-    OP_RULES,
-    check_attributes,
-    keyword_names,
-    onnx_op,
-    spelt_out,
-)
-from nnconv.formats.onnx.lift.rules import elementwise, windows  # noqa: F401
-from nnconv.formats.onnx.lift.rules.linear import gemm
+from nnconv.formats.frontend.lifter import run_rule
+from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, onnx_op
+from nnconv.formats.onnx.lift.rules import linear, windows  # noqa: F401
 from nnconv.ir import FLOAT32, INT32, Value
 from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder, Steps
 from nnconv.ops.define import require
-from nnconv.ops.library import algebra, indexing
+from nnconv.ops.library import activations, algebra, indexing
 
 
-@onnx_op("ai.onnx.ml.ArrayFeatureExtractor")
-@spelt_out
+@onnx_op("ai.onnx.ml.ArrayFeatureExtractor", decomposes=True)
 def array_features(node: OnnxNode, build: Builder, x: Value, indices: Value) -> Value:
     rows = build.unsqueeze(x, [0]) if x.rank == 1 else x
     return indexing.take(build, rows, build.reshape(indices, [-1]), -1)
 
 
-@onnx_op("ai.onnx.ml.Scaler")
-@spelt_out
+@onnx_op("ai.onnx.ml.Scaler", decomposes=True)
 def scaler(
     node: OnnxNode, build: Builder, x: Value, *, offset: Sequence[float], scale: Sequence[float]
 ) -> Value:
@@ -42,8 +33,7 @@ def scaler(
     return build.Mul(build.Sub(build.cast(x, FLOAT32), offset), scale)
 
 
-@onnx_op("ai.onnx.ml.Normalizer")
-@spelt_out
+@onnx_op("ai.onnx.ml.Normalizer", decomposes=True)
 def normalizer(node: OnnxNode, build: Builder, x: Value, *, norm: str = "MAX") -> Value:
     x = build.cast(x, FLOAT32)
     if norm == "MAX":
@@ -53,8 +43,7 @@ def normalizer(node: OnnxNode, build: Builder, x: Value, *, norm: str = "MAX") -
     return build.Div(x, build.Add(size, build.cast(build.Equal(size, 0), FLOAT32)))
 
 
-@onnx_op("ai.onnx.ml.LinearRegressor")
-@spelt_out
+@onnx_op("ai.onnx.ml.LinearRegressor", decomposes=True)
 def linear_regressor(
     node: OnnxNode,
     build: Builder,
@@ -72,8 +61,9 @@ def linear_regressor(
     return build.Dense(rows, weight, intercepts or np.zeros(targets))
 
 
-@onnx_op("ai.onnx.ml.LinearClassifier", ignores=("multi_class", "classlabels_strings"))
-@spelt_out
+@onnx_op(
+    "ai.onnx.ml.LinearClassifier", ignores=("multi_class", "classlabels_strings"), decomposes=True
+)
 def linear_classifier(
     node: OnnxNode,
     build: Builder,
@@ -104,16 +94,14 @@ def linear_classifier(
     return labels, build.Sigmoid(scores) if post_transform == "LOGISTIC" else scores
 
 
-@onnx_op("ImageScaler")
-@spelt_out
+@onnx_op("ImageScaler", decomposes=True)
 def image_scaler(
     node: OnnxNode, build: Builder, x: Value, *, bias: Sequence[float] = (0.0,), scale: float = 1.0
 ) -> Value:
     return build.Add(build.Mul(x, scale), build.constant(np.reshape(bias, (-1, 1, 1)), x.dtype))
 
 
-@onnx_op("Crop")
-@spelt_out
+@onnx_op("Crop", decomposes=True)
 def crop(node: OnnxNode, build: Builder, x: Value, *, border: Steps, scale: Steps = ()) -> Value:
     left, top, right, bottom = border
     for axis, start, margin in ((2, top, bottom), (3, left, right)):
@@ -125,8 +113,7 @@ def crop(node: OnnxNode, build: Builder, x: Value, *, border: Steps, scale: Step
     return x
 
 
-@onnx_op("MeanVarianceNormalization")
-@spelt_out
+@onnx_op("MeanVarianceNormalization", decomposes=True)
 def mean_variance_norm(
     node: OnnxNode,
     build: Builder,
@@ -147,27 +134,30 @@ def mean_variance_norm(
     return build.Div(centred, build.Add(build.Sqrt(algebra.variance(build, x, axes)), epsilon))
 
 
-@onnx_op("Affine")
-@spelt_out
+@onnx_op("Affine", decomposes=True)
 def affine(
     node: OnnxNode, build: Builder, x: Value, *, alpha: float = 1.0, beta: float = 0.0
 ) -> Value:
     return build.Add(build.Mul(x, alpha), beta)
 
 
-@onnx_op("Scale")
-@spelt_out
+@onnx_op("Scale", decomposes=True)
 def scale_(node: OnnxNode, build: Builder, x: Value, *, scale: float = 1.0) -> Value:
     return build.Mul(x, scale)
 
 
-@onnx_op("ScaledTanh", "ParametricSoftplus")
-@spelt_out
+@onnx_op("ScaledTanh", "ParametricSoftplus", decomposes=True)
 def scaled_activation(
     node: OnnxNode, build: Builder, x: Value, *, alpha: float, beta: float
 ) -> Value:
     activation = build.Tanh if node.op_type == "ScaledTanh" else build.Softplus
     return build.Mul(activation(build.Mul(x, beta)), alpha)
+
+
+def _as_op(op_type: str, node: OnnxNode, build: Builder, *inputs: Value | None) -> Value:
+    """What a standard op gives with those of the node's attributes that it has."""
+    OP_RULES[op_type].check_types(node.attributes)
+    return run_rule(OP_RULES[op_type], node, build, inputs, node.attributes)[0]
 
 
 def _activated(build: Builder, x: Value, name: str, parameters: Sequence[float]) -> Value:
@@ -178,8 +168,9 @@ def _activated(build: Builder, x: Value, name: str, parameters: Sequence[float])
     return getattr(build, name)(x, **attributes) if name else x
 
 
-@onnx_op("com.microsoft.FusedConv", ignores=tuple(OP_RULES["Conv"].attributes))
-@spelt_out
+@onnx_op(
+    "com.microsoft.FusedConv", ignores=(*OP_RULES["Conv"].options, "kernel_shape"), decomposes=True
+)
 def fused_conv(
     node: OnnxNode,
     build: Builder,
@@ -191,17 +182,13 @@ def fused_conv(
     activation: str = "",
     activation_params: Sequence[float] = (),
 ) -> Value:
-    conv = OP_RULES["Conv"].function
-    window = {key: node.attributes[key] for key in keyword_names(conv) if key in node.attributes}
-    check_attributes(conv, window)
-    y = conv(node, build, x, weight, bias, **window)
+    y = _as_op("Conv", node, build, x, weight, bias)
     return _activated(
         build, y if added is None else build.Add(y, added), activation, activation_params
     )
 
 
-@onnx_op("com.microsoft.FusedGemm")
-@spelt_out
+@onnx_op("com.microsoft.FusedGemm", ignores=OP_RULES["Gemm"].options, decomposes=True)
 def fused_gemm(
     node: OnnxNode,
     build: Builder,
@@ -209,21 +196,16 @@ def fused_gemm(
     b: Value,
     c: Value | None = None,
     *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
 ) -> Value:
-    y = gemm(node, build, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    y = _as_op("Gemm", node, build, a, b, c)
     parameters = [n for n in (activation_alpha, activation_beta) if n is not None]
     return _activated(build, y, activation, parameters)
 
 
-@onnx_op("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
-@spelt_out
+@onnx_op("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul", decomposes=True)
 def fused_matmul(
     node: OnnxNode,
     build: Builder,
@@ -244,22 +226,19 @@ def fused_matmul(
     return y if alpha == 1 else build.Mul(y, alpha)
 
 
-@onnx_op("com.microsoft.BiasGelu", "com.microsoft.FastGelu")
-@spelt_out
+@onnx_op("com.microsoft.BiasGelu", "com.microsoft.FastGelu", decomposes=True)
 def bias_gelu(node: OnnxNode, build: Builder, x: Value, bias: Value | None = None) -> Value:
     return build.Gelu(
         x if bias is None else build.Add(x, bias), approximate=node.op_type == "FastGelu"
     )
 
 
-@onnx_op("com.microsoft.QuickGelu")
-@spelt_out
+@onnx_op("com.microsoft.QuickGelu", decomposes=True)
 def quick_gelu(node: OnnxNode, build: Builder, x: Value, *, alpha: float = 1.702) -> Value:
-    return OP_RULES["Swish"].function(node, build, x, alpha=alpha)
+    return activations.swish(build, x, alpha)
 
 
-@onnx_op("SimplifiedLayerNormalization", ignores=("stash_type",))
-@spelt_out
+@onnx_op("SimplifiedLayerNormalization", ignores=("stash_type",), decomposes=True)
 def simplified_layer_norm(
     node: OnnxNode, build: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
@@ -267,8 +246,7 @@ def simplified_layer_norm(
     return ops.normalize(build, x, axes, epsilon, scale, centred=False)
 
 
-@onnx_op("com.microsoft.EmbedLayerNormalization", ignores=("mask_index_type",))
-@spelt_out
+@onnx_op("com.microsoft.EmbedLayerNormalization", ignores=("mask_index_type",), decomposes=True)
 def embed_layer_norm(
     node: OnnxNode,
     build: Builder,
@@ -296,8 +274,11 @@ def embed_layer_norm(
     return [ops.normalize(build, total, [-1], epsilon, scale, shift), lengths, total]
 
 
-@onnx_op("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
-@spelt_out
+@onnx_op(
+    "com.microsoft.SkipLayerNormalization",
+    "com.microsoft.SkipSimplifiedLayerNormalization",
+    decomposes=True,
+)
 def skip_layer_norm(
     node: OnnxNode,
     build: Builder,
@@ -307,7 +288,7 @@ def skip_layer_norm(
     *rest: Value | None,
     epsilon: float = 1e-12,
 ) -> list[Value | None]:
-    is_centred = "Simplified" not in node.op_type
+    is_centred = node.op_type == "SkipLayerNormalization"
     shift, bias = (*([] if is_centred else [None]), *rest, None, None)[:2]
     total = build.Add(x if bias is None else build.Add(x, bias), skip)
     return [ops.normalize(build, total, [-1], epsilon, scale, shift, is_centred), None, None, total]

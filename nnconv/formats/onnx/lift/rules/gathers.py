@@ -8,8 +8,8 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_array, known_ints, known_sizes
-from nnconv.formats.onnx.lift.registry import onnx_op, spelt_out
+from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import INT64, Value
 from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.limits import MAX_MADE_ELEMENTS
@@ -26,24 +26,21 @@ def _kind(reduction: str) -> str | None:
     return _KINDS[reduction]
 
 
-@onnx_op("GatherElements")
-@spelt_out
+@onnx_op("GatherElements", decomposes=True)
 def gather_elements(
     node: OnnxNode, build: Builder, x: Value, indices: Value, *, axis: int = 0
 ) -> Value:
     return scatter.take_along_axis(build, x, indices, ops.normal_axis(axis, x.rank))
 
 
-@onnx_op("GatherND")
-@spelt_out
+@onnx_op("GatherND", decomposes=True)
 def gather_nd(
     node: OnnxNode, build: Builder, x: Value, indices: Value, *, batch_dims: int = 0
 ) -> Value:
     return scatter.gather_nd(build, x, indices, batch_dims)
 
 
-@onnx_op("ScatterElements", "Scatter")
-@spelt_out
+@onnx_op("ScatterElements", "Scatter", decomposes=True)
 def scatter_elements(
     node: OnnxNode,
     build: Builder,
@@ -58,8 +55,7 @@ def scatter_elements(
     return scatter.put_along_axis(build, x, indices, updates, axis, _kind(reduction))
 
 
-@onnx_op("ScatterND")
-@spelt_out
+@onnx_op("ScatterND", decomposes=True)
 def scatter_nd(
     node: OnnxNode,
     build: Builder,
@@ -72,8 +68,7 @@ def scatter_nd(
     return scatter.scatter_nd(build, x, indices, updates, _kind(reduction))
 
 
-@onnx_op("TensorScatter")
-@spelt_out
+@onnx_op("TensorScatter", decomposes=True)
 def tensor_scatter(
     node: OnnxNode,
     build: Builder,
@@ -93,8 +88,7 @@ def tensor_scatter(
     return build.move_axis(scatter.scatter_nd(build, x, indices, update, None), 1, axis)
 
 
-@onnx_op("Compress")
-@spelt_out
+@onnx_op("Compress", decomposes=True)
 def compress(
     node: OnnxNode, build: Builder, x: Value, condition: Value, *, axis: int | None = None
 ) -> Value:
@@ -102,8 +96,7 @@ def compress(
     return indexing.take(build, build.reshape(x, [-1]) if axis is None else x, places, axis or 0)
 
 
-@onnx_op("OneHot")
-@spelt_out
+@onnx_op("OneHot", decomposes=True)
 def one_hot(
     node: OnnxNode, build: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1
 ) -> Value:
@@ -117,8 +110,7 @@ def one_hot(
     return build.Where(is_hot, *[indexing.index(build, values, [i]) for i in (1, 0)])
 
 
-@onnx_op("ReverseSequence")
-@spelt_out
+@onnx_op("ReverseSequence", decomposes=True)
 def reverse_sequence(
     node: OnnxNode,
     build: Builder,
@@ -137,8 +129,7 @@ def reverse_sequence(
     return scatter.gather_nd(build, x, indexing.stack(build, pair[::-1] if time_axis else pair, -1))
 
 
-@onnx_op("Trilu", "com.microsoft.Trilu")
-@spelt_out
+@onnx_op("Trilu", "com.microsoft.Trilu", decomposes=True)
 def triangle(
     node: OnnxNode, build: Builder, x: Value, k: Value | None = None, *, upper: int = 1
 ) -> Value:
@@ -148,8 +139,7 @@ def triangle(
     return build.Where(is_kept, x, build.constant(0, x.dtype))
 
 
-@onnx_op("Col2Im")
-@spelt_out
+@onnx_op("Col2Im", decomposes=True)
 def columns_to_image(
     node: OnnxNode,
     build: Builder,

@@ -8,8 +8,8 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_ints
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_ints
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Value
 from nnconv.ir.sizes import static
 from nnconv.limits import MAX_MADE_ELEMENTS

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder

@@ -11,8 +11,8 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_array, known_ints
-from nnconv.formats.onnx.lift.registry import onnx_op, spelt_out
+from nnconv.formats.onnx.lift.context import known_array, known_ints
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, INT32, Value
 from nnconv.ir.sizes import fixed, product, static
 from nnconv.ir.types import broadcast
@@ -25,8 +25,7 @@ from nnconv.ops.library.infinities import is_infinite, is_masked_out, mask_in
 _MAX_DETERMINANT = 4
 
 
-@onnx_op("DFT")
-@spelt_out
+@onnx_op("DFT", decomposes=True)
 def dft(
     node: OnnxNode,
     build: Builder,
@@ -50,8 +49,7 @@ def dft(
     return fourier.dft(build, x, axis, length, bool(inverse), bool(onesided))
 
 
-@onnx_op("STFT")
-@spelt_out
+@onnx_op("STFT", decomposes=True)
 def stft(
     node: OnnxNode,
     build: Builder,
@@ -71,8 +69,7 @@ def stft(
     return fourier.stft(build, x, weights, known_ints(step, "frame step")[0], bool(onesided))
 
 
-@onnx_op("Det")
-@spelt_out
+@onnx_op("Det", decomposes=True)
 def determinant(node: OnnxNode, build: Builder, x: Value) -> Value:
     size, columns = static(x.shape[-2:], "the size of its matrices")
     require(size == columns, "its matrices are not square")
@@ -90,8 +87,7 @@ def determinant(node: OnnxNode, build: Builder, x: Value) -> Value:
     return build.reshape(build.reduce("sum", terms, [1]), x.shape[:-2])
 
 
-@onnx_op("CumProd")
-@spelt_out
+@onnx_op("CumProd", decomposes=True)
 def cumulative_product(
     node: OnnxNode, build: Builder, x: Value, given: Value, *, exclusive: int = 0, reverse: int = 0
 ) -> Value:
@@ -99,8 +95,7 @@ def cumulative_product(
     return algebra.cumulative_product(build, x, axis, bool(exclusive), bool(reverse))
 
 
-@onnx_op("IsNaN")
-@spelt_out
+@onnx_op("IsNaN", decomposes=True)
 def is_nan(node: OnnxNode, build: Builder, x: Value) -> Value:
     """PyTorch's attention asks this of its softmax, to find the rows that are all masked."""
     if x.const is not None:
@@ -113,8 +108,7 @@ def is_nan(node: OnnxNode, build: Builder, x: Value) -> Value:
     return build.broadcast_to(is_masked_out(build, mask, x.producer.attrs["axis"]), x.shape)
 
 
-@onnx_op("IsInf")
-@spelt_out
+@onnx_op("IsInf", decomposes=True)
 def is_inf(
     node: OnnxNode, build: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
 ) -> Value:
@@ -140,16 +134,14 @@ def _widened(build: Builder, x: Value) -> Value:
     return build.cast(x, INT32)
 
 
-@onnx_op("BitwiseNot")
-@spelt_out
+@onnx_op("BitwiseNot", decomposes=True)
 def bitwise_not(node: OnnxNode, build: Builder, x: Value) -> Value:
     if x.const is not None:
         return build.constant(~x.const.numpy())
     return build.cast(build.Sub(-1, _widened(build, x)), x.dtype)
 
 
-@onnx_op(*_BITWISE)
-@spelt_out
+@onnx_op(*_BITWISE, decomposes=True)
 def bitwise(node: OnnxNode, build: Builder, a: Value, b: Value) -> Value:
     if a.const and b.const and product(broadcast([a.shape, b.shape])) in range(MAX_MADE_ELEMENTS):
         return build.constant(_BITWISE[node.op_type](a.const.numpy(), b.const.numpy()))
@@ -165,8 +157,7 @@ def bitwise(node: OnnxNode, build: Builder, a: Value, b: Value) -> Value:
     return build.cast(build.reduce("sum", build.Mul(bits, values), [-1], keep=False), a.dtype)
 
 
-@onnx_op("BitShift")
-@spelt_out
+@onnx_op("BitShift", decomposes=True)
 def bit_shift(node: OnnxNode, build: Builder, x: Value, amount: Value, *, direction: str) -> Value:
     is_left, bits = {"LEFT": True, "RIGHT": False}[direction], 8 * x.dtype.itemsize
     shifts = known_array(amount, "shift")

@@ -9,8 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import QuantisedModelError
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import FLOAT32, INT32, Value
 from nnconv.ops import Builder
 from nnconv.ops.define import require

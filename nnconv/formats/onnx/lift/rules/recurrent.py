@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import INT64, Trait, Value
 from nnconv.ops import Activation, Builder, Composed, Step
 from nnconv.ops.define import require
+from nnconv.ops.library.activations import thresholded
 
 _PLAIN = {
     op.name.lower(): op for op in (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Softsign, ops.Softplus)
@@ -28,7 +28,7 @@ def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> A
         return Step(op, {k: next(numbers[k], default) for k, default in op.defaults.items()})
     if key == "thresholdedrelu":
         limit = next(alphas, 1.0)
-        return Composed(name, lambda b, x: b.Mul(x, b.cast(b.Greater(x, limit), x.dtype)))
+        return Composed(name, lambda b, x: thresholded(b, x, limit))
     if key not in ("affine", "scaledtanh"):
         raise UnsupportedError(f"its activation {name!r} is unknown")
     alpha, beta = next(alphas, None), next(betas, None)
@@ -39,7 +39,7 @@ def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> A
 
 
 def _is_zero(value: Value) -> bool:
-    """Exporters spell an absent state as zeros, expanded to the batch and sliced for each layer."""
+    """Exporters write an absent state as zeros, expanded to the batch and sliced for each layer."""
     while Trait.MOVES_DATA in value.op.traits and len(value.producer.inputs) == 1:
         value = value.producer.inputs[0]
     return value.const is not None and not value.const.numpy().any()
@@ -70,7 +70,7 @@ def recurrent(
     node.keep_in_onnx()
     require(direction in ("forward", "reverse", "bidirectional"), "its direction is unknown")
     require(clip is None or clip >= 0, "its clip is negative")
-    cell, count = node.op_type.lower(), 1 + (direction == "bidirectional")
+    cell, count = node.op_type.lower(), 2 if direction == "bidirectional" else 1
     usual = ops.USUAL_ACTIVATIONS[cell]
     alphas, betas = iter(activation_alpha), iter(activation_beta)
     functions = tuple(_activation(name, alphas, betas) for name in activations) or usual * count

@@ -2,44 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_ints
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_ints
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import INT32, Value
-from nnconv.ir.sizes import product
 from nnconv.ops import Builder
 from nnconv.ops.library import algebra
 
-Reduction = Callable[[Builder, Value, Sequence[int]], Value]
-
-
-def _plain(kind: str) -> Reduction:
-    return lambda build, x, axes: build.reduce(kind, x, axes)
-
-
-def _mean(build: Builder, x: Value, axes: Sequence[int]) -> Value:
-    if x.dtype.kind == "f":
-        return build.reduce("mean", x, axes)
-    count = product(x.shape[axis] for axis in {ops.normal_axis(axis, x.rank) for axis in axes})
-    return build.Div(build.reduce("sum", x, axes), build.size(count, x.dtype))
-
-
-_REDUCTIONS: dict[str, Reduction] = {
-    **{f"Reduce{kind.title()}": _plain(kind) for kind in ("sum", "max", "min", "prod")},
-    "ReduceMean": _mean,
-    "ReduceL1": lambda build, x, axes: algebra.vector_norm(build, x, axes, 1),
-    "ReduceSumSquare": lambda build, x, axes: build.reduce("sum", build.Square(x), axes),
-    "ReduceL2": lambda build, x, axes: algebra.vector_norm(build, x, axes, 2),
-    "ReduceLogSum": lambda build, x, axes: build.Log(build.reduce("sum", x, axes)),
-    "ReduceLogSumExp": algebra.log_sum_exp,
-}
 _EXACT_ON_INTEGERS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "SumSquare")
 
 
-@onnx_op(*_REDUCTIONS)
+@onnx_op(*[f"Reduce{kind}" for kind in algebra.REDUCTIONS])
 def reduce(
     node: OnnxNode,
     build: Builder,
@@ -50,14 +26,15 @@ def reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Value:
-    if x.dtype.kind != "f" and node.op_type.removeprefix("Reduce") not in _EXACT_ON_INTEGERS:
+    kind = node.op_type.removeprefix("Reduce")
+    if x.dtype.kind != "f" and kind not in _EXACT_ON_INTEGERS:
         raise UnsupportedError("it rounds its result to an integer")
     if 0 in x.shape and (x.const is None or node.op_type not in ("ReduceSum", "ReduceProd")):
         raise UnsupportedError("it reduces an empty tensor")
     axes = axes if given is None else known_ints(given, "axes")
     if not axes and not noop_with_empty_axes:
         axes = range(x.rank)
-    y = _REDUCTIONS[node.op_type](build, x, axes)
+    y = algebra.REDUCTIONS[kind](build, x, axes)
     return y if keepdims else build.squeeze(y, axes)
 
 

@@ -7,8 +7,7 @@ from math import prod
 import numpy as np
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Value
 from nnconv.ops import Builder, Expand
 
@@ -43,7 +42,7 @@ def never(node: OnnxNode, build: Builder, *inputs: Value | None) -> Value:
 
 
 def _is_run_of_ones(x: Value) -> bool:
-    """Before opset 11, PyTorch spells a range as the places of ones."""
+    """Before opset 11, PyTorch writes a range as the places of ones."""
     return x.rank == 1 and x.op is Expand and bool(x.producer.inputs[0].scalar)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_array, known_ints, known_sizes
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Size, Value
 from nnconv.ir.sizes import fixed, is_fixed, product
 from nnconv.ops import Builder, Sampling

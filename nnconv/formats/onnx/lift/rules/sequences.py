@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_ints, known_sizes
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_ints, known_sizes
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, INT64, Type, Value
 from nnconv.ir.sizes import fixed
 from nnconv.limits import MAX_PARTS

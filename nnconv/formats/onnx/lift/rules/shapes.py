@@ -8,8 +8,8 @@ from math import ceil
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_array, known_ints, known_sizes
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.sizes import at_most, ceil_divide, is_fixed, leaves, product, static
 from nnconv.ir.types import broadcast, differ, same_size

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_array, known_ints, known_sizes
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Size, Value
 from nnconv.ir.sizes import at_most, is_fixed, maximum
 from nnconv.ops import Builder
@@ -86,7 +86,7 @@ def pad(
         raise ModelError(f"it has {len(amounts)} pads for {len(axes)} axes")
     pairs: list[tuple[Size, Size]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :]):
-        # A negative amount crops. Spelt this way, the crop and the pad add up to the amount.
+        # A negative amount crops. Written this way, the crop and the pad add up to the amount.
         cut = [maximum(amount, 0) - amount for amount in (before, after)]
         x = build.slice(x, axis, cut[0], x.shape[axis] - cut[1])
         pairs[axis] = maximum(before, 0), maximum(after, 0)

@@ -8,8 +8,8 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_sizes
-from nnconv.formats.onnx.lift.registry import onnx_op, spelt_out
+from nnconv.formats.onnx.lift.context import known_sizes
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import FLOAT32, INT64, Shape, Type, Value
 from nnconv.ir.sizes import at_most, maximum, product
 from nnconv.ir.types import same_size
@@ -103,8 +103,7 @@ def _into_windows(build: Builder, x: Value, indices: Value) -> Value:
     return y
 
 
-@onnx_op("MaxUnpool")
-@spelt_out
+@onnx_op("MaxUnpool", decomposes=True)
 def max_unpool(
     node: OnnxNode,
     build: Builder,

@@ -7,8 +7,7 @@ from math import prod
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.formats.onnx.lift.rules.unpooling import indices_of_maxima
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import at_most, fixed, is_fixed, static
@@ -39,9 +38,9 @@ def _padding(x: Value, extents: Steps, strides: Steps, auto_pad: str, pads: Step
 
 def _is_cropped(x: Value, extents: Steps, strides: Steps, auto_pad: str) -> bool:
     """Whether onnxruntime may skip the first cells, where others pad by nothing."""
+    slack = 1 if auto_pad == "SAME_LOWER" else 0
     return any(
-        (remainder if is_fixed(remainder := (size - 1) % stride) else stride - 1) - extent
-        > (auto_pad == "SAME_LOWER")
+        (remainder if is_fixed(remainder := (size - 1) % stride) else stride - 1) - extent > slack
         for size, extent, stride in zip(x.shape[2:], extents, strides)
     )
 
@@ -203,7 +202,7 @@ def pool(
 
 @onnx_op("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(node: OnnxNode, build: Builder, x: Value) -> Value:
-    return build.GlobalPool(x, kind="max" if "Max" in node.op_type else "mean")
+    return build.GlobalPool(x, kind="max" if node.op_type == "GlobalMaxPool" else "mean")
 
 
 @onnx_op("GlobalLpPool")

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnconv.errors import ModelError
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.convolution import RANKS, PerAxis
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.rules.convolution import RANKS, PerAxis
 from nnconv.formats.keras.model import releases
 from nnconv.ir import Size, Value
 from nnconv.ir.sizes import at_most
@@ -28,25 +27,27 @@ SAMPLINGS = {
 
 
 @keras_layer("Flatten", takes_integers=True)
-def flatten(layer: Layer, build: Builder, x: Value, *, data_format: str | None = None) -> Value:
+def flatten(
+    layer: KerasLayer, build: Builder, x: Value, *, data_format: str | None = None
+) -> Value:
     if data_format == "channels_first" and x.rank > 1:
         x = build.move_axis(x, 1, -1)
     return build.reshape(x, (x.shape[0], -1))
 
 
 @keras_layer("Reshape", takes_integers=True)
-def reshape(layer: Layer, build: Builder, x: Value, *, target_shape: Sequence[int]) -> Value:
+def reshape(layer: KerasLayer, build: Builder, x: Value, *, target_shape: Sequence[int]) -> Value:
     if not all(type(size) is int and size >= -1 for size in target_shape):
         raise ModelError(f"{target_shape} is not a shape")
     return build.reshape(x, (x.shape[0], *target_shape))
 
 
 @keras_layer("Permute", takes_integers=True)
-def permute(layer: Layer, build: Builder, x: Value, *, dims: Sequence[int]) -> Value:
+def permute(layer: KerasLayer, build: Builder, x: Value, *, dims: Sequence[int]) -> Value:
     return build.transpose(x, (0, *dims))
 
 
-def _margins(layer: Layer, margins: Any) -> Pads:
+def _margins(layer: KerasLayer, margins: Any) -> Pads:
     """(before, after) for each spatial axis, from any of the forms that Keras accepts."""
     rank = layer.spatial_rank
     entries = [margins] * rank if isinstance(margins, int) or rank == 1 else margins
@@ -56,7 +57,7 @@ def _margins(layer: Layer, margins: Any) -> Pads:
     return tuple((before, after) for before, after in pairs)
 
 
-def _all_margins(layer: Layer, x: Value, margins: Any, data_format: str | None) -> Pads:
+def _all_margins(layer: KerasLayer, x: Value, margins: Any, data_format: str | None) -> Pads:
     space, none = _margins(layer, margins), ((0, 0),)
     if x.rank != len(space) + 2:
         raise ModelError(f"its input has {x.rank} axes, not {len(space) + 2}")
@@ -65,14 +66,14 @@ def _all_margins(layer: Layer, x: Value, margins: Any, data_format: str | None) 
 
 @keras_layer(*[f"ZeroPadding{rank}" for rank in RANKS], takes_integers=True)
 def zero_padding(
-    layer: Layer, build: Builder, x: Value, *, padding: Any, data_format: str | None = None
+    layer: KerasLayer, build: Builder, x: Value, *, padding: Any, data_format: str | None = None
 ) -> Value:
     return build.Pad(x, pads=_all_margins(layer, x, padding, data_format))
 
 
 @keras_layer(*[f"Cropping{rank}" for rank in RANKS], takes_integers=True)
 def cropping(
-    layer: Layer, build: Builder, x: Value, *, cropping: Any, data_format: str | None = None
+    layer: KerasLayer, build: Builder, x: Value, *, cropping: Any, data_format: str | None = None
 ) -> Value:
     margins = zip(x.shape, _all_margins(layer, x, cropping, data_format))
     return build.Slice(x, spans=tuple((start, size - end, 1) for size, (start, end) in margins))
@@ -87,9 +88,9 @@ def resized(build: Builder, x: Value, sizes: Sequence[Size], sampling: Sampling)
 
 def enlarging(build: Builder, interpolation: str) -> Sampling:
     """How UpSampling2D and the backend's resize_images sample."""
-    if interpolation == "bilinear" and releases.BILINEAR_FROM_THE_CORNER.followed(build):
+    if interpolation == "bilinear" and releases.BILINEAR_FROM_THE_CORNER.followed(build.graph):
         return Sampling("linear", "asymmetric")
-    if interpolation == "bilinear" and releases.TENSORFLOW_IS_UNCLEAR.holds(build):
+    if interpolation == "bilinear" and releases.TENSORFLOW_IS_UNCLEAR.holds(build.graph):
         build.graph.info.note(
             "bilinear upsampling is taken to use half-pixel centres, as from TensorFlow 1.15 on; "
             "the file does not say which TensorFlow saved it"
@@ -99,7 +100,7 @@ def enlarging(build: Builder, interpolation: str) -> Sampling:
 
 @keras_layer(*[f"UpSampling{rank}" for rank in RANKS], choices={"interpolation": SAMPLINGS})
 def upsampling(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,

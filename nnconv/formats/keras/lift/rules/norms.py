@@ -9,15 +9,15 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.activation import axes_of
-from nnconv.formats.keras.lift.layers.core import refuse_training
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.rules.activation import axes_of
+from nnconv.formats.keras.lift.rules.core import refuse_training
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.weight_roles import batch_statistics, gamma_and_beta, inner_roles
 from nnconv.ir import Value
 from nnconv.ir.sizes import fixed, static
 from nnconv.ops import Builder
+from nnconv.ops.library import algebra
 
 
 @keras_layer(
@@ -32,7 +32,7 @@ from nnconv.ops import Builder
     keeps_mask=True,
 )
 def batch_norm(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -42,13 +42,14 @@ def batch_norm(
 ) -> Value:
     refuse_training(training and layer.config.get("trainable", True))
     axes = axes_of(axis, x)
-    sizes = [size if i in axes else 1 for i, size in enumerate(x.shape) if i in axes or axes[1:]]
+    sizes = [size if i in axes else 1 for i, size in enumerate(x.shape)]
+    sizes = [x.shape[axes[0]]] if len(axes) == 1 else sizes
     shape = static(sizes, "the size to normalise")
     mean, variance = (
         layer.weight(f"moving_{role}", *shape).numpy() for role in ("mean", "variance")
     )
     is_fused = x.rank == 4 and axes in ([1], [3]) and layer.config.get("fused") is not False
-    if epsilon < 0.99e-5 and is_fused and releases.FUSED_NORM_FLOORS_EPSILON.followed(build):
+    if epsilon < 0.99e-5 and is_fused and releases.FUSED_NORM_FLOORS_EPSILON.followed(build.graph):
         epsilon = 1.001e-5
     scale = layer.weight_or("gamma", 1, *shape).numpy() / np.sqrt(variance + np.float32(epsilon))
     shift = layer.weight_or("beta", 0, *shape).numpy() - mean * scale
@@ -65,7 +66,7 @@ def _layer_norm_roles(config: Mapping[str, Any]) -> list[str]:
     "LayerNormalization", weights=_layer_norm_roles, ignores=("scale", "center"), keeps_mask=True
 )
 def layer_norm(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -85,14 +86,18 @@ def layer_norm(
     if not rms_scaling:
         return ops.normalize(build, x, axes, float(epsilon), parameter("gamma"), parameter("beta"))
     # Despite its name, this divides by the standard deviation.
-    centred = build.Sub(x, build.reduce("mean", x, axes))
-    variance = build.reduce("mean", build.Square(centred), axes)
+    variance = algebra.variance(build, x, axes)
     return build.Mul(build.Div(x, build.Sqrt(build.Add(variance, epsilon))), parameter("gamma"))
 
 
 @keras_layer("RMSNormalization", weights=lambda config: ["scale"])
 def rms_norm(
-    layer: Layer, build: Builder, x: Value, *, axis: int | Sequence[int] = -1, epsilon: float = 1e-6
+    layer: KerasLayer,
+    build: Builder,
+    x: Value,
+    *,
+    axis: int | Sequence[int] = -1,
+    epsilon: float = 1e-6,
 ) -> Value:
     """Keras broadcasts the scale from the right, whichever the axes are."""
     scale = build.constant(layer.weights["scale"])
@@ -103,7 +108,7 @@ def rms_norm(
     "GroupNormalization", weights=gamma_and_beta, ignores=("scale", "center"), keeps_mask=True
 )
 def group_norm(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -122,8 +127,12 @@ def group_norm(
 
 
 @keras_layer("UnitNormalization", keeps_mask=True)
-def unit_norm(layer: Layer, build: Builder, x: Value, *, axis: int | Sequence[int] = -1) -> Value:
-    floors_the_square = layer.generation < 3 or releases.UNIT_NORM_FLOORS_THE_SQUARE.holds(build)
+def unit_norm(
+    layer: KerasLayer, build: Builder, x: Value, *, axis: int | Sequence[int] = -1
+) -> Value:
+    floors_the_square = layer.generation < 3 or releases.UNIT_NORM_FLOORS_THE_SQUARE.holds(
+        build.graph
+    )
     epsilon = 1e-12 if floors_the_square else 1e-24
     return build.L2Normalize(x, axes=tuple(sorted(axes_of(axis, x))), epsilon=epsilon)
 
@@ -134,13 +143,10 @@ def _spectral_roles(config: Mapping[str, Any]) -> list[str]:
 
 
 @keras_layer("SpectralNormalization", weights=_spectral_roles, reads_all=True, takes_integers=True)
-def spectral_norm(wrapper: Layer, build: Builder, x: Value, **call: Any) -> list[Value]:
+def spectral_norm(wrapper: KerasLayer, build: Builder, x: Value, **call: Any) -> list[Value]:
     """Training leaves the kernel normalised, so inference just calls the layer."""
-    from nnconv.formats.keras.lift.lifting import apply_layer
-
     refuse_training(call.get("training"))
-    entry = wrapper.config["layer"]
-    inner = wrapper.inner(entry["class_name"], entry["config"], wrapper.weights_under("layer"))
-    results = apply_layer(inner, build, [x])
+    inner = wrapper.wrapped(wrapper.config["layer"])
+    results = inner.call(build, x)
     wrapper.set_masks(*inner.output_masks)
     return results

@@ -10,40 +10,21 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.lift.layer import Layer, constant_of
-from nnconv.formats.keras.lift.layers.activation import MASK_PENALTY, masked_softmax
-from nnconv.formats.keras.lift.layers.core import refuse_training
+from nnconv.formats.keras.lift.calls import constant_of
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.masks import erases_input_masks, passed_on
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.rules.activation import MASK_PENALTY, masked_softmax
+from nnconv.formats.keras.lift.rules.core import refuse_training
 from nnconv.formats.keras.model import releases
-from nnconv.ir import BOOL, FLOAT32, Size, Value
-from nnconv.ir.sizes import fixed, is_fixed, product, static
-from nnconv.limits import MAX_MADE_ELEMENTS
+from nnconv.formats.keras.model.weight_roles import with_bias
+from nnconv.ir import BOOL, FLOAT32, Value
+from nnconv.ir.sizes import fixed, product, static
 from nnconv.ops import Builder
+from nnconv.ops.library.attention import band_mask, mask_scores
 from nnconv.tensor import Tensor, concatenate
 
 _SWAMPING_PENALTY = -1e30
 """Adding it leaves nothing of a score, so it does what Keras 3 does by replacing the score."""
-
-
-def _band(build: Builder, queries: Size, keys: Size, causal: bool, window: int | None) -> Value:
-    """(1, queries, keys): which keys each query may see, by their positions."""
-    if is_fixed(queries) and is_fixed(keys) and queries * keys <= MAX_MADE_ELEMENTS:
-        allowed = np.tri(
-            queries, keys, 0 if causal else keys if window is None else window - 1, bool
-        )
-        if window is not None:
-            allowed &= ~np.tri(queries, keys, -window, bool)
-        return build.constant(allowed[None])
-    rows, columns = (
-        build.CumSum(build.full(shape, 1), axis=axis)
-        for axis, shape in ((1, (1, queries, 1)), (2, (1, 1, keys)))
-    )
-    behind = build.Sub(rows, columns)
-    tests = [build.Greater(behind, -0.5)] if causal else []
-    if window is not None:
-        tests.append(build.Greater(build.Neg(build.Abs(behind)), 0.5 - window))
-    return reduce(build.And, tests)
 
 
 def _all_of(build: Builder, masks: Sequence[Value | None]) -> Value | None:
@@ -56,8 +37,8 @@ def _with_axis(build: Builder, mask: Value | None, axis: int) -> Value | None:
 
 
 def _score_roles(config: Mapping[str, Any], scaled: bool) -> list[str]:
-    is_concat = config.get("score_mode") == "concat"
-    return ["scale"] * bool(config.get("use_scale", scaled)) + ["concat_score_weight"] * is_concat
+    roles = ["scale"] if config.get("use_scale", scaled) else []
+    return [*roles, "concat_score_weight"] if config.get("score_mode") == "concat" else roles
 
 
 _SCORE_OPTIONS: dict[str, Any] = {
@@ -71,7 +52,7 @@ _SCORE_OPTIONS: dict[str, Any] = {
     "AdditiveAttention", weights=lambda config: _score_roles(config, True), **_SCORE_OPTIONS
 )
 def attention(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     inputs: list[Value],
     *,
@@ -101,9 +82,9 @@ def attention(
 
     masks = [_with_axis(build, layer.mask(v), -2)]
     if causal or use_causal_mask:
-        masks.append(_band(build, q.shape[-2], k.shape[-2], True, None))
+        masks.append(band_mask(build, q.shape[-2], k.shape[-2], True, None))
     may_hide_all = layer.generation >= 3 and masks[0] is not None
-    zeroes = may_hide_all and not releases.ATTENTION_SPREADS.followed(build)
+    zeroes = may_hide_all and not releases.ATTENTION_SPREADS.followed(build.graph)
     weights = masked_softmax(build, scores, [scores.rank - 1], _all_of(build, masks), zeroes)
     y = build.MatMul(weights, v)
     if (query_mask := layer.mask(q)) is not None:
@@ -113,13 +94,13 @@ def attention(
 
 
 def _projection_roles(config: Mapping[str, Any]) -> list[str]:
-    names = ["query", "key", *["gate"] * bool(config.get("use_gate")), "value", "output"]
-    parts = ["kernel", *["bias"] * bool(config.get("use_bias", True))]
+    gate = ["gate"] if config.get("use_gate") else []
+    names, parts = ["query", "key", *gate, "value", "output"], with_bias("kernel")(config)
     return [f"{name}_dense/{part}" for name in names for part in parts]
 
 
 def _projection(
-    layer: Layer, name: str, x: Value, heads: int, size: int, repeats: int = 1
+    layer: KerasLayer, name: str, x: Value, heads: int, size: int, repeats: int = 1
 ) -> list[Tensor]:
     """A weight and a bias for Dense, with each head `repeats` times in a row."""
     kernel = layer.weight(f"{name}_dense/kernel", x.shape[-1], heads, size).transpose(1, 2, 0)
@@ -129,14 +110,6 @@ def _projection(
             concatenate([h for h in whole.split(heads) for _ in range(repeats)]) for whole in pair
         ]
     return [whole.reshape(heads * repeats * size, *whole.shape[2:]) for whole in pair]
-
-
-def _penalty(layer: Layer, build: Builder, allowed: Value) -> Value:
-    """What to add to the scores."""
-    penalty = MASK_PENALTY if layer.generation < 3 else _SWAMPING_PENALTY
-    if allowed.const is not None:
-        return build.constant((1 - allowed.const.numpy().astype(FLOAT32)) * np.float32(penalty))
-    return build.Mul(build.Sub(1, build.cast(allowed, FLOAT32)), penalty)
 
 
 @keras_layer(
@@ -151,7 +124,7 @@ def _penalty(layer: Layer, build: Builder, allowed: Value) -> Value:
     takes_integers=True,
 )
 def multi_head_attention(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     *inputs: Value | None,
     query: Value | None = None,
@@ -182,9 +155,11 @@ def multi_head_attention(
     q, v, k = *inputs, *(query, value, key)[len(inputs) :]
     if q is None or v is None:
         raise ModelError("it needs a query and a value")
-    if any(map(layer.mask, (q, v, k or v))) and releases.ATTENTION_IGNORES_MASKS.followed(build):
+    if any(map(layer.mask, (q, v, k or v))) and releases.ATTENTION_IGNORES_MASKS.followed(
+        build.graph
+    ):
         layer.input_masks.clear()
-    if query_mask is None or erases_input_masks(layer, build):
+    if query_mask is None or erases_input_masks(layer.kind, layer.generation, build):
         query_mask = layer.mask(q)
     if key_mask is None and k is not None and k is not v:
         key_mask = layer.mask(k)
@@ -196,7 +171,7 @@ def multi_head_attention(
     if q.rank != 3 and any(mask is not None for mask in masks):
         raise UnsupportedError("its inputs carry masks but are not plain sequences")
     if use_causal_mask or sliding_window is not None:
-        masks.append(_band(build, q.shape[1], v.shape[1], use_causal_mask, sliding_window))
+        masks.append(band_mask(build, q.shape[1], v.shape[1], use_causal_mask, sliding_window))
     allowed = _all_of(build, masks)
     if attention_mask is not None:
         given = constant_of(build, attention_mask)
@@ -233,8 +208,9 @@ def multi_head_attention(
     gives_zeros = layer.generation >= 3 and not (is_plain and not dropout)
     if allowed is None or (allowed.const is not None and allowed.const.numpy().any(-1).all()):
         gives_zeros = False
-    gives_zeros = gives_zeros and not releases.SOFTMAX_SPREADS.followed(build)
-    penalty = [] if allowed is None else [_penalty(layer, build, allowed)]
+    gives_zeros = gives_zeros and not releases.SOFTMAX_SPREADS.followed(build.graph)
+    score = MASK_PENALTY if layer.generation < 3 else _SWAMPING_PENALTY
+    penalty = [] if allowed is None else [mask_scores(build, allowed, score)]
     if is_plain and not gives_zeros and not use_gate:
         parameters = [tensor for pair in (*projections, output) for tensor in pair]
         y = build.MultiHeadAttention(*data, *parameters, *penalty, heads=heads, scale=size**-0.5)
@@ -254,10 +230,10 @@ def multi_head_attention(
 
 
 def _attention_axes(
-    layer: Layer, build: Builder, option: int | Sequence[int] | None, rank: int
+    layer: KerasLayer, build: Builder, option: int | Sequence[int] | None, rank: int
 ) -> list[int]:
     axes = range(1, rank - 1) if option is None else [option] if isinstance(option, int) else option
-    is_misread = layer.generation < 3 or releases.ATTENTION_MISREADS_AXES.holds(build)
+    is_misread = layer.generation < 3 or releases.ATTENTION_MISREADS_AXES.holds(build.graph)
     if is_misread and min(axes, default=0) < 0:
         raise UnsupportedError("its attention_axes are negative, which Keras before 3.12 misreads")
     return [ops.normal_axis(axis, rank) for axis in axes]

@@ -9,8 +9,8 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.espresso.file.preprocessing import PREPROCESSING, WITHOUT_IT
-from nnconv.formats.espresso.lift.lifting import (
-    Layer,
+from nnconv.formats.espresso.lift.registry import (
+    EspressoLayer,
     as_images,
     espresso_layer,
     known,
@@ -30,21 +30,21 @@ _GRIDS = {(1, 0): "asymmetric", (0, 0): "half_pixel", (0, 1): "align_corners"}
 """Core ML's three bilinear grids. The legacy one is that of models older than the other two."""
 
 
-def _steps(layer: Layer, prefix: str) -> Steps:
+def _steps(layer: EspressoLayer, prefix: str) -> Steps:
     return layer.config.get(f"{prefix}_y", 1), layer.config.get(f"{prefix}_x", 1)
 
 
-def given_pads(layer: Layer) -> Pads:
+def given_pads(layer: EspressoLayer) -> Pads:
     top, bottom, left, right = (layer.config.get(f"pad_{side}", 0) for side in "tblr")
     return (top, bottom), (left, right)
 
 
-def _require_zero_fill(layer: Layer) -> None:
+def _require_zero_fill(layer: EspressoLayer) -> None:
     for key in ("pad_fill_mode", "pad_value"):
         known({0: None}, key, layer.config.get(key, 0))
 
 
-def _window(layer: Layer, x: Value, kernel: Steps) -> dict[str, Any]:
+def _window(layer: EspressoLayer, x: Value, kernel: Steps) -> dict[str, Any]:
     strides, dilations = _steps(layer, "stride"), _steps(layer, "dilation")
     mode = known(
         {0: "given", 1: "upper", 2: "valid", 4: "lower"},
@@ -61,14 +61,14 @@ def _window(layer: Layer, x: Value, kernel: Steps) -> dict[str, Any]:
     return {"strides": strides, "dilations": dilations, "pads": pads}
 
 
-def _kernel_and_bias(layer: Layer) -> tuple[Any, Any]:
+def _kernel_and_bias(layer: EspressoLayer) -> tuple[Any, Any]:
     if "kernel" not in layer.weights:
         raise ModelError("it names no blob of weights")
     kernel = layer.weights["kernel"]
     return kernel, layer.weights.get("bias", np.zeros(kernel.shape[0]))
 
 
-def _fused(layer: Layer, build: Builder, y: Value, prefix: str) -> Value:
+def _fused(layer: EspressoLayer, build: Builder, y: Value, prefix: str) -> Value:
     """The two commute, so their order need not be known."""
     y = build.Relu(y) if layer.config.get(f"{prefix}_relu") else y
     has_tanh = known({0: False, 1: True}, f"{prefix}_tanh", layer.config.get(f"{prefix}_tanh", 0))
@@ -76,14 +76,14 @@ def _fused(layer: Layer, build: Builder, y: Value, prefix: str) -> Value:
 
 
 @espresso_layer("convolution", reads=_CONV_KEYS)
-def convolution(layer: Layer, build: Builder, x: Value, *, n_groups: int = 1) -> Value:
+def convolution(layer: EspressoLayer, build: Builder, x: Value, *, n_groups: int = 1) -> Value:
     kernel, bias = _kernel_and_bias(layer)
     images = as_images(build, x)
     y = build.Conv(images, kernel, bias, group=n_groups, **_window(layer, images, kernel.shape[2:]))
     return like_images(build, _fused(layer, build, y, "fused"), x)
 
 
-def _crops(layer: Layer, axis: int, extent: int, stride: int) -> tuple[int, int]:
+def _crops(layer: EspressoLayer, axis: int, extent: int, stride: int) -> tuple[int, int]:
     """What a deconvolution takes from the ends of h (0) or w (1). A negative crop adds cells."""
     mode = known({0: "given", 1: "same", 2: "valid"}, "pad_mode", layer.config.get("pad_mode", 0))
     before, after = given_pads(layer)[axis] if mode == "given" else (0, 0)
@@ -100,7 +100,7 @@ def _crops(layer: Layer, axis: int, extent: int, stride: int) -> tuple[int, int]
 
 
 @espresso_layer("deconvolution", reads=(*_CONV_KEYS, *_DECONV_SIZES))
-def deconvolution(layer: Layer, build: Builder, x: Value, *, n_groups: int = 1) -> Value:
+def deconvolution(layer: EspressoLayer, build: Builder, x: Value, *, n_groups: int = 1) -> Value:
     kernel, bias = _kernel_and_bias(layer)
     if n_groups not in (1, kernel.shape[0]) and kernel.shape[1] != 1:
         raise UnsupportedError("the order of its weights is not known for groups of this size")
@@ -114,7 +114,7 @@ def deconvolution(layer: Layer, build: Builder, x: Value, *, n_groups: int = 1) 
 
 
 @espresso_layer("inner_product", reads=("nB", "nC", "has_relu", "has_tanh"))
-def inner_product(layer: Layer, build: Builder, x: Value, *, is_lookup: int = 0) -> Value:
+def inner_product(layer: EspressoLayer, build: Builder, x: Value, *, is_lookup: int = 0) -> Value:
     """It maps an image to the channels of one cell, or else the last axis."""
     kernel, bias = _kernel_and_bias(layer)
     outputs, width = kernel.shape[0], 1 if is_lookup else kernel.shape[1]
@@ -141,7 +141,7 @@ def _rounded_up(size: int, pads: tuple[int, int], extent: int, stride: int) -> t
 
 @espresso_layer("pool", reads=(*_WINDOW_KEYS, "size_"))
 def pool(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     *,
@@ -183,7 +183,7 @@ def pool(
 
 @espresso_layer("upsample", reads=("scaling_factor_", "fractional_scaling_"))
 def upsample(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     *,
@@ -208,7 +208,7 @@ def upsample(
     only={"spatial_scale": 1, "crop_index_mode": 0, "mode": 1},
 )
 def resize_bilinear(
-    layer: Layer, build: Builder, x: Value, *boxes: Value, grid_sampling_mode: int
+    layer: EspressoLayer, build: Builder, x: Value, *boxes: Value, grid_sampling_mode: int
 ) -> Value:
     """The modes are numbered as Core ML's sampling methods."""
     if boxes:
@@ -225,7 +225,7 @@ def resize_bilinear(
 
 @espresso_layer(PREPROCESSING)
 def preprocessing(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     *,

@@ -8,9 +8,8 @@ from string import ascii_lowercase, ascii_uppercase
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.lift.layer import Layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.masks import passed_on
-from nnconv.formats.keras.lift.registry import keras_layer
 from nnconv.formats.keras.model import releases
 from nnconv.ir import BOOL, Value
 from nnconv.ops import Builder
@@ -30,7 +29,7 @@ def _as_list(inputs: Value | list[Value]) -> list[Value]:
 
 
 @keras_layer(*_MERGES)
-def merge(layer: Layer, build: Builder, inputs: Value | list[Value]) -> Value:
+def merge(layer: KerasLayer, build: Builder, inputs: Value | list[Value]) -> Value:
     parts = _as_list(inputs)
     if layer.kind == "Subtract" and len(parts) != 2:
         raise ModelError(f"it has {len(parts)} inputs, not 2")
@@ -41,20 +40,24 @@ def merge(layer: Layer, build: Builder, inputs: Value | list[Value]) -> Value:
     # Keras broadcasts from the right too, but keeps each batch axis in front.
     parts = [build.unsqueeze(part, range(1, 1 + rank - part.rank)) for part in parts]
     skips_masked = layer.generation >= 3 and layer.kind in ("Multiply", "Maximum", "Minimum")
-    if skips_masked and any(map(layer.mask, parts)) and not releases.LISTS_END_MASKS.holds(build):
+    if (
+        skips_masked
+        and any(map(layer.mask, parts))
+        and not releases.LISTS_END_MASKS.holds(build.graph)
+    ):
         return _merge_unmasked_steps(layer, build, parts)
     y = reduce(getattr(build, _MERGES[layer.kind]), parts)
     return build.Mul(y, 1 / len(parts)) if layer.kind == "Average" else y
 
 
-def _merged_mask(layer: Layer, build: Builder, parts: list[Value]) -> Value | None:
+def _merged_mask(layer: KerasLayer, build: Builder, parts: list[Value]) -> Value | None:
     masks = [mask for part in parts if (mask := layer.mask(part)) is not None]
     if layer.generation >= 3:
         return reduce(build.Or, masks) if len(masks) == len(parts) else None
     return reduce(build.And, masks) if masks else None
 
 
-def _merge_unmasked_steps(layer: Layer, build: Builder, parts: list[Value]) -> Value:
+def _merge_unmasked_steps(layer: KerasLayer, build: Builder, parts: list[Value]) -> Value:
     """Keras 3 leaves an operand out where it is masked."""
     masks = [
         None if (m := layer.mask(part)) is None else build.unsqueeze(m, [-1]) for part in parts
@@ -72,7 +75,7 @@ def _merge_unmasked_steps(layer: Layer, build: Builder, parts: list[Value]) -> V
     return y
 
 
-def _joined_mask(layer: Layer, build: Builder, parts: list[Value], axis: int) -> Value | None:
+def _joined_mask(layer: KerasLayer, build: Builder, parts: list[Value], axis: int) -> Value | None:
     found = list(map(layer.mask, parts))
     if all(mask is None for mask in found):
         return None
@@ -87,7 +90,7 @@ def _joined_mask(layer: Layer, build: Builder, parts: list[Value], axis: int) ->
 
 @keras_layer("Concatenate")
 def concatenate(
-    layer: Layer, build: Builder, inputs: Value | list[Value], *, axis: int = -1
+    layer: KerasLayer, build: Builder, inputs: Value | list[Value], *, axis: int = -1
 ) -> Value:
     parts = _as_list(inputs)
     if layer.input_masks:
@@ -98,7 +101,7 @@ def concatenate(
 
 @keras_layer("Dot")
 def dot(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     inputs: list[Value],
     *,
@@ -137,8 +140,8 @@ def batch_dot(build: Builder, operands: Sequence[Value], axes: Sequence[int]) ->
 
 
 def _multiplies_matrices(build: Builder) -> bool:
-    if not releases.TENSORFLOW_IS_UNCLEAR.holds(build):
-        return releases.BATCH_DOT_IS_MATMUL.followed(build)
+    if not releases.TENSORFLOW_IS_UNCLEAR.holds(build.graph):
+        return releases.BATCH_DOT_IS_MATMUL.followed(build.graph)
     build.graph.info.note(
         "a batch dot is taken to keep all leading axes as its batch, as before TensorFlow 2.1; "
         "the file does not say which TensorFlow saved it"

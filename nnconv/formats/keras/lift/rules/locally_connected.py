@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.keras.lift.activations import activate
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.convolution import PerAxis
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.rules.convolution import PerAxis
 from nnconv.formats.keras.model.weight_roles import with_bias
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import static
@@ -29,7 +27,7 @@ from nnconv.ops import Builder, Steps
     choices={"padding": ("valid", "same"), "implementation": (1, 2, 3)},
 )
 def locally_connected(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -80,7 +78,7 @@ def locally_connected(
         y = build.reshape(y, (x.shape[0], *shape))
     if "bias" in layer.weights:  # Keras reshapes it, even for channels first
         y = build.Add(y, layer.weight("bias", *counts, filters).reshape(*shape))
-    return activate(layer, build, y, activation)
+    return layer.activate(build, y, activation)
 
 
 def _patches(

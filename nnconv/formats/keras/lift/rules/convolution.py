@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.keras.lift.activations import activate
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.model.weight_roles import with_bias
-from nnconv.ir import Shape, Value
-from nnconv.ops import Builder, Padding, Steps
+from nnconv.ir import Value
+from nnconv.ops import Builder
+from nnconv.ops.library.windows import convolve
 from nnconv.tensor import Tensor
 
 PerAxis = int | Sequence[int]
@@ -24,30 +23,10 @@ ADAPTER_OPTIONS = ("lora_rank", "lora_alpha")
 _PADDINGS = {"padding": ("valid", "same", "causal")}
 
 
-def window_padding(padding: str, space: Shape, extents: Steps, strides: Steps) -> Padding:
-    if padding == "same":
-        return ops.same_padding(space, extents, strides)
-    return tuple([(extent - 1 if padding == "causal" else 0, 0) for extent in extents])
-
-
 def _outputs_first(kernel: Tensor) -> Tensor:
     """(*window, a, b) -> (b, a, *window)"""
     rank = len(kernel.shape)
     return kernel.transpose(rank - 1, rank - 2, *range(rank - 2))
-
-
-def _convolve(
-    build: Builder,
-    x: Value,
-    weight: Tensor,
-    bias: Any,
-    strides: Steps,
-    dilations: Steps,
-    padding: str,
-    group: int,
-) -> Value:
-    pads = window_padding(padding, x.shape[2:], ops.extents(weight.shape[2:], dilations), strides)
-    return build.Conv(x, weight, bias, strides=strides, dilations=dilations, pads=pads, group=group)
 
 
 @keras_layer(
@@ -57,7 +36,7 @@ def _convolve(
     choices=_PADDINGS,
 )
 def conv(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -74,9 +53,9 @@ def conv(
     bias = layer.weight_or("bias", 0, filters)
     steps = layer.per_axis(strides), layer.per_axis(dilation_rate)
     y = layer.on_image(
-        build, x, data_format, lambda x: _convolve(build, x, weight, bias, *steps, padding, groups)
+        build, x, data_format, lambda x: convolve(build, x, weight, bias, *steps, padding, groups)
     )
-    return activate(layer, build, y, activation)
+    return layer.activate(build, y, activation)
 
 
 @keras_layer(
@@ -94,7 +73,7 @@ def conv(
     choices=_PADDINGS,
 )
 def depthwise_conv(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -117,13 +96,13 @@ def depthwise_conv(
     def apply(x: Value) -> Value:
         if "pointwise_kernel" not in layer.weights:
             bias = layer.weight_or("bias", 0, depth)
-            return _convolve(build, x, weight, bias, *steps, padding, channels)
-        y = _convolve(build, x, weight, np.zeros(depth), *steps, padding, channels)
+            return convolve(build, x, weight, bias, *steps, padding, channels)
+        y = convolve(build, x, weight, np.zeros(depth), *steps, padding, channels)
         pointwise = _outputs_first(layer.weight("pointwise_kernel", *ones, depth, filters))
         bias = layer.weight_or("bias", 0, pointwise.shape[0])
-        return _convolve(build, y, pointwise, bias, ones, ones, "valid", 1)
+        return convolve(build, y, pointwise, bias, ones, ones, "valid", 1)
 
-    return activate(layer, build, layer.on_image(build, x, data_format, apply), activation)
+    return layer.activate(build, layer.on_image(build, x, data_format, apply), activation)
 
 
 def _transposed_crop(extent: int, stride: int, padding: str, extra: int | None) -> tuple[int, int]:
@@ -143,7 +122,7 @@ def _transposed_crop(extent: int, stride: int, padding: str, extra: int | None) 
     choices={"padding": ("valid", "same")},
 )
 def conv_transpose(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -173,4 +152,4 @@ def conv_transpose(
             x, weight, bias, strides=steps, dilations=dilations, pads=pads
         ),
     )
-    return activate(layer, build, y, activation)
+    return layer.activate(build, y, activation)

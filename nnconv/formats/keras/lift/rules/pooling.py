@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from nnconv.errors import ModelError
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.convolution import RANKS, PerAxis, window_padding
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.rules.convolution import RANKS, PerAxis
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.sizes import ceil_divide, fixed, is_static
 from nnconv.ops import Builder
+from nnconv.ops.library import windows
 
-_KINDS = [f"{kind}Pooling{rank}" for kind in ("Max", "Average") for rank in RANKS]
+_KINDS = {f"MaxPooling{rank}": "max" for rank in RANKS}
+_KINDS |= {f"AveragePooling{rank}": "mean" for rank in RANKS}
 _MAX_CELLS = 2**12
 
 
 @keras_layer(*_KINDS, choices={"padding": ("valid", "same")})
 def pool(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -27,18 +28,13 @@ def pool(
     data_format: str | None = None,
 ) -> Value:
     kernel, steps = layer.per_axis(pool_size), layer.per_axis(strides or pool_size)
-    make = build.MaxPool if "Max" in layer.kind else build.AveragePool
-
-    def apply(x: Value) -> Value:
-        pads = window_padding(padding, x.shape[2:], kernel, steps)
-        return make(x, kernel=kernel, strides=steps, dilations=layer.per_axis(1), pads=pads)
-
-    return layer.on_image(build, x, data_format, apply)
+    window = _KINDS[layer.kind], kernel, steps, padding
+    return layer.on_image(build, x, data_format, lambda x: windows.pool(build, x, *window))
 
 
 @keras_layer(*[f"Global{kind}" for kind in _KINDS])
 def global_pool(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -46,9 +42,9 @@ def global_pool(
     keepdims: bool = False,
     mask: object = None,
 ) -> Value:
-    kind = "max" if "Max" in layer.kind else "mean"
+    kind = _KINDS[layer.kind.removeprefix("Global")]
     if layer.kind == "GlobalAveragePooling1D" and (weights := layer.mask(x)) is not None:
-        may_weigh = layer.generation < 3 or releases.POOL_WEIGHS_BY_MASKS.holds(build)
+        may_weigh = layer.generation < 3 or releases.POOL_WEIGHS_BY_MASKS.holds(build.graph)
         weights = mask if may_weigh and isinstance(mask, Value) else weights
         steps = 2 if data_format == "channels_first" else 1
         kept = build.unsqueeze(build.cast(weights, FLOAT32), [3 - steps])
@@ -64,9 +60,14 @@ def global_pool(
 
 @keras_layer(*[f"Adaptive{kind}" for kind in _KINDS])
 def adaptive_pool(
-    layer: Layer, build: Builder, x: Value, *, output_size: PerAxis, data_format: str | None = None
+    layer: KerasLayer,
+    build: Builder,
+    x: Value,
+    *,
+    output_size: PerAxis,
+    data_format: str | None = None,
 ) -> Value:
-    kind, counts = "max" if "Max" in layer.kind else "mean", layer.per_axis(output_size)
+    kind, counts = _KINDS[layer.kind.removeprefix("Adaptive")], layer.per_axis(output_size)
     if not all(0 < count <= _MAX_CELLS for count in counts):
         raise ModelError(f"its output size {output_size} is not between 1 and {_MAX_CELLS}")
 
@@ -76,9 +77,7 @@ def adaptive_pool(
         space = y.shape[2:]
         if is_static(space) and not any(size % count for size, count in zip(space, counts)):
             kernel = tuple(size // count for size, count in zip(space, counts))
-            make = build.MaxPool if kind == "max" else build.AveragePool
-            pads = ((0, 0),) * len(kernel)
-            return make(y, kernel=kernel, strides=kernel, dilations=layer.per_axis(1), pads=pads)
+            return windows.pool(build, y, kind, kernel, kernel, "valid")
         for axis, count in enumerate(counts, 2):
             size = fixed(y.shape[axis], "the size to pool")
             ends = [(i * size // count, ceil_divide((i + 1) * size, count)) for i in range(count)]

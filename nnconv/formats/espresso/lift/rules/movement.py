@@ -9,15 +9,14 @@ from typing import Any
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.espresso.file.reader import AXES
-from nnconv.formats.espresso.lift.lifting import (
-    Layer,
+from nnconv.formats.espresso.lift.registry import (
+    EspressoLayer,
     as_images,
     espresso_layer,
-    five_axes,
     known,
     like_images,
 )
-from nnconv.formats.espresso.lift.rules.layers import given_pads
+from nnconv.formats.espresso.lift.rules.weighted import given_pads
 from nnconv.ir import FLOAT32, Value
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder
@@ -29,17 +28,17 @@ def _to_rank(build: Builder, x: Value, rank: int) -> Value:
 
 
 @espresso_layer("load_constant", reads=("nd_rank",))
-def load_constant(layer: Layer, build: Builder) -> Value:
+def load_constant(layer: EspressoLayer, build: Builder) -> Value:
     return build.constant(layer.weights["value"])
 
 
 @espresso_layer("copy", "cast")
-def copy(layer: Layer, build: Builder, x: Value) -> Value:
+def copy(layer: EspressoLayer, build: Builder, x: Value) -> Value:
     return build.Identity(x)
 
 
 @espresso_layer("flatten", reads=("nd_axis",))
-def flatten(layer: Layer, build: Builder, x: Value, *, mode: int = 0) -> Value:
+def flatten(layer: EspressoLayer, build: Builder, x: Value, *, mode: int = 0) -> Value:
     if known({0: False, 1: True}, "mode", mode):
         x = _to_rank(build, x, 4)
         x = build.move_axis(x, x.rank - 3, x.rank - 1)
@@ -48,7 +47,7 @@ def flatten(layer: Layer, build: Builder, x: Value, *, mode: int = 0) -> Value:
 
 @espresso_layer("reshape", reads=("dst_",))
 def reshape(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     shape: Value | None = None,
@@ -73,7 +72,7 @@ def reshape(
     return build.move_axis(y, y.rank - 1, y.rank - 3)
 
 
-def _reshape_to_computed(layer: Layer, build: Builder, x: Value, shape: Value) -> Value:
+def _reshape_to_computed(layer: EspressoLayer, build: Builder, x: Value, shape: Value) -> Value:
     if (sizes := ops.sizes_of(shape)) is None:
         raise UnsupportedError("its shape depends on the values of an input")
     y = build.reshape(x, sizes)
@@ -85,12 +84,14 @@ def _reshape_to_computed(layer: Layer, build: Builder, x: Value, shape: Value) -
 
 
 @espresso_layer("get_shape", only={"axis": -1})
-def get_shape(layer: Layer, build: Builder, x: Value) -> Value:
+def get_shape(layer: EspressoLayer, build: Builder, x: Value) -> Value:
     return build.shape_of(x, FLOAT32)
 
 
 @espresso_layer("gather_nd", reads=("allow_negative_indices", "validate_indices"), only={"mode": 0})
-def gather(layer: Layer, build: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(
+    layer: EspressoLayer, build: Builder, x: Value, indices: Value, *, axis: int = 0
+) -> Value:
     """A plain gather. Its axis is taken to be N-D only where a fixed one would not fit as well."""
     sizes, places = layer.input_shapes
     chosen, other = ops.normal_axis(axis, x.rank), x.rank - 1 - axis
@@ -101,11 +102,11 @@ def gather(layer: Layer, build: Builder, x: Value, indices: Value, *, axis: int 
 
 
 @espresso_layer("transpose", reads=("axis_",))
-def transpose(layer: Layer, build: Builder, x: Value) -> Value:
+def transpose(layer: EspressoLayer, build: Builder, x: Value) -> Value:
     perm = [4 - layer.config.get(f"axis_{axis}", 4 - i) for i, axis in enumerate(AXES)]
     still = 5 - x.rank
     if perm[:still] != list(range(still)):
-        return build.transpose(five_axes(build, x), perm)
+        return build.transpose(_to_rank(build, x, 5), perm)
     return build.transpose(x, [axis - still for axis in perm[still:]])
 
 
@@ -115,29 +116,29 @@ def _joined(build: Builder, parts: Sequence[Value], from_end: int) -> Value:
 
 
 @espresso_layer("concat")
-def concat(layer: Layer, build: Builder, *parts: Value) -> Value:
+def concat(layer: EspressoLayer, build: Builder, *parts: Value) -> Value:
     return _joined(build, parts, 3)
 
 
 @espresso_layer("sequence_concat", only={"simple_concat": 1})
-def sequence_concat(layer: Layer, build: Builder, *parts: Value) -> Value:
+def sequence_concat(layer: EspressoLayer, build: Builder, *parts: Value) -> Value:
     return _joined(build, parts, 5)
 
 
 @espresso_layer("general_concat")
-def general_concat(layer: Layer, build: Builder, *parts: Value, axis: int) -> Value:
+def general_concat(layer: EspressoLayer, build: Builder, *parts: Value, axis: int) -> Value:
     rank = max(part.rank for part in parts)
     return _joined(build, parts, rank - ops.normal_axis(axis, rank))
 
 
 @espresso_layer("stack_nd")
-def stack(layer: Layer, build: Builder, *parts: Value, nd_axis: int) -> Value:
+def stack(layer: EspressoLayer, build: Builder, *parts: Value, nd_axis: int) -> Value:
     return indexing.stack(build, parts, nd_axis)
 
 
 @espresso_layer("split_nd", reads=("begin_",))
 def split(
-    layer: Layer, build: Builder, x: Value, *, nd_axis: int, num_splits: int = 0
+    layer: EspressoLayer, build: Builder, x: Value, *, nd_axis: int, num_splits: int = 0
 ) -> Sequence[Value]:
     """The compiler puts the sizes in the `begin_` keys, or 0 for equal parts."""
     sizes = [shape[nd_axis] for shape in layer.shapes]
@@ -154,7 +155,9 @@ def split(
 
 
 @espresso_layer("slice")
-def slice_(layer: Layer, build: Builder, x: Value, *, axis: int, start: int, end: int) -> Value:
+def slice_(
+    layer: EspressoLayer, build: Builder, x: Value, *, axis: int, start: int, end: int
+) -> Value:
     x = _to_rank(build, x, known(dict(enumerate(range(1, 6))), "axis", axis))
     return build.slice(x, -1 - axis, *indexing.span_of(start, end, 1, x.shape[-1 - axis]))
 
@@ -162,7 +165,7 @@ def slice_(layer: Layer, build: Builder, x: Value, *, axis: int, start: int, end
 @espresso_layer(
     "general_slice", reads=("begin_", "end_", "stride_", "squeeze_mask_", "static_sizes_")
 )
-def general_slice(layer: Layer, build: Builder, x: Value) -> Value:
+def general_slice(layer: EspressoLayer, build: Builder, x: Value) -> Value:
     """Its suffixes run backwards: `_w` is axis 0."""
     config = layer.config
     key: list[Any] = []
@@ -176,24 +179,24 @@ def general_slice(layer: Layer, build: Builder, x: Value) -> Value:
     return indexing.index(build, x, key)
 
 
-def _axes(layer: Layer) -> list[int]:
+def _axes(layer: EspressoLayer) -> list[int]:
     return [layer.config[f"axes_{i}"] for i in range(layer.config.get("size_of_axes", 0))]
 
 
 @espresso_layer("squeeze", reads=("axes_", "size_of_axes", "nd_axis"))
-def squeeze(layer: Layer, build: Builder, x: Value, *, squeeze_all: bool = False) -> Value:
+def squeeze(layer: EspressoLayer, build: Builder, x: Value, *, squeeze_all: bool = False) -> Value:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     return build.squeeze(x, ones if squeeze_all else _axes(layer))
 
 
 @espresso_layer("expand_dims", reads=("axes_", "size_of_axes", "nd_axis"))
-def expand_dims(layer: Layer, build: Builder, x: Value) -> Value:
+def expand_dims(layer: EspressoLayer, build: Builder, x: Value) -> Value:
     return build.unsqueeze(x, _axes(layer))
 
 
 @espresso_layer("general_padding", reads=("pad_t", "pad_b", "pad_l", "pad_r"))
 def general_padding(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     *,
@@ -210,20 +213,29 @@ def general_padding(
 
 
 @espresso_layer("tensor_zero_pad", reads=("pads_",))
-def tensor_zero_pad(layer: Layer, build: Builder, x: Value, *, value: float = 0.0) -> Value:
+def tensor_zero_pad(layer: EspressoLayer, build: Builder, x: Value, *, value: float = 0.0) -> Value:
     amounts = [layer.config.get(f"pads_{i}", 0) for i in range(2 * x.rank)]
     return build.Pad(x, pads=tuple(zip(amounts[::2], amounts[1::2])), value=float(value))
 
 
 @espresso_layer("crop")
-def crop(layer: Layer, build: Builder, x: Value, *, t: int, b: int, l: int, r: int) -> Value:  # noqa: E741
+def crop(
+    layer: EspressoLayer,
+    build: Builder,
+    x: Value,
+    *,
+    t: int,
+    b: int,
+    l: int,
+    r: int,
+) -> Value:
     if min(t, b, l, r) < 0:
         raise ModelError("it crops a negative number of cells")
     return build.slice(build.slice(x, -2, t, x.shape[-2] - b), -1, l, x.shape[-1] - r)
 
 
 @espresso_layer("tile", reads=("dst_",))
-def tile(layer: Layer, build: Builder, x: Value) -> Value:
+def tile(layer: EspressoLayer, build: Builder, x: Value) -> Value:
     repeats = tuple(layer.config.get(f"dst_{axis}", 1) for axis in AXES)
     rank = max([x.rank, *[5 - axis for axis, count in enumerate(repeats) if count != 1]])
     return indexing.tile(build, _to_rank(build, x, rank), repeats[5 - rank :])
@@ -231,7 +243,7 @@ def tile(layer: Layer, build: Builder, x: Value) -> Value:
 
 @espresso_layer("space_to_depth")
 def space_to_depth(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     *,

@@ -7,10 +7,8 @@ from math import isfinite
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.lifting import apply_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.masks import distributed_mask
-from nnconv.formats.keras.lift.registry import keras_layer
 from nnconv.formats.keras.model.network import flatten, map_leaves
 from nnconv.formats.keras.model.weight_roles import inner_roles
 from nnconv.ir import BOOL, FLOAT32, INT32, Value
@@ -22,15 +20,19 @@ def _is_quantised(config: Mapping[str, Any]) -> bool:
     return "_from_" in policy or "Quantized" in policy or bool(config.get("quantization_config"))
 
 
+def _table_roles(config: Mapping[str, Any]) -> list[str]:
+    return ["embeddings", "embeddings_scale"] if _is_quantised(config) else ["embeddings"]
+
+
 @keras_layer(
     "Embedding",
-    weights=lambda config: ["embeddings", *["embeddings_scale"] * _is_quantised(config)],
+    weights=_table_roles,
     # Keras adds a LoRA update to the table as it saves.
     ignores=("input_length", "sparse", "lora_rank", "lora_alpha", "quantization_config"),
     takes_integers=True,
 )
 def embedding(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -47,7 +49,7 @@ def embedding(
 
 
 @keras_layer("Masking")
-def masking(layer: Layer, build: Builder, x: Value, *, mask_value: float = 0.0) -> Value:
+def masking(layer: KerasLayer, build: Builder, x: Value, *, mask_value: float = 0.0) -> Value:
     if not isfinite(mask_value):
         raise UnsupportedError(f"its mask_value is {mask_value}; use a finite number")
     offsets = build.Sub(x, float(mask_value)) if mask_value else x
@@ -59,7 +61,7 @@ def masking(layer: Layer, build: Builder, x: Value, *, mask_value: float = 0.0) 
 
 
 @keras_layer("RepeatVector", takes_integers=True)
-def repeat_vector(layer: Layer, build: Builder, x: Value, *, n: int) -> Value:
+def repeat_vector(layer: KerasLayer, build: Builder, x: Value, *, n: int) -> Value:
     batch, width = x.shape
     if type(n) is not int or n < 1:
         raise ModelError(f"it cannot repeat its input {n!r} times")
@@ -73,10 +75,9 @@ def repeat_vector(layer: Layer, build: Builder, x: Value, *, n: int) -> Value:
     takes_integers=True,
 )
 def time_distributed(
-    layer: Layer, build: Builder, inputs: Any, *, training: Any = None
+    layer: KerasLayer, build: Builder, inputs: Any, *, training: Any = None
 ) -> list[Value]:
-    spec = layer.config["layer"]
-    inner = layer.inner(spec["class_name"], spec["config"], layer.weights_under("layer"))
+    inner = layer.wrapped(layer.config["layer"])
     first = next(flatten(inputs, Value))
     batch, length = first.shape[:2]
 
@@ -93,7 +94,7 @@ def time_distributed(
 
     known_states = len(layer.states)
     kwargs = {"training": training} if training else {}
-    results = apply_layer(inner, build, [map_leaves(inputs, Value, merged_with_mask)], kwargs)
+    results = inner.call(build, map_leaves(inputs, Value, merged_with_mask), **kwargs)
     if len(layer.states) > known_states:
         raise UnsupportedError("it wraps a stateful layer")
 

@@ -7,10 +7,12 @@ from functools import reduce
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.espresso.lift.lifting import Layer, espresso_layer, known
+from nnconv.formats.espresso.lift.registry import EspressoLayer, espresso_layer, known
 from nnconv.ir import BOOL, FLOAT32, Value
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder
+from nnconv.ops.library import algebra
+from nnconv.ops.library.activations import swish, thresholded
 
 Formula = Callable[[Builder, Value, float, float], Value]
 """Of the input and the keys `alpha` and `beta`."""
@@ -63,10 +65,10 @@ _ACTIVATIONS: dict[int, Formula] = {
     6: _linear,
     7: lambda build, x, alpha, beta: build.HardSigmoid(x, alpha=alpha, beta=beta),
     8: lambda build, x, alpha, beta: build.Elu(x, alpha=alpha),
-    9: lambda build, x, alpha, beta: build.Mul(x, build.cast(build.Greater(x, alpha), FLOAT32)),
+    9: lambda build, x, alpha, beta: thresholded(build, x, alpha),
     13: _with_alpha("Max"),
     21: lambda build, x, alpha, beta: build.Gelu(x, approximate=True),
-    22: lambda build, x, alpha, beta: build.Mul(x, build.Sigmoid(build.Mul(x, 1.702))),
+    22: lambda build, x, alpha, beta: swish(build, x, 1.702),
     23: lambda build, x, alpha, beta: build.GreaterOrEqual(x, 0),
     24: _with_alpha("Min"),
 }
@@ -108,14 +110,20 @@ _NOT_EQUAL, _SELECT = 107, 101
 
 @espresso_layer("activation")
 def activation(
-    layer: Layer, build: Builder, x: Value, *, mode: int, alpha: float = 1.0, beta: float = 0.0
+    layer: EspressoLayer,
+    build: Builder,
+    x: Value,
+    *,
+    mode: int,
+    alpha: float = 1.0,
+    beta: float = 0.0,
 ) -> Value:
     return known(_ACTIVATIONS, "mode", mode)(build, x, float(alpha), float(beta))
 
 
 @espresso_layer("elementwise")
 def elementwise(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     *inputs: Value,
     operation: int,
@@ -141,39 +149,32 @@ def elementwise(
 
 
 @espresso_layer("softmax", reads=("C",))
-def softmax(layer: Layer, build: Builder, x: Value) -> Value:
+def softmax(layer: EspressoLayer, build: Builder, x: Value) -> Value:
     if x.rank < 3:
         raise UnsupportedError("its axis is not known for a tensor without channels")
     return build.Softmax(x, axis=x.rank - 3)
 
 
 @espresso_layer("softmax_nd")
-def softmax_nd(layer: Layer, build: Builder, x: Value, *, nd_axis: int) -> Value:
+def softmax_nd(layer: EspressoLayer, build: Builder, x: Value, *, nd_axis: int) -> Value:
     return build.Softmax(x, axis=ops.normal_axis(nd_axis, x.rank))
 
 
-def _arg_max(build: Builder, x: Value, axes: list[int]) -> Value:
-    if len(axes) != 1:
-        raise UnsupportedError("how it counts places over these axes is not known")
-    return build.ArgMax(x, axis=axes[0])
-
-
-_REDUCTIONS: dict[int, Callable[[Builder, Value, list[int]], Value]] = {
-    0: lambda build, x, axes: build.reduce("sum", x, axes),
-    1: lambda build, x, axes: build.reduce("mean", x, axes),
-    2: lambda build, x, axes: build.reduce("prod", x, axes),
-    4: lambda build, x, axes: build.reduce("sum", build.Square(x), axes),
-    5: lambda build, x, axes: build.Sqrt(build.reduce("sum", build.Square(x), axes)),
-    8: lambda build, x, axes: build.reduce("sum", build.Abs(x), axes),
-    9: lambda build, x, axes: build.reduce("max", x, axes),
-    10: lambda build, x, axes: build.reduce("min", x, axes),
-    11: _arg_max,
-    12: lambda build, x, axes: _arg_max(build, build.Neg(x), axes),
+_REDUCTIONS = {
+    0: "Sum",
+    1: "Mean",
+    2: "Prod",
+    4: "SumSquare",
+    5: "L2",
+    8: "L1",
+    9: "Max",
+    10: "Min",
 }
+_ARG_MAX, _ARG_MIN = 11, 12
 _CHANNELS, _AXIS_MODES = 4, range(8)
 
 
-def _shrunk_axes(layer: Layer, x: Value) -> list[int]:
+def _shrunk_axes(layer: EspressoLayer, x: Value) -> list[int]:
     """The axes that the recorded shapes show to be reduced. One of size 1 could be either."""
     before, after = (with_rank(s, x.rank) for s in (layer.input_shapes[0], layer.shapes[0]))
     if any(old == 1 != new for old, new in zip(before[-3:], x.shape[-3:])):
@@ -183,7 +184,7 @@ def _shrunk_axes(layer: Layer, x: Value) -> list[int]:
 
 @espresso_layer("reduce")
 def reduction(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     x: Value,
     *,
@@ -199,12 +200,16 @@ def reduction(
         axes = [x.rank - 3] if axis_mode == _CHANNELS else _shrunk_axes(layer, x)
     else:
         raise UnsupportedError(f"the meaning of axis_mode {axis_mode} is not known")
-    return known(_REDUCTIONS, "mode", mode)(build, x, axes)
+    if mode not in (_ARG_MAX, _ARG_MIN):
+        return algebra.REDUCTIONS[known(_REDUCTIONS, "mode", mode)](build, x, axes)
+    if len(axes) != 1:
+        raise UnsupportedError("how it counts places over these axes is not known")
+    return build.ArgMax(x if mode == _ARG_MAX else build.Neg(x), axis=axes[0])
 
 
 @espresso_layer("batch_matmul")
 def batch_matmul(
-    layer: Layer,
+    layer: EspressoLayer,
     build: Builder,
     a: Value,
     b: Value,

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.core import refuse_training
-from nnconv.formats.keras.lift.layers.reshaping import SAMPLINGS, resized
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.rules.core import refuse_training
+from nnconv.formats.keras.lift.rules.reshaping import SAMPLINGS, resized
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.sizes import maximum, minimum, static
@@ -30,7 +29,11 @@ _AUGMENTATIONS = (
 
 
 def _on_images(
-    layer: Layer, build: Builder, x: Any, data_format: str | None, change: Callable[[Value], Value]
+    layer: KerasLayer,
+    build: Builder,
+    x: Any,
+    data_format: str | None,
+    change: Callable[[Value], Value],
 ) -> Value:
     """These layers also take one image without a batch axis."""
     planar = layer.inner("2D", {}, {})
@@ -75,7 +78,7 @@ def as_pixels(build: Builder, y: Value, dtype: DType) -> Value:
     if dtype.kind not in "iu":
         return y
     limits = np.iinfo(dtype)
-    y = build.Trunc(y) if releases.RESIZES_TRUNCATE.followed(build) else build.Round(y)
+    y = build.Trunc(y) if releases.RESIZES_TRUNCATE.followed(build.graph) else build.Round(y)
     return build.cast(build.Clip(y, low=float(limits.min), high=float(limits.max)), dtype)
 
 
@@ -86,7 +89,7 @@ def as_pixels(build: Builder, y: Value, dtype: DType) -> Value:
     takes_integers=True,
 )
 def resizing(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -118,7 +121,7 @@ def resizing(
 
 @keras_layer("CenterCrop", "RandomCrop", ignores=(*_BOXES, "rng_type"))
 def crop(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -142,7 +145,7 @@ def crop(
             rows, columns = static(y.shape[2:], "the size to crop")
             if rows >= height and columns >= width:
                 return _centre(build, y, (height, width))
-        elif releases.RANDOM_CROP_RESIZES_FIRST.followed(build):
+        elif releases.RANDOM_CROP_RESIZES_FIRST.followed(build.graph):
             rows, columns = static(y.shape[2:], "the size to crop")
             covering = max(width * rows // columns, height), max(height * columns // rows, width)
             y = resized(build, y, covering, SAMPLINGS["bilinear"])
@@ -154,7 +157,7 @@ def crop(
 
 
 @keras_layer(*_AUGMENTATIONS, reads_all=True)
-def augmentation(layer: Layer, build: Builder, x: Value, **call: Any) -> Value:
+def augmentation(layer: KerasLayer, build: Builder, x: Value, **call: Any) -> Value:
     """Keras 3 records these layers' default, training=True, and overrides it to predict."""
     refuse_training(call.get("training") and layer.generation < 3)
     return build.Identity(_image(x))
@@ -162,7 +165,7 @@ def augmentation(layer: Layer, build: Builder, x: Value, **call: Any) -> Value:
 
 @keras_layer("AutoContrast", ignores=(*_BOXES, "data_format"))
 def auto_contrast(
-    layer: Layer, build: Builder, x: Value, *, value_range: Sequence[float] = (0, 255)
+    layer: KerasLayer, build: Builder, x: Value, *, value_range: Sequence[float] = (0, 255)
 ) -> Value:
     """Keras takes axes 1 and 2 whatever the data format, and leaves a flat channel as it is."""
     if _image(x).rank != 4:
@@ -177,7 +180,7 @@ def auto_contrast(
 
 @keras_layer("BilinearUpsampling")
 def deeplab_upsampling(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,

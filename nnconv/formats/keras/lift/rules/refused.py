@@ -6,8 +6,7 @@ import shlex
 from typing import Any, NoReturn
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS
 from nnconv.ops import Builder
 
@@ -36,7 +35,7 @@ REASONS = {kind: reason for reason, kinds in _KINDS.items() for kind in kinds}
 
 
 @keras_layer(*REASONS, reads_all=True, takes_integers=True)
-def refuse(layer: Layer, build: Builder, *inputs: Any, **call: Any) -> NoReturn:
+def refuse(layer: KerasLayer, build: Builder, *inputs: Any, **call: Any) -> NoReturn:
     reason = REASONS[layer.kind]
     if layer.kind in TEXT_KINDS and not layer.config.get("invert"):
         name = shlex.quote(build.origins[0].name)

@@ -1,4 +1,4 @@
-"""Lays the faults of a plug-in's function at its own door rather than the model's."""
+"""Registers a plug-in's rules, and lays their faults at its own door rather than the model's."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from functools import wraps
 from typing import Any
 
 from nnconv.errors import ModelError, NnconvError, PassError
+from nnconv.formats.frontend.rules import RuleTable
+from nnconv.installed import may_register
 from nnconv.ir import Origin, Value
 from nnconv.ops import Builder
 
@@ -43,3 +45,9 @@ def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return checked
+
+
+def plug_in(table: RuleTable[Any], kind: str, function: Callable[..., Any], **fields: Any) -> None:
+    """Make a plug-in's function the rule for a kind of layer, in place of any built-in one."""
+    if may_register(table, kind):
+        table.rule(kind, is_plugin=True, **fields)(guarded(function))

@@ -7,8 +7,8 @@ from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.frontend.rules import in_plain_words
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.way_out import lambda_way_out
 from nnconv.formats.keras.model.network import flatten
 from nnconv.ir import Value
 from nnconv.ops import Builder
@@ -20,10 +20,8 @@ _DECLARATIONS = ("output_shape", "output_shape_type", "output_shape_module", "ou
 
 @keras_layer("Lambda", ignores=_READ_FROM_CONFIG + _DECLARATIONS, takes_integers=True, folds=True)
 def lambda_layer(
-    layer: Layer, build: Builder, x: Any, *, arguments: Any = None, training: Any = None
+    layer: KerasLayer, build: Builder, x: Any, *, arguments: Any = None, training: Any = None
 ) -> list[Value]:
-    from nnconv.formats.keras.lift.way_out import lambda_way_out
-
     try:
         return _call(layer, build, x, arguments or {}, bool(training))
     except (UnsupportedError, ModelError) as error:
@@ -35,7 +33,7 @@ def lambda_layer(
     raise UnsupportedError(lambda_way_out(reason, build.origins[0].name))
 
 
-def _call(layer: Layer, build: Builder, x: Any, arguments: Any, training: bool) -> list[Value]:
+def _call(layer: KerasLayer, build: Builder, x: Any, arguments: Any, training: bool) -> list[Value]:
     from nnconv.formats.keras.lift.lambdas.stored import StoredFunction
 
     function = StoredFunction(layer.config, "function")
@@ -64,7 +62,7 @@ def _call(layer: Layer, build: Builder, x: Any, arguments: Any, training: bool) 
     return results
 
 
-def _masks(layer: Layer, x: Any) -> Any:
+def _masks(layer: KerasLayer, x: Any) -> Any:
     masks = [layer.mask(value) for value in flatten(x, Value)]
     if not any(masks):
         return None

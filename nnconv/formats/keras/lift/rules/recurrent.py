@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
+from nnconv.formats.keras.lift.calls import checked_rule
 from nnconv.formats.keras.lift.cells import (
     CELL_KINDS,
     CELL_OPTIONS,
@@ -14,12 +15,10 @@ from nnconv.formats.keras.lift.cells import (
     cells_of,
     has_dropout,
 )
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.convolution import RANKS
-from nnconv.formats.keras.lift.layers.core import refuse_training
-from nnconv.formats.keras.lift.lifting import checked_rule
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.masks import passed_on
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.rules.convolution import RANKS
+from nnconv.formats.keras.lift.rules.core import refuse_training
 from nnconv.formats.keras.lift.scans import Scan, Start, one_direction, run_cells, run_layer
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.network import flatten
@@ -45,13 +44,13 @@ def _reversed(build: Builder, sequence: Value) -> Value:
     return build.slice(sequence, 1, sequence.shape[1] - 1, -1, -1)
 
 
-def _swapped(layer: Layer, build: Builder, x: Value) -> Value:
+def _swapped(layer: KerasLayer, build: Builder, x: Value) -> Value:
     """Between the layer's own order of time and batch, and the batch first."""
     return build.move_axis(x, 0, 1) if layer.config.get("time_major") else x
 
 
 def _arguments(
-    layer: Layer, build: Builder, inputs: Any, initial_state: Any, given_mask: Any
+    layer: KerasLayer, build: Builder, inputs: Any, initial_state: Any, given_mask: Any
 ) -> tuple[Value, Value | None, list[Value]]:
     """The sequence, its mask and the initial states, which Keras 2 stores as further inputs."""
     x, *states = flatten(inputs, Value)
@@ -70,14 +69,16 @@ def _arguments(
     return _swapped(layer, build, x), mask, states
 
 
-def _pass_mask(layer: Layer, build: Builder, inner: Layer, inputs: Any, outputs: int) -> None:
+def _pass_mask(
+    layer: KerasLayer, build: Builder, inner: KerasLayer, inputs: Any, outputs: int
+) -> None:
     if inner.config.get("return_sequences"):
         mask = layer.mask(next(flatten(inputs, Value)))
         layer.set_masks(*[passed_on(build, mask, releases.SEQUENCES_END_MASKS)] * outputs)
 
 
 def recurrent(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     inputs: Any,
     state: Any = None,
@@ -126,7 +127,7 @@ def _both_roles(config: Mapping[str, Any]) -> list[str]:
 
 def _run_together(
     build: Builder,
-    sides: Sequence[Layer],
+    sides: Sequence[KerasLayer],
     starts: Sequence[Start],
     x: Value,
     mask: Value | None,
@@ -149,7 +150,7 @@ def _run_together(
     choices={"merge_mode": ("concat", "sum", "ave", "mul", None), "num_constants": (0,)},
 )
 def bidirectional(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     inputs: Any,
     state: Any = None,
@@ -162,7 +163,7 @@ def bidirectional(
 ) -> list[Value]:
     sides = []
     for folder, spec in _both_specs(layer.config).items():
-        side = layer.inner(spec["class_name"], spec["config"], layer.weights_under(folder))
+        side = layer.wrapped(spec, folder)
         if checked_rule(side, {}).function is not recurrent:
             raise UnsupportedError(f"it wraps a {side.kind}, which is not a recurrent layer")
         refuse_training(training and has_dropout(side))
@@ -180,7 +181,7 @@ def bidirectional(
     if len(given) == 1:
         raise ModelError("it is given an initial state for one direction only")
     whole = bool(forward.config.get("return_sequences"))
-    zeroes = whole and not (mask and releases.BIDIRECTIONAL_REPEATS.followed(build))
+    zeroes = whole and not (mask and releases.BIDIRECTIONAL_REPEATS.followed(build.graph))
     if both := _run_together(build, sides, starts, x, mask, zeroes):
         joined = both.sequence if whole else both.last
         outputs = [one_direction(build, joined, index) for index in (0, 1)]

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError
-from nnconv.formats.keras.lift.activations import activate
-from nnconv.formats.keras.lift.layer import Layer
+from nnconv.formats.keras.lift import activations
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.masks import passed_on
-from nnconv.formats.keras.lift.registry import keras_layer
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
+from nnconv.ops.library.activations import thresholded
+from nnconv.ops.library.attention import mask_scores
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -42,14 +42,14 @@ def axes_of(axis: int | Sequence[int], x: Value) -> list[int]:
 
 
 @keras_layer("Activation", keeps_mask=True)
-def named_activation(layer: Layer, build: Builder, x: Value, *, activation: Any) -> Value:
-    y = activate(layer, build, x, activation)
+def named_activation(layer: KerasLayer, build: Builder, x: Value, *, activation: Any) -> Value:
+    y = layer.activate(build, x, activation)
     return build.Identity(x) if y is x else y
 
 
 @keras_layer("ReLU")
 def relu(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -59,41 +59,30 @@ def relu(
 ) -> Value:
     if mask := layer.input_masks.get(x):
         layer.set_masks(passed_on(build, mask, releases.RELU_ENDS_MASKS))
-    high = inf if max_value is None else _number(max_value)
-    return rectified(build, x, _number(negative_slope), high, _number(threshold))
-
-
-def rectified(build: Builder, x: Value, slope: float, high: float, threshold: float) -> Value:
-    if threshold:
-        above = build.Mul(x, build.cast(build.Greater(x, threshold), FLOAT32))
-        y = above if high == inf else build.Clip(above, low=0.0, high=high)
-        return build.Add(y, build.Mul(build.Min(build.Sub(x, threshold), 0), slope)) if slope else y
-    if not slope:
-        return build.Relu(x) if high == inf else build.Clip(x, low=0.0, high=high)
-    y = build.LeakyRelu(x, alpha=slope)
-    return y if high == inf else build.Clip(y, high=high)
+    high = None if max_value is None else _number(max_value)
+    return activations.relu(build, x, _number(negative_slope), high, _number(threshold))
 
 
 @keras_layer("LeakyReLU", keeps_mask=True)
 def leaky_relu(
-    layer: Layer, build: Builder, x: Value, *, alpha: Any = 0.3, negative_slope: Any = None
+    layer: KerasLayer, build: Builder, x: Value, *, alpha: Any = 0.3, negative_slope: Any = None
 ) -> Value:
     return build.LeakyRelu(x, alpha=_number(alpha if negative_slope is None else negative_slope))
 
 
 @keras_layer("ELU", keeps_mask=True)
-def elu(layer: Layer, build: Builder, x: Value, *, alpha: Any = 1.0) -> Value:
+def elu(layer: KerasLayer, build: Builder, x: Value, *, alpha: Any = 1.0) -> Value:
     return build.Elu(x, alpha=_number(alpha))
 
 
 @keras_layer("ThresholdedReLU", keeps_mask=True)
-def thresholded_relu(layer: Layer, build: Builder, x: Value, *, theta: Any = 1.0) -> Value:
-    return build.Mul(x, build.cast(build.Greater(x, _number(theta)), FLOAT32))
+def thresholded_relu(layer: KerasLayer, build: Builder, x: Value, *, theta: Any = 1.0) -> Value:
+    return thresholded(build, x, _number(theta))
 
 
 @keras_layer("PReLU", weights=lambda config: ["alpha"], keeps_mask=True)
 def prelu(
-    layer: Layer, build: Builder, x: Value, *, shared_axes: Sequence[int] | None = None
+    layer: KerasLayer, build: Builder, x: Value, *, shared_axes: Sequence[int] | None = None
 ) -> Value:
     shape = list(x.shape[1:])
     for axis in shared_axes or ():
@@ -103,7 +92,7 @@ def prelu(
 
 @keras_layer("Softmax", keeps_mask=True)
 def softmax(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -114,13 +103,13 @@ def softmax(
     is_recent = layer.generation >= 3
     if not isinstance(mask, Value):
         mask = layer.mask(x)
-        if mask and releases.SOFTMAX_IGNORES_MASKS.followed(build):
+        if mask and releases.SOFTMAX_IGNORES_MASKS.followed(build.graph):
             mask = None
-    elif robust_masking or (is_recent and not releases.SOFTMAX_ADDS_FLOAT_MASKS.holds(build)):
+    elif robust_masking or (is_recent and not releases.SOFTMAX_ADDS_FLOAT_MASKS.holds(build.graph)):
         mask = build.Greater(mask, 0.5)
     if robust_masking and mask is not None:
         x = build.Mul(x, build.cast(mask, FLOAT32))
-    zeroes = is_recent and mask is not None and not releases.SOFTMAX_SPREADS.followed(build)
+    zeroes = is_recent and mask is not None and not releases.SOFTMAX_SPREADS.followed(build.graph)
     return masked_softmax(build, x, axes_of(axis, x), mask, zeroes)
 
 
@@ -130,7 +119,7 @@ def masked_softmax(
     """The mask broadcasts from the right. With `zeroes`, a row that it hides whole gives zeros."""
     if mask is not None:
         kept = build.cast(mask, FLOAT32)
-        x = build.Add(x, build.Mul(build.Sub(1, kept), MASK_PENALTY))
+        x = build.Add(x, mask_scores(build, kept, MASK_PENALTY))
     if len(axes) == 1:
         y = build.Softmax(x, axis=axes[0])
     else:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.model.network import flatten
 from nnconv.ir import Value
 from nnconv.ops import Builder
@@ -14,7 +13,7 @@ from nnconv.ops import Builder
 _IMAGE_OPERATIONS = ("resize", "rgb_to_grayscale", "extract_patches")
 
 
-def _call(layer: Layer, build: Builder, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call(layer: KerasLayer, build: Builder, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     from nnconv.formats.keras.lift.functions import call_function
     from nnconv.formats.keras.lift.functions.arguments import tensor
 
@@ -28,12 +27,12 @@ def _call(layer: Layer, build: Builder, name: str, args: Any, kwargs: dict[str, 
 
 
 @keras_layer("TFOpLambda", "SlicingOpLambda", takes_integers=True, reads_all=True, folds=True)
-def tensorflow_function(layer: Layer, build: Builder, /, *args: Any, **kwargs: Any) -> Any:
+def tensorflow_function(layer: KerasLayer, build: Builder, /, *args: Any, **kwargs: Any) -> Any:
     return _call(layer, build, f"tf.{layer.config['function']}", args, kwargs)
 
 
 @keras_layer("TensorFlowOpLayer", takes_integers=True, reads_all=True, folds=True)
-def tensorflow_op(layer: Layer, build: Builder, /, *args: Any, **kwargs: Any) -> Any:
+def tensorflow_op(layer: KerasLayer, build: Builder, /, *args: Any, **kwargs: Any) -> Any:
     from nnconv.formats.keras.lift.functions.node_defs import as_call
 
     inputs = list(flatten(list(args), Value))
@@ -42,11 +41,10 @@ def tensorflow_op(layer: Layer, build: Builder, /, *args: Any, **kwargs: Any) ->
 
 
 @keras_layer("Operation", takes_integers=True, reads_all=True, folds=True)
-def keras_operation(layer: Layer, build: Builder, /, *args: Any, **kwargs: Any) -> Any:
+def keras_operation(layer: KerasLayer, build: Builder, /, *args: Any, **kwargs: Any) -> Any:
     """The class of a Keras 3 operation is named after its function."""
     options = dict(layer.config)
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", options.pop("class"))
     name = words.lower()
-    return _call(
-        layer, build, f"ops.{'image.' * (name in _IMAGE_OPERATIONS)}{name}", args, options | kwargs
-    )
+    family = "ops.image" if name in _IMAGE_OPERATIONS else "ops"
+    return _call(layer, build, f"{family}.{name}", args, options | kwargs)

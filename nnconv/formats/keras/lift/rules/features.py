@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.keras.lift.layer import Layer
-from nnconv.formats.keras.lift.layers.activation import axes_of, numbers
-from nnconv.formats.keras.lift.registry import keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.rules.activation import axes_of, numbers
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.vocabularies import depth_of, special_tokens
 from nnconv.ir import FLOAT32, INT64, Value
@@ -24,13 +23,15 @@ _EPSILON = np.float32(1e-7)
 _ENCODINGS = ("one_hot", "multi_hot", "binary", "count")
 
 
-def _keep_mask_in_keras3(layer: Layer, x: Value) -> None:
+def _keep_mask_in_keras3(layer: KerasLayer, x: Value) -> None:
     if layer.generation >= 3:
         layer.set_masks(lambda: layer.mask(x))
 
 
 @keras_layer("Rescaling")
-def rescaling(layer: Layer, build: Builder, x: Value, *, scale: Any, offset: Any = 0.0) -> Value:
+def rescaling(
+    layer: KerasLayer, build: Builder, x: Value, *, scale: Any, offset: Any = 0.0
+) -> Value:
     _keep_mask_in_keras3(layer, x)
     factors, shift = numbers(scale), numbers(offset)
     if x.rank == 4 and factors.shape == x.shape[1:2] != x.shape[3:] and layer.generation >= 3:
@@ -45,7 +46,7 @@ def _adapted_roles(config: Mapping[str, Any]) -> list[str]:
 
 @keras_layer("Normalization", weights=_adapted_roles)
 def normalization(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -79,7 +80,9 @@ def _encoded(build: Builder, ids: Value, depth: int, mode: str, is_lookup: bool 
     if mode != "one_hot" and ids.rank != 2:
         raise UnsupportedError(f"its {mode} input is not a batch of lists")
     keeps_rank = mode == "one_hot" and ids.shape[-1] == 1 and ids.rank > 1
-    keeps_rank = keeps_rank and (is_lookup or not releases.ONE_HOT_ADDS_AN_AXIS.followed(build))
+    keeps_rank = keeps_rank and (
+        is_lookup or not releases.ONE_HOT_ADDS_AN_AXIS.followed(build.graph)
+    )
     column = ids if keeps_rank else build.unsqueeze(ids, [-1])
     hot = build.cast(build.Equal(column, np.arange(depth, dtype=FLOAT32)), FLOAT32)
     if mode == "one_hot":
@@ -89,7 +92,7 @@ def _encoded(build: Builder, ids: Value, depth: int, mode: str, is_lookup: bool 
 
 @keras_layer("CategoryEncoding", choices={"output_mode": _ENCODINGS, "sparse": (False,)})
 def category_encoding(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -109,7 +112,7 @@ def category_encoding(
     choices={"output_mode": ("int", *_ENCODINGS), "sparse": (False,)},
 )
 def integer_lookup(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
@@ -153,7 +156,7 @@ def integer_lookup(
     choices={"output_mode": ("int", *_ENCODINGS), "sparse": (False,)},
 )
 def discretization(
-    layer: Layer,
+    layer: KerasLayer,
     build: Builder,
     x: Value,
     *,
