@@ -34,7 +34,7 @@ def seeds_of(kind, cache, is_quick):
 
 
 def _onnx_models(is_quick):
-    from tests.formats.onnx import test_composed_ops, test_image_and_sequence_rules
+    from tests.formats.onnx.lift import test_composed_ops, test_image_and_sequence_rules
     from tests.support import onnx_models, random_edits, random_onnx, random_onnx_nodes
 
     rng = np.random.default_rng(0)
@@ -106,10 +106,10 @@ def _barracuda(folder, is_quick):
 
 
 def _espresso(folder, is_quick):
-    from tests.formats.espresso.test_espresso_files import small
-    from tests.formats.espresso.test_espresso_layers import CASES, net_of
-    from tests.formats.espresso.test_espresso_models import classifier_head
-    from tests.formats.espresso.test_espresso_preprocessing import IMAGES, image_net
+    from tests.formats.espresso.file.test_files import small
+    from tests.formats.espresso.file.test_preprocessing import IMAGES, image_net
+    from tests.formats.espresso.lift.test_models import classifier_head
+    from tests.formats.espresso.lift.test_rules import CASES, net_of
 
     images = [image_net(colours, in_net) for colours in IMAGES for in_net in (False, True)]
     nets = [*map(net_of, CASES), *[small(), classifier_head()] * 10, *images * 5]

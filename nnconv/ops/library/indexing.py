@@ -115,7 +115,7 @@ def split_evenly(build: Builder, x: Value, count: int, axis: int) -> list[Value]
     require(0 < count <= MAX_PARTS, f"it cannot split into {count} parts")
     size = x.shape[normal_axis(axis, x.rank)]
     left_over = size % count if is_fixed(size) else 0
-    sizes = [size // count + at_most(part + 1, left_over) for part in range(count)]
+    sizes = [size // count + (1 if at_most(part + 1, left_over) else 0) for part in range(count)]
     return list(build.split(x, axis, sizes))
 
 

@@ -199,7 +199,7 @@ def _put_rows(
         raise UnsupportedError("too many of its updates go to one place")
     parts, lists = [x, updates], np.repeat(touched[:, None], depth, 1)
     if kind in ("sum", "prod"):
-        parts.append(build.full(replaced(x.shape, 0, 1), kind == "prod", x.dtype))
+        parts.append(build.full(replaced(x.shape, 0, 1), 1 if kind == "prod" else 0, x.dtype))
         lists[:, 1:] = size + len(places)
     turns = np.arange(len(places)) - np.repeat(firsts, counts)
     lists[np.repeat(np.arange(len(touched)), counts), turns + 1] = size + order

@@ -89,8 +89,8 @@ class _Reader:
         for name in dict.fromkeys(name for layer in layers for name in _names(layer["bottom"])):
             if name not in tops:
                 self._add_input(name, preprocessing)
-        for name in self.transforms if preprocessing else ():
-            if name in tops or name not in self.shapes:
+        for name in self.transforms:
+            if preprocessing and (name in tops or name not in self.shapes):
                 raise ModelError(
                     f"its image preprocessing is for {name!r:.60}, which is no input; {WITHOUT_IT}"
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
@@ -11,6 +12,7 @@ from nnconv.installed import look_up
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
 from nnconv.ops.library.activations import thresholded
+from nnconv.ops.library.algebra import log_sum_exp
 from nnconv.ops.library.indexing import split_evenly
 
 
@@ -51,6 +53,19 @@ def _hard_shrink(build: Builder, x: Value, threshold: float = 0.5) -> Value:
 
 def _squareplus(build: Builder, x: Value, b: float = 4) -> Value:
     return build.Mul(build.Add(x, build.Sqrt(build.Add(build.Square(x), b))), 0.5)
+
+
+def softmax(build: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if len(axes) == 1:
+        return build.Softmax(x, axis=axes[0])
+    powers = build.Exp(build.Sub(x, build.reduce("max", x, axes)))
+    return build.Div(powers, build.reduce("sum", powers, axes))
+
+
+def log_softmax(build: Builder, x: Value, axes: Sequence[int]) -> Value:
+    if len(axes) == 1:
+        return build.LogSoftmax(x, axis=axes[0])
+    return build.Sub(x, log_sum_exp(build, x, axes))
 
 
 def _sparse_plus(build: Builder, x: Value) -> Value:

@@ -81,7 +81,8 @@ def adopt_theano(layer: LayerSpec) -> None:
     strides = _per_axis(config.get("strides") or window, rank)
     dilations = _per_axis(config.get("dilation_rate", 1), rank)
     if all(
-        n == 1 or (s == 1 and n % 2 and (n == 3 or "Conv" in kind)) for n, s in zip(window, strides)
+        n == 1 or (s == 1 and n % 2 and (n == 3 or "kernel_size" in config))
+        for n, s in zip(window, strides)
     ):
         return
     if layer.kind not in ("Conv1D", "Conv2D", "Conv3D") or set(dilations) != {1}:

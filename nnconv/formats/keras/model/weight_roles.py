@@ -96,6 +96,6 @@ def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, A
         return {"kernel_size": window, "depth_multiplier": last}
     if role == "pointwise_kernel":
         return {"filters": last}
-    if kind.startswith("Conv") and "LSTM" not in kind and role == "kernel":
-        return {"kernel_size": window, "filters": inner if "Transpose" in kind else last}
+    if kind.startswith("Conv") and not kind.startswith("ConvLSTM") and role == "kernel":
+        return {"kernel_size": window, "filters": inner if kind.endswith("Transpose") else last}
     return {}

@@ -84,7 +84,7 @@ class Wiring:
             else:
                 ordered.append(step)
                 known.update(step.results)
-                for ref in step.results if waiting else ():
+                for ref in step.results:
                     ready.extendleft(reversed(waiting.pop(ref, [])))
         for ref in self.outputs:
             if ref not in known:

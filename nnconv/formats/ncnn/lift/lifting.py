@@ -93,7 +93,8 @@ def _layer(node: Node) -> NcnnNode:
 
 def _quantisation(layer: NcnnNode) -> int:
     term = layer(QUANTISATION_IDS[layer.kind]) if layer.kind in QUANTISATION_IDS else 0
-    return term or any(array.dtype.kind == "i" for array in layer.arrays.values())
+    holds_integers = any(array.dtype.kind == "i" for array in layer.arrays.values())
+    return term or (1 if holds_integers else 0)
 
 
 def apply_rule(layer: NcnnNode, blobs: Sequence[Value], build: Builder) -> list[Value]:

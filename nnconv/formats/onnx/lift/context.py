@@ -38,15 +38,14 @@ def _refusal(value: Value, what: str, need: str) -> UnsupportedError:
     while pending and len(seen) < _MAX_SEARCHED:
         node = pending.pop().producer
         if node.op is ops.Input or node.op.domain:
-            break
+            return UnsupportedError(f"its {what} must {need}")
         if node.op is ops.Sizes:
             sizes += [ratio.top for ratio in node.attrs["elements"]]
         pending += [x for x in dict.fromkeys(node.inputs) if x not in seen]
         seen.update(node.inputs)
-    else:
-        for size in sizes if not pending else ():
-            if isinstance(size, Expr):
-                return FreeSizeError(f"its {what} must be fixed, but depends on {size}", size)
+    free = [size for size in sizes if isinstance(size, Expr)]
+    if free and not pending:
+        return FreeSizeError(f"its {what} must be fixed, but depends on {free[0]}", free[0])
     return UnsupportedError(f"its {what} must {need}")
 
 

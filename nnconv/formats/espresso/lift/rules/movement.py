@@ -226,7 +226,7 @@ def crop(
     *,
     t: int,
     b: int,
-    l: int,
+    l: int,  # noqa: E741
     r: int,
 ) -> Value:
     if min(t, b, l, r) < 0:

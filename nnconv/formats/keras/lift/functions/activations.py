@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any
 
 from nnconv import ops
-from nnconv.formats.keras.lift.activations import ACTIVATIONS, activate
+from nnconv.formats.keras.lift.activations import ACTIVATIONS, activate, log_softmax, softmax
 from nnconv.formats.keras.lift.functions.arguments import (
     axes_of,
     choice,
@@ -21,7 +21,7 @@ from nnconv.formats.keras.lift.functions.arguments import (
 from nnconv.formats.keras.lift.functions.arithmetic import where
 from nnconv.formats.keras.lift.functions.table import function
 from nnconv.ir import Value
-from nnconv.ops import Builder, inverse, replaced
+from nnconv.ops import Builder, replaced
 from nnconv.ops.library import activations
 
 
@@ -83,25 +83,19 @@ def crelu(build: Builder, x: Any, axis: Any = -1) -> Value:
     return build.Relu(build.concat([value, build.Neg(value)], integer(axis)))
 
 
-def _softmax(name: str, op: str) -> None:
+def _softmax(name: str, formula: Callable[..., Value]) -> None:
     @function(f"K,ops,activations.{name}")
     def apply(build: Builder, x: Any, axis: Any = -1) -> Value:
         value = floats(build, x)
-        *others, last = axes_of(value, axis)
-        if not others:
-            return getattr(build, op)(value, axis=last)
-        kept = [each for each in range(value.rank) if each not in (*others, last)]
-        moved = build.transpose(value, order := [*kept, *others, last])
-        y = apply(build, build.reshape(moved, (*moved.shape[: len(kept)], -1)))
-        return build.transpose(build.reshape(y, moved.shape), inverse(order))
+        return formula(build, value, axes_of(value, axis))
 
     function(f"tf.{name}")(
         lambda build, x, axis=None: apply(build, x, -1 if axis is None else axis)
     )
 
 
-_softmax("softmax", "Softmax")
-_softmax("log_softmax", "LogSoftmax")
+_softmax("softmax", softmax)
+_softmax("log_softmax", log_softmax)
 
 
 @function("tf,K.bias_add")

@@ -120,9 +120,5 @@ def masked_softmax(
     if mask is not None:
         kept = build.cast(mask, FLOAT32)
         x = build.Add(x, mask_scores(build, kept, MASK_PENALTY))
-    if len(axes) == 1:
-        y = build.Softmax(x, axis=axes[0])
-    else:
-        powers = build.Exp(build.Sub(x, build.reduce("max", x, axes)))
-        y = build.Div(powers, build.reduce("sum", powers, axes))
+    y = activations.softmax(build, x, axes)
     return build.Mul(y, kept) if zeroes and mask is not None else y

@@ -32,6 +32,7 @@ from nnconv.ops.builder import Operand
 
 _POOLS = {kind: axes for axes, kind in POOLING_LAYERS.items()}
 _SAME_UPPER, _SAME_LOWER = SAME_PADS.values()
+_GROUPED = ("DepthWise", "DepthWise1D", "DepthWise3D")
 _ADAPTIVE_SIZE = (8, 18, 28)
 
 
@@ -65,7 +66,7 @@ def convolution(layer: NcnnNode, build: Builder, x: Value, *computed: Value) -> 
     blob_rank(x, axes + 1)
     dilations, strides = _steps(layer, axes, CONV_DILATION, 1), _steps(layer, axes, CONV_STRIDE, 1)
     pads: Padding = _pads(layer, axes, CONV_BEFORE, CONV_AFTER)
-    group = layer(7, 1) if "Depth" in layer.kind else 1
+    group = layer(7, 1) if layer.kind.endswith(_GROUPED) else 1
     attrs = {"strides": strides, "dilations": dilations, "group": group}
     layer.read |= {0, 5, 6}
     if "weight" in layer.arrays:

@@ -98,7 +98,8 @@ def scan(
         for x, axis, back in zip(values[kept:], scan_input_axes or ins, backwards, strict=True):
             if fixed(x.shape[axis], "the length that it scans") > MAX_UNROLLED_STEPS:
                 raise UnsupportedError(_TOO_LONG)
-            steps.append(unstack(build, x, axis)[:: -1 if back else 1])
+            parts = unstack(build, x, axis)
+            steps.append(parts[::-1] if back else parts)
         rows: list[list[Value]] = []
         for step in zip(*steps, strict=True):
             before = len(build.graph)
@@ -108,7 +109,7 @@ def scan(
             rows.append(results[kept:])
         ways = zip(zip(*rows), scan_output_axes or outs, scan_output_directions or outs)
         return states + [
-            _stacked(build, parts[:: -1 if back else 1], axis) for parts, axis, back in ways
+            _stacked(build, row[::-1] if back else row, axis) for row, axis, back in ways
         ]
 
     if node.opset > 8:

@@ -15,6 +15,7 @@ from nnconv.ir.sizes import static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder, Steps
 from nnconv.ops.define import require
+from nnconv.ops.library import windows
 
 
 def _bound(elements: int) -> None:
@@ -96,15 +97,10 @@ def deformable_conv(
     y = build.GridSample(images, build.slice(grid, 3, 1, -1, -1))
     if mask is not None:
         y = build.Mul(y, build.reshape(mask, (parts, 1, taps, cells)))
-    return build.Conv(
-        build.reshape(y, (batch, channels * taps, *out)),
-        build.reshape(weight, (weight.shape[0], -1, 1, 1)),
-        bias or build.full(weight.shape[:1], 0, x.dtype),
-        strides=(1, 1),
-        dilations=(1, 1),
-        pads=((0, 0), (0, 0)),
-        group=group,
-    )
+    samples = build.reshape(y, (batch, channels * taps, *out))
+    mix = build.reshape(weight, (weight.shape[0], -1, 1, 1))
+    bias = bias or build.full(weight.shape[:1], 0, x.dtype)
+    return windows.convolve(build, samples, mix, bias, (1, 1), (1, 1), "valid", group)
 
 
 @onnx_op("RoiAlign")
@@ -131,7 +127,7 @@ def roi_align(
     count, rows, columns = boxes.shape[0], output_height, output_width
     points = (rows * sampling_ratio, columns * sampling_ratio)
     _bound(2 * prod(points))
-    corners = build.Sub(build.Mul(boxes, spatial_scale), 0.5 * is_centred)
+    corners = build.Sub(build.Mul(boxes, spatial_scale), 0.5 if is_centred else 0.0)
     start, end = build.split(build.unsqueeze(corners, [1]), 2, [2, 2])
     extent = build.Sub(end, start) if is_centred else build.Max(build.Sub(end, start), 1)
     shares = ((np.indices(points).reshape(1, 2, -1).swapaxes(1, 2) + 0.5) / points)[..., ::-1]
@@ -142,11 +138,6 @@ def roi_align(
     inside = build.Sub(1, build.reduce("max", outside, [3], keep=False))
     samples = build.Mul(build.GridSample(x, grid, padding="border"), inside)
     window = (sampling_ratio, sampling_ratio)
-    y = build.AveragePool(
-        build.reshape(samples, (1, x.shape[1], count * points[0], points[1])),
-        kernel=window,
-        strides=window,
-        dilations=(1, 1),
-        pads=((0, 0), (0, 0)),
-    )
+    stacked = build.reshape(samples, (1, x.shape[1], count * points[0], points[1]))
+    y = windows.pool(build, stacked, "mean", window, window, "valid")
     return build.move_axis(build.reshape(y, (x.shape[1], count, rows, columns)), 1, 0)

@@ -112,7 +112,7 @@ def is_nan(node: OnnxNode, build: Builder, x: Value) -> Value:
 def is_inf(
     node: OnnxNode, build: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
 ) -> Value:
-    signs = [-1] * bool(detect_negative) + [1] * bool(detect_positive)
+    signs = [sign for sign, wanted in ((-1, detect_negative), (1, detect_positive)) if wanted]
     if x.const is not None:
         return build.constant(np.isin(x.const.numpy(), [sign * inf for sign in signs]))
     if x.op is not ops.Input:

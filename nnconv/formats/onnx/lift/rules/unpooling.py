@@ -15,7 +15,7 @@ from nnconv.ir.sizes import at_most, maximum, product
 from nnconv.ir.types import same_size
 from nnconv.ops import Builder, Pads, Steps
 from nnconv.ops.define import op
-from nnconv.ops.library import scatter
+from nnconv.ops.library import scatter, windows
 
 _MAX_CELLS = 64
 _LARGEST_EXACT = 2**24
@@ -71,9 +71,7 @@ def indices_of_maxima(
         for axis, (offset, extent, step) in enumerate(zip(offsets, kernel, dilations), 2):
             margin = (extent - 1 - offset) * step
             cell = build.slice(cell, axis, offset * step, cell.shape[axis] - margin)
-        cell = build.MaxPool(
-            cell, kernel=ones, strides=strides, dilations=ones, pads=((0, 0),) * len(kernel)
-        )
+        cell = windows.pool(build, cell, "max", ones, strides, "valid")
         is_lower = build.cast(build.Less(cell, y), FLOAT32)
         all_lower = is_lower if all_lower is None else build.Mul(all_lower, is_lower)
         cells = all_lower if cells is None else build.Add(cells, all_lower)

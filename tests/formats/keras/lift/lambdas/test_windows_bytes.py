@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from tests.formats.keras.lambdas.test_bytecode import EXPECTED, STORED, X, computed
+from tests.formats.keras.lift.lambdas.test_bytecode import EXPECTED, STORED, X, computed
 
 
 def stored(source, file="C:\\work\\train.py"):

@@ -95,7 +95,7 @@ def transformer(keras, nested=False):
 
 
 def load_manual(folder):
-    page = (Path(__file__).parents[3] / "docs" / "keras-custom.md").read_text()
+    page = (Path(__file__).parents[4] / "docs" / "keras-custom.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", page.partition("## Sublayers")[2], re.S)
     (folder / "manual.py").write_text("\n".join(examples))
     load_plugin(folder / "manual.py")
