@@ -50,7 +50,7 @@ def read_graph(source: Path, preprocessing: bool) -> Graph:
         info.companions = [net_path, shape_path, weights_path]
         info.is_resizable = True
         info.metadata["format_version"] = net.get("format_version")
-        reader = _Reader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
+        reader = _NetReader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
         reader.find_transforms(net_path.parent, net.get(PREPROCESSING) or {}, preprocessing)
         return reader.read(net["layers"], preprocessing)
     except MALFORMED as error:
@@ -61,7 +61,7 @@ def _names(joined: str) -> list[str]:
     return [name for name in joined.split(",") if name]
 
 
-class _Reader:
+class _NetReader:
     def __init__(self, graph: Graph, shapes: dict[str, Any], blobs: Blobs) -> None:
         self.graph = graph
         self.shapes = shapes

@@ -117,7 +117,7 @@ class _KerasLifter(Lifter[KerasRule]):
 
     def _masked(self, layer: KerasLayer, build: Builder, source: Value, x: Value) -> Value:
         """Give the layer an input's mask. A tensor that comes with two masks is made two."""
-        mask = None if keras_tensor(x) in self._erased else self.masks.get(source)
+        mask = None if self._erased and keras_tensor(x) in self._erased else self.masks.get(source)
         if layer.input_masks.get(x, mask) is not mask:
             x = build.Identity(x)
         layer.input_masks[x] = mask

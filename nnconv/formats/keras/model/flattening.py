@@ -20,7 +20,7 @@ from nnconv.formats.keras.model.recorded_shapes import Record, record_of, restor
 from nnconv.formats.keras.model.releases import Quirk
 from nnconv.formats.keras.model.specs import LayerSpec, declared_dtype, declared_shape
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS, text_result
-from nnconv.formats.keras.model.wiring import Wiring
+from nnconv.formats.keras.model.wiring import CallOrder
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
 from nnconv.ir.sizes import free
 
@@ -28,7 +28,7 @@ _DICTS_GO_IN_ORDER = Quirk((3, 4), (3, 7), "a nested model takes a dict by sorte
 
 
 def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
-    graph, wiring = Graph(info), Wiring(model)
+    graph, wiring = Graph(info), CallOrder(model)
     if not wiring.outputs:
         raise ModelError("the model has no outputs")
     flattener = _Flattener(graph)
@@ -90,7 +90,7 @@ class _Flattener:
         return self.graph.add_input(port, type, (self._origin(name, layer.kind),))
 
     def run_model(
-        self, wiring: Wiring, inputs: list[Value], prefix: str, is_training: bool
+        self, wiring: CallOrder, inputs: list[Value], prefix: str, is_training: bool
     ) -> list[Value]:
         values = dict(zip(wiring.inputs, inputs))
         for layer, call, operands, results, inner in wiring.steps:
@@ -113,7 +113,7 @@ class _Flattener:
         return [values[ref] for ref in wiring.outputs]
 
     def _run_nested(
-        self, wiring: Wiring, call: Call, values: dict[Ref, Value], prefix: str
+        self, wiring: CallOrder, call: Call, values: dict[Ref, Value], prefix: str
     ) -> list[Value]:
         name = wiring.model.name
         arguments = dict(zip(("inputs", "training", "mask"), call.args)) | call.kwargs
@@ -136,7 +136,7 @@ class _Flattener:
             inputs.append(x)
         return self.run_model(wiring, inputs, prefix, bool(arguments.get("training")))
 
-    def _by_name(self, wiring: Wiring, given: Any) -> Any:
+    def _by_name(self, wiring: CallOrder, given: Any) -> Any:
         """Keras matches a dict to a model's inputs by name if it can, and else by sorted key."""
         if not isinstance(given, dict):
             return given

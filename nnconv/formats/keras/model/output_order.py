@@ -24,8 +24,8 @@ def with_true_order(model: LayerSpec) -> Any:
     sources = {
         layer.name: [ref.layer for ref in flatten(layer.calls, Ref)] for layer in model.layers
     }
-    fits = [_listing(sources, outputs) == list(sources) for outputs in orders]
-    return unsorted if fits == [False, True] else model.outputs
+    sorted_fits, unsorted_fits = (_listing(sources, order) == list(sources) for order in orders)
+    return unsorted if unsorted_fits and not sorted_fits else model.outputs
 
 
 def _unsorted(outputs: Any) -> Any:

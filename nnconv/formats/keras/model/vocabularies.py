@@ -18,7 +18,8 @@ def special_tokens(kind: str, config: Mapping[str, Any]) -> list[Any]:
     mask = "" if kind == "TextVectorization" else config.get("mask_token")
     has_mask = mask is not None and config.get("output_mode", "int") == "int"
     unknown = config.get("oov_token", -1 if kind == "IntegerLookup" else "[UNK]")
-    return [mask] * has_mask + [unknown] * min(config.get("num_oov_indices", 1), 2**16)
+    unknowns = [unknown] * min(config.get("num_oov_indices", 1), 2**16)
+    return [mask, *unknowns] if has_mask else unknowns
 
 
 def complete_vocabulary(layer: LayerSpec, read_asset: Callable[[], bytes] | None) -> None:

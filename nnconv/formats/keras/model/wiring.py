@@ -15,16 +15,16 @@ from nnconv.limits import MAX_NODES
 _MAX_OUTPUTS = 2**12
 
 
-class Step(NamedTuple):
+class WiredCall(NamedTuple):
     layer: LayerSpec
     call: Call
     operands: list[Ref]
     results: list[Ref]
-    inner: Wiring | None
+    inner: CallOrder | None
     """Of a nested model."""
 
 
-class Wiring:
+class CallOrder:
     def __init__(self, model: LayerSpec) -> None:
         self.model = model
         self.by_name = {layer.name: layer for layer in model.layers}
@@ -38,7 +38,7 @@ class Wiring:
         self.steps = self._in_order(self._steps())
         self._check_unused_calls()
 
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[WiredCall]:
         layers = self.model.layers
         calls = [
             (layer, index, call, list(flatten(call, Ref)))
@@ -52,12 +52,12 @@ class Wiring:
                 last_outputs[name] = max(last_outputs.get(name, 0), min(tensor, _MAX_OUTPUTS))
             if not index:
                 counted_from_zero.add(name)
-        nested = {layer: Wiring(layer) for layer in layers if layer.layers}
+        nested = {layer: CallOrder(layer) for layer in layers if layer.layers}
         steps = []
         for layer, index, call, operands in calls:
             if inner := nested.get(layer):
                 # Building a nested model usually counts as its call 0, which is not stored.
-                index += layer.name not in counted_from_zero
+                index = index if layer.name in counted_from_zero else index + 1
                 count = len(inner.outputs)
                 self.size += inner.size + count + 1
             else:
@@ -68,13 +68,13 @@ class Wiring:
                     f"the calls in model {self.model.name!r} pass more than {MAX_NODES} tensors"
                 )
             results = [Ref(layer.name, index, tensor) for tensor in range(count)]
-            steps.append(Step(layer, call, operands, results, inner))
+            steps.append(WiredCall(layer, call, operands, results, inner))
         return steps
 
-    def _in_order(self, steps: list[Step]) -> list[Step]:
+    def _in_order(self, steps: list[WiredCall]) -> list[WiredCall]:
         known, ordered = set(self.inputs), []
         ready = deque([(step, iter(step.operands)) for step in steps])
-        waiting: dict[Ref, list[tuple[Step, Iterator[Ref]]]] = {}
+        waiting: dict[Ref, list[tuple[WiredCall, Iterator[Ref]]]] = {}
         while ready:
             entry = step, unchecked = ready.popleft()
             for ref in unchecked:

@@ -12,16 +12,15 @@ from nnconv.formats.keras.lift.functions import call_function, knows_function, t
 from nnconv.formats.keras.lift.lambdas import plain
 from nnconv.formats.keras.lift.lambdas.marshalled import Code
 from nnconv.formats.keras.lift.lambdas.names import Named, dotted, global_name, imported
-from nnconv.formats.keras.lift.lambdas.steps import Step, read_steps
+from nnconv.formats.keras.lift.lambdas.steps import CodeStep, read_steps
 from nnconv.ir import Value
 from nnconv.ops import Builder
 
-_SETTINGS = {"K.epsilon": 1e-7, "K.floatx": "float32"}
 _NOT_IN_OPS = ("K.repeat", "K.hard_sigmoid")
 """Backend functions that mean something else in `keras.ops`, which people also import as K."""
 
 
-class _Method:
+class _ShapeMethod:
     """A method without arguments that only restates a shape."""
 
     def __init__(self, result: Any) -> None:
@@ -47,7 +46,7 @@ class Evaluator:
             results.append(result)
         return results[-1]
 
-    def _follow(self, step: Step, operands: list[Any]) -> Any:
+    def _follow(self, step: CodeStep, operands: list[Any]) -> Any:
         name = str(step.detail)
         match step.kind, operands:
             case "integer", _:
@@ -90,10 +89,10 @@ class Evaluator:
             return dotted(f"{owner.path}.{name}")
         if isinstance(owner, Value):
             if name == "get_shape":
-                return _Method(tensor_attribute(self.build, owner, "shape"))
+                return _ShapeMethod(tensor_attribute(self.build, owner, "shape"))
             return tensor_attribute(self.build, owner, "shape" if name == "_keras_shape" else name)
         if isinstance(owner, tuple) and name == "as_list":
-            return _Method(list(owner))
+            return _ShapeMethod(list(owner))
         if isinstance(owner, tuple) and name in ("rank", "ndims"):
             return len(owner)
         if isinstance(owner, int) and name == "value":  # TensorFlow 1's Dimension
@@ -112,7 +111,7 @@ class Evaluator:
         return self._call_known(f"operator.{name}", operands, {})
 
     def call(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if isinstance(function, _Method) and not args and not kwargs:
+        if isinstance(function, _ShapeMethod) and not args and not kwargs:
             return function.result
         if not isinstance(function, Named):
             raise UnsupportedError("its function calls another whose code is not in the file")
@@ -120,8 +119,6 @@ class Evaluator:
         match name, args:
             case _ if kwargs:
                 pass
-            case _, [] if name in _SETTINGS:
-                return _SETTINGS[name]
             case "len", [items]:
                 return len(_sequence(items))
             case "tuple" | "list", [items]:
@@ -163,7 +160,7 @@ def _as_arguments(item: Any) -> Any:
         return {key: _as_arguments(inner) for key, inner in item.items()}
     if isinstance(item, Named) and item.path.startswith(("np.float", "np.int", "np.uint")):
         return item.path.removeprefix("np.")
-    if isinstance(item, Named | _Method):
+    if isinstance(item, Named | _ShapeMethod):
         raise UnsupportedError("its function passes on something that nnconv does not know")
     return item
 

@@ -88,7 +88,7 @@ def operate(name: str, operands: list[Any]) -> Any:
     if name == "add" and len(sequences) == 2:  # shapes and stored tuples mix with lists
         return type(sequences[0])([*sequences[0], *sequences[1]])
     if name == "mul" and len(sequences) == 1:
-        times = number(operands[operands[0] is sequences[0]])
+        times = number(operands[1] if operands[0] is sequences[0] else operands[0])
         _within(times * len(sequences[0]) <= MAX_LAMBDA_ITEMS)
         return function(sequences[0], times)
     numbers = list(map(number, operands))

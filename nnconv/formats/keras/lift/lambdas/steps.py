@@ -10,7 +10,7 @@ from nnconv.formats.keras.lift.lambdas.dialects import DIALECTS, Dialect, instru
 from nnconv.formats.keras.lift.lambdas.marshalled import Code
 
 
-class Step(NamedTuple):
+class CodeStep(NamedTuple):
     kind: str
     detail: str | int
     operands: tuple[int, ...]
@@ -28,7 +28,7 @@ _UNARY_PLUS = 5
 _SUSPENDS = 0x20 | 0x80 | 0x200  # generators and coroutines
 
 
-def read_steps(code: Code) -> list[Step]:
+def read_steps(code: Code) -> list[CodeStep]:
     """The last step is the result. The file does not name its Python, so every one is tried."""
     readings = []
     if not code.flags & _SUSPENDS and not code.handles_exceptions:
@@ -51,12 +51,12 @@ class _Tracer:
 
     def __init__(self, code: Code) -> None:
         self.code = code
-        self.steps: list[Step] = []
+        self.steps: list[CodeStep] = []
         self.stack: list[int] = []
         self.variables: dict[int, int] = {}
         self.argument_names: list[int] = []
 
-    def trace(self, dialect: Dialect) -> list[Step]:
+    def trace(self, dialect: Dialect) -> list[CodeStep]:
         for name, argument in instructions(self.code.bytecode, dialect):
             if name == "return_const":
                 self.follow("const", argument)
@@ -69,7 +69,7 @@ class _Tracer:
         return self.steps
 
     def add(self, kind: str, detail: str | int = "", *operands: int) -> int:
-        self.steps.append(Step(kind, detail, operands))
+        self.steps.append(CodeStep(kind, detail, operands))
         return len(self.steps) - 1
 
     def push(self, kind: str, detail: str | int = "", *operands: int) -> None:
