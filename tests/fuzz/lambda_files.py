@@ -8,7 +8,7 @@ from tests.fuzz.mutations import change_tree, damaged, repeats
 from tests.support.handmade_h5 import layer, write_sequential
 
 _STORED = json.loads(
-    (Path(__file__).parents[1] / "formats/keras/lambdas/bytecode.json").read_text()
+    (Path(__file__).parents[1] / "formats/keras/lift/lambdas/bytecode.json").read_text()
 )
 _VERSIONS = [list(functions.values()) for functions in _STORED.values()]
 
