@@ -50,7 +50,7 @@ def read_graph(source: Path, preprocessing: bool) -> Graph:
         info.companions = [net_path, shape_path, weights_path]
         info.is_resizable = True
         info.metadata["format_version"] = net.get("format_version")
-        reader = _Reader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
+        reader = _NetReader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
         reader.find_transforms(net_path.parent, net.get(PREPROCESSING) or {}, preprocessing)
         return reader.read(net["layers"], preprocessing)
     except MALFORMED as error:
@@ -61,7 +61,7 @@ def _names(joined: str) -> list[str]:
     return [name for name in joined.split(",") if name]
 
 
-class _Reader:
+class _NetReader:
     def __init__(self, graph: Graph, shapes: dict[str, Any], blobs: Blobs) -> None:
         self.graph = graph
         self.shapes = shapes
@@ -89,8 +89,8 @@ class _Reader:
         for name in dict.fromkeys(name for layer in layers for name in _names(layer["bottom"])):
             if name not in tops:
                 self._add_input(name, preprocessing)
-        for name in self.transforms if preprocessing else ():
-            if name in tops or name not in self.shapes:
+        for name in self.transforms:
+            if preprocessing and (name in tops or name not in self.shapes):
                 raise ModelError(
                     f"its image preprocessing is for {name!r:.60}, which is no input; {WITHOUT_IT}"
                 )
@@ -118,7 +118,8 @@ class _Reader:
         entry = self.shapes[name]
         sizes = [entry.get(axis, 1) if axis == "seq" else entry[axis] for axis in AXES]
         rank = entry.get("_rank", -1)
-        rank = rank if rank >= 0 else 4 + (sizes[0] > 1)
+        if rank < 0:
+            rank = 5 if sizes[0] > 1 else 4
         if not all(type(size) is int and 0 < size < 2**31 for size in sizes) or rank > len(AXES):
             raise ModelError(f"the recorded shape of {name!r} is impossible: {entry}")
         if any(size > 1 for size in sizes[: len(AXES) - rank]):

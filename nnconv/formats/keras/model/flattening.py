@@ -6,7 +6,6 @@ from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.backend.naming import Names
-from nnconv.formats.keras.lift.nested_inputs import declared_dtype, declared_shape
 from nnconv.formats.keras.model.aliases import keras2ncnn_name
 from nnconv.formats.keras.model.encodings import Ref, ShapedRef
 from nnconv.formats.keras.model.network import (
@@ -19,19 +18,18 @@ from nnconv.formats.keras.model.network import (
 )
 from nnconv.formats.keras.model.recorded_shapes import Record, output_padding_of, record_of
 from nnconv.formats.keras.model.releases import Quirk
-from nnconv.formats.keras.model.specs import LayerSpec
+from nnconv.formats.keras.model.specs import LayerSpec, declared_dtype, declared_shape
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS, text_result
-from nnconv.formats.keras.model.wiring import Wiring
+from nnconv.formats.keras.model.wiring import CallOrder
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
 from nnconv.ir.attributes import Attributes
 from nnconv.ir.sizes import free
-from nnconv.ops import Builder
 
 _DICTS_GO_IN_ORDER = Quirk((3, 4), (3, 7), "a nested model takes a dict by sorted key, not by name")
 
 
 def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
-    graph, wiring = Graph(info), Wiring(model)
+    graph, wiring = Graph(info), CallOrder(model)
     if not wiring.outputs:
         raise ModelError("the model has no outputs")
     flattener = _Flattener(graph)
@@ -98,7 +96,7 @@ class _Flattener:
         return self.graph.add_input(port, type, (self._origin(name, layer.kind),))
 
     def run_model(
-        self, wiring: Wiring, inputs: list[Value], prefix: str, is_training: bool
+        self, wiring: CallOrder, inputs: list[Value], prefix: str, is_training: bool
     ) -> list[Value]:
         values = dict(zip(wiring.inputs, inputs))
         for layer, call, operands, results, inner in wiring.steps:
@@ -121,7 +119,7 @@ class _Flattener:
         return [values[ref] for ref in wiring.outputs]
 
     def _run_nested(
-        self, wiring: Wiring, call: Call, values: dict[Ref, Value], prefix: str
+        self, wiring: CallOrder, call: Call, values: dict[Ref, Value], prefix: str
     ) -> list[Value]:
         name = wiring.model.name
         arguments = dict(zip(("inputs", "training", "mask"), call.args)) | call.kwargs
@@ -144,7 +142,7 @@ class _Flattener:
             inputs.append(x)
         return self.run_model(wiring, inputs, prefix, bool(arguments.get("training")))
 
-    def _by_name(self, wiring: Wiring, given: Any) -> Any:
+    def _by_name(self, wiring: CallOrder, given: Any) -> Any:
         """Keras matches a dict to a model's inputs by name if it can, and else by sorted key."""
         if not isinstance(given, dict):
             return given
@@ -152,9 +150,7 @@ class _Flattener:
         keys = sorted(own) if isinstance(own, dict) else [ref.layer for ref in wiring.inputs]
         if not given.keys() >= set(keys) or keys == sorted(given):
             return given
-        return (
-            given if _DICTS_GO_IN_ORDER.followed(Builder(self.graph)) else [*map(given.get, keys)]
-        )
+        return given if _DICTS_GO_IN_ORDER.followed(self.graph) else [*map(given.get, keys)]
 
     def _add_call(
         self, layer: LayerSpec, call: Call, values: dict[Ref, Value], prefix: str, outputs: int

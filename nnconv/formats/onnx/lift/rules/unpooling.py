@@ -8,14 +8,14 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.lift.context import OnnxNode, known_sizes
-from nnconv.formats.onnx.lift.registry import onnx_op, spelt_out
+from nnconv.formats.onnx.lift.context import known_sizes
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import FLOAT32, INT64, Shape, Type, Value
 from nnconv.ir.sizes import at_most, maximum, product
 from nnconv.ir.types import same_size
 from nnconv.ops import Builder, Pads, Steps
 from nnconv.ops.define import op
-from nnconv.ops.library import scatter
+from nnconv.ops.library import scatter, windows
 
 _MAX_CELLS = 64
 _LARGEST_EXACT = 2**24
@@ -71,9 +71,7 @@ def indices_of_maxima(
         for axis, (offset, extent, step) in enumerate(zip(offsets, kernel, dilations), 2):
             margin = (extent - 1 - offset) * step
             cell = build.slice(cell, axis, offset * step, cell.shape[axis] - margin)
-        cell = build.MaxPool(
-            cell, kernel=ones, strides=strides, dilations=ones, pads=((0, 0),) * len(kernel)
-        )
+        cell = windows.pool(build, cell, "max", ones, strides, "valid")
         is_lower = build.cast(build.Less(cell, y), FLOAT32)
         all_lower = is_lower if all_lower is None else build.Mul(all_lower, is_lower)
         cells = all_lower if cells is None else build.Add(cells, all_lower)
@@ -103,8 +101,7 @@ def _into_windows(build: Builder, x: Value, indices: Value) -> Value:
     return y
 
 
-@onnx_op("MaxUnpool")
-@spelt_out
+@onnx_op("MaxUnpool", decomposes=True)
 def max_unpool(
     node: OnnxNode,
     build: Builder,
