@@ -27,11 +27,13 @@ if TYPE_CHECKING:
         RunError,
         UnsupportedError,
     )
+    from nnconv.formats import register_format
+    from nnconv.formats.interface import Format, Runtime
     from nnconv.formats.keras.extension import Layer, keras_activation, keras_layer
     from nnconv.formats.ncnn.extension import NcnnLayer, ncnn_layer
     from nnconv.formats.onnx.extension import OnnxNode, onnx_op
     from nnconv.inspection import Inspection, inspect
-    from nnconv.ir import Graph, Node, Op, Trait, Type, Value
+    from nnconv.ir import Graph, Node, Op, Origin, Port, Target, Trait, Type, Value
     from nnconv.ops import Builder
     from nnconv.passes import register_pass, register_rules
     from nnconv.rewrite import Rule, apply_rules, rule
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Builder",
     "EditError",
+    "Format",
     "Graph",
     "Inspection",
     "Layer",
@@ -53,12 +56,16 @@ __all__ = [
     "OnnxNode",
     "Op",
     "OptionError",
+    "Origin",
     "OutputError",
     "PassError",
+    "Port",
     "Protection",
     "Report",
     "Rule",
     "RunError",
+    "Runtime",
+    "Target",
     "Trait",
     "Tuning",
     "Type",
@@ -81,6 +88,7 @@ __all__ = [
     "optimize",
     "read_script",
     "redefine_input",
+    "register_format",
     "register_pass",
     "register_rules",
     "rule",
@@ -92,6 +100,8 @@ __all__ = [
 
 _HOMES = (
     "errors",
+    "formats",
+    "formats.interface",
     "ir",
     "ops",
     "passes",

@@ -30,7 +30,7 @@ def check_passes(
     model = source if isinstance(source, Graph) else api.load(source)
     graph = api.optimize(model, passes, target, io_layout=io_layout)
     with TemporaryDirectory() as scratch, verifier(model, data, framework=framework) as session:
-        path = Path(scratch, f"model{formats.TARGET_SUFFIXES[target]}")
+        path = Path(scratch, f"model{formats.target_format(target).suffixes[0]}")
         api.save(graph, path)
         session.input_changes = graph.info.input_changes
         result = session.verify(path, tolerance, False)

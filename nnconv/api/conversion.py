@@ -72,7 +72,7 @@ def convert(
     """Convert a model file. The source's format is told by content, the target's by suffix."""
     target_name = formats.target_name(Path(target))
     passes = passes if isinstance(passes, str) else list(passes)
-    pipeline_steps(target_name, passes)  # a misspelt pass should not wait for the model
+    pipeline_steps(target_name, passes)  # an unknown pass should not wait for the model
     options = _write_options(target_name, fp16, keep_fp32, protect)
     if plot is not None:
         from nnconv import drawing
@@ -133,9 +133,14 @@ def load(
     with about(str(path)):
         try:
             with unchanging(path):
-                graph = formats.source_format(detect_format(path)).read(path, options)
+                format = detect_format(path)
+                assert format.read is not None
+                graph = format.read(path, options)
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
+        info = graph.info
+        info.path, info.source_format = info.path or str(path), format.name
+        info.source_layers = info.source_layers or len({n.origins for n in graph if n.origins})
         cut(graph, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
         graph.info.input_shapes = with_batch_axes(graph, input_shapes or {})
         fix_input_shapes(graph, graph.info.input_shapes)
@@ -154,18 +159,17 @@ def optimize(
     observer: Observer | None = None,
 ) -> Graph:
     """A new graph of core ops for a target, after the given passes. `graph` stays as it was."""
-    goal = formats.target_format(target).TARGET
+    goal = formats.target(target)
     chosen = parse_passes(passes, goal.default_passes)
     with about(graph.info.path):
         if graph.target is not None and graph.target.name != target:
             raise OptionError(f"the graph was optimised for {graph.target.name}, not {target}")
         if not graph.is_lifted:
-            is_same_format = graph.info.source_format == target
-            is_reoptimised = is_same_format and target == "ncnn"  # its blobs keep their shapes
-            io_layout = io_layout or ("source" if is_reoptimised else goal.default_io_layout)
-            if is_same_format and target == "onnx" and io_layout == "source" and not chosen:
+            is_own = goal.keeps_nodes_of(graph.info.source_format)
+            io_layout = io_layout or ("source" if is_own else goal.default_io_layout)
+            if is_own and goal.writes_unlifted and io_layout == "source" and not chosen:
                 # Lifting is what finds malformed nodes, which must not be copied.
-                raise_refusals(formats.source_format(target).lift(graph, goal))
+                raise_refusals(formats.source_format(graph).lift(graph, goal))
                 return unlifted(graph, goal)
             graph = _lifted(graph, goal, io_layout, observer)
         elif io_layout:
@@ -205,10 +209,10 @@ def target_ports(source: Graph, target: str, io_layout: str) -> tuple[list[Port]
 
 def pipeline_steps(target: str, passes: str | Iterable[str] = "default") -> list[str]:
     """Every step of a conversion, in order."""
-    goal = formats.target_format(target).TARGET
+    goal = formats.target(target)
     chosen = map(str, parse_passes(passes, goal.default_passes))
-    tail = ["legalize", "lower", *["split"] * goal.single_use, "toposort", "write"]
-    return ["read", "lift", "layout", *chosen, *tail]
+    splitting = ["split"] if goal.single_use else []
+    return ["read", "lift", "layout", *chosen, "legalize", "lower", *splitting, "toposort", "write"]
 
 
 def _lifted(
@@ -218,7 +222,7 @@ def _lifted(
         raise OptionError(f"io_layout must be 'native' or 'source', not {io_layout!r}")
 
     def lift(source: Graph) -> Graph:
-        graph = formats.source_format(source.info.source_format).lift(source, target)
+        graph = formats.source_format(source).lift(source, target)
         graph.erase_dead()
         if not is_trial:
             trials = partial(_refusals_at_fixed_sizes, source, target, io_layout)
@@ -286,10 +290,16 @@ def _write_options(
         raise OptionError(
             f"protect must be 'auto', 'none' or what measure_protection gives, not {protect!r}"
         )
-    if target != "ncnn" and (kept or isinstance(protect, Protection)):
-        option = "--keep-fp32" if kept else "a measured protection"
-        raise OptionError(f"only ncnn computes in half precision, so only it takes {option}")
+    if kept or isinstance(protect, Protection):
+        check_computes_in_half(target, "--keep-fp32" if kept else "a measured protection")
     return WriteOptions(fp16, kept, protect)
+
+
+def check_computes_in_half(target: str, option: str) -> None:
+    if not formats.target(target).computes_in_half:
+        names = [own.name for own in formats.targets() if formats.target(own.name).computes_in_half]
+        able = formats.listed(names, "or")
+        raise OptionError(f"only {able} computes in half precision, so only it takes {option}")
 
 
 def _finish(
@@ -302,15 +312,14 @@ def _finish(
     extras: Mapping[Path, Callable[[Graph], bytes]],
 ) -> Report:
     """Run the target's own steps on a graph that nobody else holds, and write it with `extras`."""
-    writer = formats.target_format(formats.target_name(path))
+    write = formats.target_format(formats.target_name(path)).write
+    assert write is not None
     with about(graph.info.path):
         name_ports(graph, blob_names)
         graph = _lowered(graph, observer)
         made = {extra: make(graph) for extra, make in extras.items()}
         with StagedFiles(_protected_files(graph, path)) as files:
-            run_step(
-                "write", partial(writer.write, path=path, files=files, options=options), graph, None
-            )
+            run_step("write", lambda graph: write(graph, path, files, options), graph, None)
             report = report_of(graph, files.paths)
             for extra, data in made.items():
                 files.stage(extra).write_bytes(data)

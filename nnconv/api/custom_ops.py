@@ -20,7 +20,7 @@ def custom_op(
     """Make an op of `function(*operands, **attrs)`, which gives its result's type, or a list.
 
     `build.Name(...)` then adds one. Operands after the first `data_operands` are weights.
-    `expand(build, *operands, **attrs)` spells it in core ops, for targets with no layer for it.
+    `expand(build, *operands, **attrs)` expands it into core ops, for targets with no layer for it.
     """
 
     def register(infer: Infer) -> Op:

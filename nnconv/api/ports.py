@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from nnconv.errors import OptionError, did_you_mean
+from nnconv.formats import source_format
 from nnconv.ir import Graph, Shape, Size, Type, Value
 from nnconv.ir.sizes import evaluate, free, is_fixed
 
@@ -22,8 +23,8 @@ def input_ranks(graph: Graph) -> dict[str, int]:
 
 
 def with_batch_axes(graph: Graph, shapes: InputShapes) -> InputShapes:
-    """ncnn's blobs have no batch axis, so their shapes may be given without it."""
-    ranks = input_ranks(graph) if graph.info.source_format == "ncnn" else {}
+    """Where a format's tensors have no batch axis, their shapes may be given without it."""
+    ranks = input_ranks(graph) if source_format(graph).lacks_batch_axis else {}
     return {
         name: [1, *sizes] if ranks.get(name) == len(sizes) + 1 else sizes
         for name, sizes in shapes.items()

@@ -45,7 +45,7 @@ class Report(NamedTuple):
     states: dict[str, str]
     """For each output that is streaming state, the input that takes it on the next run."""
     float32_share: float | None = None
-    """For ncnn, the share of the multiply-adds that phones compute in float32, to be right."""
+    """The share of the multiply-adds that phones compute in float32, to be right."""
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **self._asdict()}

@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     command = import_module(f"nnconv.cli.{_MODULES.get(name, name)}")
     with controls_escaped():
         try:
-            return command.main(arguments[is_command:])
+            return command.main(arguments[1:] if is_command else arguments)
         except NnconvError as error:
             print_failure(error)
             return 1

@@ -38,9 +38,9 @@ def show_array(name: str, array: Any, ranked: bool = False) -> None:
         print("  top five: " + ", ".join(f"{i}: {array.flat[i]:.6g}" for i in best))
         return
     if array.size:
-        spelling = "{:.6g}" if array.dtype.kind == "f" else "{}"
-        values = [*map(spelling.format, array.flat[:_FIRST]), *["..."] * (array.size > _FIRST)]
-        print("  first: " + ", ".join(values))
+        form = "{:.6g}" if array.dtype.kind == "f" else "{}"
+        more = ", ..." if array.size > _FIRST else ""
+        print(f"  first: {', '.join(map(form.format, array.flat[:_FIRST]))}{more}")
 
 
 def save_arrays(arrays: Mapping[str, Any], path: Path, protected: Sequence[Path]) -> None:

@@ -12,12 +12,9 @@ from pathlib import Path
 
 from nnconv.cli.convert import convert_model
 from nnconv.cli.convert_options import add_conversion_options
-from nnconv.cli.options import load_plugins, load_source
+from nnconv.cli.options import chosen_target, load_plugins, load_source
 from nnconv.cli.process import print_failure
 from nnconv.errors import OutputError
-from nnconv.formats import TARGET_SUFFIXES
-
-_TARGETS = TARGET_SUFFIXES | {suffix[1:]: suffix for suffix in TARGET_SUFFIXES.values()}
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -27,15 +24,16 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,  # or `--report FILE` would take the file for a model
     )
     add = parser.add_argument
-    add(
-        "models", nargs="+", metavar="MODEL", help="each is written as DIR/STEM.param, .onnx or .nn"
-    )
-    add("--to", choices=_TARGETS, default="ncnn", help="the target; by default ncnn")
+    add("models", nargs="+", metavar="MODEL", help="each is written as DIR/STEM.SUFFIX")
+    add("--to", default="ncnn", metavar="TARGET", help="its name or suffix; by default ncnn")
     add("-o", "--output-dir", required=True, type=Path, metavar="DIR", help="made if missing")
     add("--reports", action="store_true", help="also write DIR/STEM.report.json")
     add_conversion_options(parser)
     parser.set_defaults(plot=None, time_passes=False, max_rewrites=None)
-    return parser.parse_intermixed_args(arguments)
+    args = parser.parse_intermixed_args(arguments)
+    load_plugins(args.plugin)
+    args.to = chosen_target(parser, args.to)
+    return args
 
 
 def _identity(path: str | Path) -> Hashable:
@@ -54,10 +52,16 @@ def _stem(source: str) -> str:
 def _source_files(args: argparse.Namespace) -> dict[Hashable, str]:
     """What each file is that no output may replace."""
     files = {_identity(source): f"the source {source!r}" for source in args.models}
-    # Only reading a source shows its other files, which a .bin with no .param may be one of.
+    # Only reading a source shows its other files, which a lone companion may be one of.
     present = {path.name for path in args.output_dir.glob("*")}
-    stems = map(_stem, args.models)
-    if any(f"{stem}.bin" in present and f"{stem}.param" not in present for stem in stems):
+    stems, suffix, companion = (
+        map(_stem, args.models),
+        args.to.suffixes[0],
+        args.to.companion_suffix,
+    )
+    if companion and any(
+        stem + companion in present and stem + suffix not in present for stem in stems
+    ):
         for source in args.models:
             with suppress(Exception):  # reported in its turn
                 companions = load_source(args, source).info.companions
@@ -76,12 +80,11 @@ def _free_graphs() -> None:
 
 def main(arguments: Sequence[str]) -> int:
     args = _parse(arguments)
-    load_plugins(args.plugin)
 
-    from nnconv import api, formats
+    from nnconv import api
 
-    suffix = _TARGETS[args.to]
-    steps = api.pipeline_steps(formats.target_name(Path(f"model{suffix}")), args.passes)
+    suffix, companion = args.to.suffixes[0], args.to.companion_suffix
+    steps = api.pipeline_steps(args.to.name, args.passes)
     try:
         args.output_dir.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -93,7 +96,7 @@ def main(arguments: Sequence[str]) -> int:
         target = args.output_dir / f"{stem}{suffix}"
         args.report = str(args.output_dir / f"{stem}.report.json") if args.reports else None
         try:
-            for file in [target, target.with_suffix(".bin")] if suffix == ".param" else [target]:
+            for file in [target, target.with_suffix(companion)] if companion else [target]:
                 if owner := taken.get(_identity(file)):
                     raise OutputError(f"writing {str(file)!r} would replace {owner}")
             convert_model(source, target, args, steps, note_prefix=f"{source}: ")

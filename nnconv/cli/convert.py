@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import nnconv
+from nnconv import formats
 from nnconv.cli.convert_options import parse
 from nnconv.cli.options import load_plugins, load_source
+from nnconv.cli.progress import progress_line
 from nnconv.cli.summary import print_notes, summary
 from nnconv.errors import OptionError, did_you_mean
 
@@ -29,18 +31,18 @@ def main(arguments: Sequence[str]) -> int:
     if report and prints_report:
         print(report.to_json().rstrip())
     if report and args.snippet:
-        from nnconv.cli.snippets import snippet
-
-        print(snippet(args.snippet, report))
+        print(*formats.target_format(report.target_format).snippets[args.snippet](report), sep="\n")
     return 0
 
 
 def _run(args: argparse.Namespace) -> Report | None:
     load_plugins(args.plugin)
 
-    from nnconv import api, formats
+    from nnconv import api
 
-    target_name = formats.target_name(Path(args.target)) if args.target else "ncnn"
+    target_name = (
+        formats.target_name(Path(args.target)) if args.target else formats.DEFAULT_TARGET.name
+    )
     steps = api.pipeline_steps(target_name, args.passes)
     if args.print_pipeline:
         print(" -> ".join(steps))
@@ -48,9 +50,9 @@ def _run(args: argparse.Namespace) -> Report | None:
     if not args.source:
         return None
     if args.snippet:
-        from nnconv.cli.snippets import check_inputs, check_target
+        from nnconv.formats.backend.snippets import check_inputs
 
-        check_target(args.snippet, target_name)
+        _check_snippet(args.snippet, target_name)
         observers.append(lambda step, graph: check_inputs(graph) if step == "toposort" else None)
     if args.plot is not None:
         from nnconv.drawing import check_plot
@@ -58,6 +60,13 @@ def _run(args: argparse.Namespace) -> Report | None:
         check_plot(Path(args.plot))  # not only after a long --verify
 
     return convert_model(args.source, args.target, args, steps, observers)
+
+
+def _check_snippet(language: str, target: str) -> None:
+    if language not in formats.target_format(target).snippets:
+        suffixes = [own.suffixes[0] for own in formats.targets() if language in own.snippets]
+        able = formats.listed(suffixes, "and")
+        raise OptionError(f"there is no snippet for {target}, only for {able} targets")
 
 
 def convert_model(
@@ -74,20 +83,12 @@ def convert_model(
             from tempfile import TemporaryDirectory
 
             path = Path(stack.enter_context(TemporaryDirectory()), "model.param")
-        begin = _progress(stack) if sys.stderr.isatty() and not args.quiet else lambda step: None
+        begin = stack.enter_context(progress_line(args.quiet))
         report = _convert(source, Path(path), args, steps, observers, begin)
     report = report if target else report._replace(files=[])
     print_notes(report.notes, note_prefix)
     _show(report, args)
     return report
-
-
-def _progress(stack: ExitStack) -> Callable[[str], None]:
-    from nnconv.cli.progress import Progress
-
-    progress = Progress()
-    stack.enter_context(progress.shown())
-    return progress.begin
 
 
 def _convert(

@@ -51,9 +51,9 @@ def _set(place: str, given: str) -> dict[str, Any]:
     """The value is JSON, numbers with commas between them, or else plain text."""
     node, _, name = place.rpartition(".")
     value: Any = given
-    for spelling in (f"[{given}]", given):
+    for text in (f"[{given}]", given):
         try:
-            value = json.loads(spelling)
+            value = json.loads(text)
         except (ValueError, RecursionError):
             continue
     return {"op": "set_attribute", "node": node, "name": name, "value": value if given else ""}

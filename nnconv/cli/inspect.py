@@ -55,7 +55,7 @@ def _show(model: Inspection) -> None:
         shapes = " ".join(map(_shape, layer.outputs))
         counts = _number(layer.parameters), _number(layer.multiply_adds)
         rows.append((layer.name, layer.kind, shapes, *counts))
-    layers = f"{len(model.layers):,} layer" + "s" * (len(model.layers) != 1)
+    layers = f"{len(model.layers):,} layer" + ("" if len(model.layers) == 1 else "s")
     rows.append(("total", layers, "", _number(model.parameters), _number(model.multiply_adds)))
     print(table(rows, "<<<>>"))
     if sum(layer.parameters for layer in model.layers) > model.parameters:
@@ -80,7 +80,7 @@ def _verdict(target: TargetInfo) -> str:
     first, *others = by_cause(target.blockers)
     causes = [*dict.fromkeys((problem.kind, problem.reason) for problem in target.blockers)]
     kinds = ", ".join(dict.fromkeys(kind for kind, _ in causes[1:]))
-    return first + f"; converting lists {len(others)} more, in {kinds}" * bool(others)
+    return f"{first}; converting lists {len(others)} more, in {kinds}" if others else first
 
 
 def _show_layer(graph: Graph, name: str, save: Path | None) -> None:
@@ -92,7 +92,7 @@ def _show_layer(graph: Graph, name: str, save: Path | None) -> None:
     print(printable(f"{layer.name} ({layer.kind})"))
     for key, value in layer.attributes.items():
         text = repr(value)
-        more = "..." * (len(text) > _MAX_ATTRIBUTE_LENGTH)
+        more = "..." if len(text) > _MAX_ATTRIBUTE_LENGTH else ""
         print(printable(f"  {key} = {text[:_MAX_ATTRIBUTE_LENGTH]}{more}"))
     for role, array in layer.weights.items():
         show_array(role, array)

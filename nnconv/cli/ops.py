@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import pkgutil
 import textwrap
-from collections.abc import Iterator, Sequence
-from importlib import import_module
+from collections.abc import Iterable, Iterator, Sequence
 
 from nnconv import formats
 from nnconv.cli.options import add_plugin_option, load_plugins
-from nnconv.formats.interface import Support
 from nnconv.installed import load_installed
+from nnconv.ops import CORE_OPS
 
 _PREFACE = """# What is supported
 
@@ -29,7 +27,8 @@ def main(arguments: Sequence[str]) -> int:
     load_plugins(args.plugin)
     load_installed()
     blocks = [_PREFACE] if args.markdown else []
-    for title, names in _sections():
+    for title, unsorted in _sections():
+        names = sorted(unsorted, key=lambda name: (name.lower(), name))
         if args.markdown:
             blocks += [f"## {title}", _wrapped([f"`{name}`" for name in names], "")]
         else:
@@ -38,12 +37,17 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _sections() -> Iterator[tuple[str, list[str]]]:
-    for package in pkgutil.iter_modules(formats.__path__):
-        if package.ispkg:
-            support: Support = import_module(f"nnconv.formats.{package.name}.support")
-            for title, names in support.supported().items():
-                yield title, sorted(names, key=lambda name: (name.lower(), name))
+def _sections() -> Iterator[tuple[str, Iterable[str]]]:
+    for _, format in sorted(formats.FORMATS.items()):
+        for title, names in format.supported().items():
+            yield f"From {format.title}: {title}", names
+        if format.target:
+            target = format.target()
+            rewritten = {op for rule in target.rules for op in rule.matches}
+            direct = {name for name, op in CORE_OPS.items() if op in target.ops}
+            expanded = {name for name, op in CORE_OPS.items() if op.expand or op in rewritten}
+            yield f"To {format.title}: core ops with layers of their own", direct
+            yield f"To {format.title}: core ops expanded into others", expanded - direct
 
 
 def _wrapped(names: list[str], indent: str) -> str:

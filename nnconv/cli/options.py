@@ -6,7 +6,10 @@ import argparse
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from nnconv import formats
+
 if TYPE_CHECKING:
+    from nnconv.formats.interface import Format
     from nnconv.ir import Graph
 
 
@@ -16,7 +19,7 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE_OR_MODULE",
-        help="load custom passes and layer rules",
+        help="load custom passes, layer rules and formats",
     )
 
 
@@ -25,6 +28,15 @@ def load_plugins(plugins: Iterable[str]) -> None:
         from nnconv.api import load_plugin
 
         load_plugin(plugin)
+
+
+def chosen_target(parser: argparse.ArgumentParser, given: str) -> Format:
+    """What `--to` names, by name or suffix. Plug-ins have to be loaded first."""
+    for format in formats.every_format():
+        if format.target and given in (format.name, format.suffixes[0].removeprefix(".")):
+            return format
+    known = ", ".join(format.name for format in formats.targets())
+    return parser.error(f"argument --to: invalid choice: {given!r} (choose from {known})")
 
 
 def add_source_options(parser: argparse.ArgumentParser, cuts: bool = True) -> None:

@@ -25,6 +25,6 @@ def main(arguments: Sequence[str]) -> int:
     for name in sorted(rows):
         print(f"{name:<{width}}  {rows[name]}")
     print()
-    for target in formats.TARGET_SUFFIXES:
-        print(f"default for {target}: {formats.target_format(target).TARGET.default_passes}")
+    for format in formats.targets():
+        print(f"default for {format.name}: {formats.target(format.name).default_passes}")
     return 0

@@ -10,8 +10,8 @@ from nnconv.cli.arrays import save_arrays, show_array
 from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
 from nnconv.cli.summary import print_notes
 from nnconv.errors import OptionError, printable
-from nnconv.formats.ncnn.file.paths import find_weights
-from nnconv.inspection.running import run_ncnn, run_source
+from nnconv.formats import written_as
+from nnconv.inspection.running import run_file, run_source
 from nnconv.verification.feeds import load_feeds
 
 
@@ -28,17 +28,16 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("--tolerance is for `nnconv verify`: nothing is compared here")
     load_plugins(args.plugin)
     given = None if args.data is None else load_feeds(Path(args.data))
-    if args.model.suffix.lower() == ".param":
+    format = written_as(args.model)
+    if format and format.runtime and format.runtime.contents:
         if args.inputs or args.outputs:
-            raise OptionError("a .param runs as it is; to cut it, convert it first")
-        protected = [args.model, find_weights(args.model)]
-        run = run_ncnn(args.model, given, args.seed, dict(args.input_shape), args.timeout)
+            raise OptionError(f"a {format.suffixes[0]} runs as it is; to cut it, convert it first")
+        run = run_file(args.model, given, args.seed, dict(args.input_shape), args.timeout)
     else:
         source = load_source(args, args.model)
-        protected = source.info.files
         run = run_source(source, given, args.seed, not args.no_framework, args.timeout)
     if args.save:
-        save_arrays(run.outputs, args.save, protected)
+        save_arrays(run.outputs, args.save, run.files)
     print_notes(run.notes)
     print(f"run by: {run.runtime}")
     origin = f"seed {args.seed}" if given is None else args.data

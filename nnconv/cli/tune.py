@@ -9,18 +9,18 @@ import json
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from nnconv.cli.options import (
     add_check_options,
     add_source_options,
+    chosen_target,
     count,
     load_plugins,
     load_source,
 )
-from nnconv.cli.progress import Progress
+from nnconv.cli.progress import progress_line
 from nnconv.cli.summary import size_in_words
 from nnconv.cli.tables import table
 from nnconv.errors import MismatchError, OptionError, about, printable
@@ -40,7 +40,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--passes", action="append", default=[], metavar="A,B", help="an order; repeat for more")
     add("--permute", metavar="A,B,C", help="every order of these passes")
     add("--budget", type=float, metavar="SECONDS", help="search for an order, about this long")
-    add("--to", choices=("ncnn", "onnx"), default="ncnn", help="the target")
+    add("--to", default="ncnn", metavar="TARGET", help="one with a runtime; by default ncnn")
     add("--fp16", action="store_true", help="store weights in half precision")
     add("--threads", type=count, default=1, metavar="N")
     add("--rounds", type=count, default=15, metavar="N", help="timed turns of each model")
@@ -52,7 +52,10 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     shape.add_argument("--csv", action="store_true", help="print CSV instead of a table")
     add_source_options(parser)
     add_check_options(parser)
-    return parser.parse_intermixed_args(arguments)
+    args = parser.parse_intermixed_args(arguments)
+    load_plugins(args.plugin)
+    args.to = chosen_target(parser, args.to).name
+    return args
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -61,11 +64,8 @@ def main(arguments: Sequence[str]) -> int:
         if Path(args.chart).suffix.lower() != ".svg":
             raise OptionError(f"a chart is an .svg file, which {args.chart!r} is not")
         check_writable(Path(args.chart))
-    load_plugins(args.plugin)
-    source, progress = load_source(args, args.model), Progress()
-    with ExitStack() as stack:
-        if sys.stderr.isatty():
-            stack.enter_context(progress.shown())
+    source = load_source(args, args.model)
+    with progress_line() as begin:
         tuning = tune(
             source,
             args.passes,
@@ -80,7 +80,7 @@ def main(arguments: Sequence[str]) -> int:
             seed=args.seed,
             tolerance=args.tolerance,
             timeout=args.timeout,
-            progress=progress.begin,
+            progress=begin,
         )
     print(_json(tuning) if args.json else _csv(tuning) if args.csv else _text(tuning, args.verbose))
     if args.chart is not None:

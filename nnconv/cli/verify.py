@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from nnconv import api, formats
+from nnconv.api.conversion import check_computes_in_half
 from nnconv.cli.options import (
     add_check_options,
     add_half_tolerance,
@@ -59,8 +60,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def measured_protection(source: Graph, target: Path, args: argparse.Namespace) -> Protection:
-    if formats.target_name(target) != "ncnn":
-        raise OptionError("only ncnn computes in half precision, so only it takes --protect")
+    name = formats.target_name(target)
+    check_computes_in_half(name, "--protect")
     if args.data is None:
         raise OptionError("--protect measured needs inputs to measure on; give them with --data")
     check_writable(target)
@@ -68,6 +69,7 @@ def measured_protection(source: Graph, target: Path, args: argparse.Namespace) -
         source,
         args.data,
         passes=args.passes,
+        target=name,
         fp16=args.fp16,
         keep_fp32=args.keep_fp32,
         io_layout=args.io_layout,
@@ -83,7 +85,7 @@ def check_conversion(
 ) -> None:
     """Convert into a scratch folder and compare, so that a wrong model never gets its name."""
     name = formats.target_name(target)
-    goal = formats.target_format(name).TARGET
+    goal = formats.target(name)
     passes = [str(chosen) for chosen in parse_passes(args.passes, goal.default_passes)]
     check_writable(target)
     with (
@@ -141,7 +143,7 @@ def _mismatch(result: Verification, path: str, more: str) -> MismatchError:
     where = ""
     if first := result.first_divergence:
         others = [name for name in first.covers if name != first.layer]
-        listed = ", ".join(map(repr, others[:6])) + ", ..." * (len(others) > 6)
+        listed = ", ".join(map(repr, others[:6])) + (", ..." if len(others) > 6 else "")
         also = f", which is compared as one with {listed}" if others else ""
         where = f" The first layer that diverges is {first.layer!r} ({first.kind}){also}."
     error = MismatchError(f"{place}output {worst.name!r} has {how}.{where}{more}")

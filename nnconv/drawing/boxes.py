@@ -42,7 +42,7 @@ class Box:
         lines = [title, self.name] if self.name else [title]
         if len(self.origins) > 1:
             lines.append("= " + " + ".join(origin.kind for origin in self.origins))
-        return [shown(line, _LINE_LENGTH + 16 * (i != 1)) for i, line in enumerate(lines)]
+        return [shown(line, _LINE_LENGTH + (0 if i == 1 else 16)) for i, line in enumerate(lines)]
 
     @property
     def tooltip(self) -> str:
@@ -112,7 +112,7 @@ def _boxes(graph: Graph, types: Mapping[Value, Type]) -> list[Box]:
     for node in graph.sorted():
         if node.op in (CONSTANT, OUTPUT):
             continue
-        shapes = ", ".join({_spelt(types.get(v, v.type)): None for v in node.outputs})
+        shapes = ", ".join({_in_words(types.get(v, v.type)): None for v in node.outputs})
         if node.op is INPUT:
             box = Box("input", node.attrs["port"].name, shapes, "port", [], node.origins[:1])
         elif node.op is ops.Fanout:
@@ -125,13 +125,15 @@ def _boxes(graph: Graph, types: Mapping[Value, Type]) -> list[Box]:
     return [
         *boxes.values(),
         *(
-            Box("output", port.name, _spelt(types.get(value, value.type)), "port", parents(value))
+            Box(
+                "output", port.name, _in_words(types.get(value, value.type)), "port", parents(value)
+            )
             for port, value in zip(graph.output_ports, graph.outputs)
         ),
     ]
 
 
-def _spelt(type: Type) -> str:
+def _in_words(type: Type) -> str:
     if type.shape is None:
         return ""
     sizes = "\N{MULTIPLICATION SIGN}".join(str(n) if is_fixed(n) else "?" for n in type.shape)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from nnconv import formats
 from nnconv.edit import batch, ends, nodes, weights  # noqa: F401  (they register operations)
 from nnconv.edit.names import DELETED
 from nnconv.edit.script import Edit, Step, as_steps, checked_fields
 from nnconv.edit.session import OPERATIONS, Session
-from nnconv.edit.source_types import Types, known_types, plainly_lifted, types_in
+from nnconv.edit.source_types import Types, known_types, types_in
 from nnconv.errors import EditError, ModelError, NnconvError, UnsupportedError, about
 from nnconv.ir import CONSTANT, Graph, Shape, Type, Value
 
@@ -26,8 +27,6 @@ def edited_with_types(
     if graph.target is not None:
         raise EditError("edits name a source's own layers, so they come before `optimize`")
     session = Session(graph.copy(), None)
-    if session.is_onnx:
-        session.onnx.own_declarations(session.graph)
     steps = as_steps(edits)
     session.graph.info.is_changed |= bool(steps)
     for edit, session.folder, place in steps:
@@ -49,22 +48,18 @@ def edited_with_types(
     except EditError as error:
         raise EditError(error.args[0], is_whole=True) from error
     types = _checked_types(edited)
-    if session.is_onnx:
+    if session.editor.declares_types:
         source = source or known_types(graph)
-    if session.is_onnx or session.changed:
+    for editor in dict.fromkeys([session.editor, *map(session.editor_of, session.changed)]):
         # What the source did already is no fault of the edits, and some runtime may allow it.
-        old_faults = {
-            (n.position, why) for n, why in session.onnx.operand_faults(graph, source or {})
-        }
-        for node, fault in session.onnx.operand_faults(edited, types):
-            if (node.position, fault) not in old_faults:
+        known = {(node.position, why) for node, why in editor.operand_faults(graph, source or {})}
+        for node, fault in editor.operand_faults(edited, types):
+            if (node.position, fault) not in known:
                 raise _invalid(f"layer {node.name!r} ({node.op.name}): {fault}")
-    if session.is_onnx:
-        before = _by_name(source or {})
-        for old, new in session.renamed:
-            before |= {new: before[old]} if old in before else {}
-        session.onnx.rename_declared(edited, session.renamed)
-        session.onnx.declare_types(edited, types, before, session.declare_all_types)
+    before = _by_name(source or {})
+    for old, new in session.renamed:
+        before |= {new: before[old]} if old in before else {}
+    session.editor.declare_types(types, before)
     return edited, types
 
 
@@ -73,10 +68,10 @@ def follow_batch(graph: Graph, olds: dict[Value, Shape]) -> None:
     session = Session(graph, None)
     session.resized, graph.info.is_changed = olds, True
     batch.follow_input_shapes(session)
-    if session.is_onnx:
+    if session.editor.declares_types:
         types = _checked_types(graph)
         before = types | {value: Type(value.type.dtype, old) for value, old in olds.items()}
-        session.onnx.declare_types(graph, types, _by_name(before), False)
+        session.editor.declare_types(types, _by_name(before))
 
 
 def _by_name(types: Types) -> dict[str, Type]:
@@ -89,7 +84,7 @@ def _invalid(fault: str) -> EditError:
 
 def _fault_of_layers(session: Session) -> str | None:
     for node in session.graph:
-        if node in session.changed and (fault := session.onnx.schema_fault(session.graph, node)):
+        if node in session.changed and (fault := session.editor_of(node).layer_fault(node)):
             return f"layer {node.name!r} ({node.op.name}): {fault}"
     return None
 
@@ -106,12 +101,12 @@ def _fault_of_links(graph: Graph) -> str | None:
 
 def _checked_types(graph: Graph) -> Types:
     """Refuse a graph that contradicts itself. A layer that nnconv does not know is no fault."""
-    own_format = graph.info.source_format
+    format = formats.source_format(graph)
     types: Types = {}
-    # ONNX's own checks and nnconv's rules each catch faults that the other lets through.
-    for target in [own_format, ""] if own_format == "onnx" else [own_format]:
+    # A format's own inference and nnconv's rules each catch faults that the other lets through.
+    for lift in filter(None, [format.lift_for_types, lambda graph: format.lift(graph, None)]):
         try:
-            lifted = plainly_lifted(graph, target)
+            lifted = lift(graph)
         except UnsupportedError:
             continue
         except ModelError as error:
@@ -120,7 +115,7 @@ def _checked_types(graph: Graph) -> Types:
             if isinstance(node.refusal, ModelError):
                 raise _invalid(f"layer {node.name!r} ({node.op.name}): {node.refusal}")
         types = types or types_in(lifted, graph)
-        if target == "onnx":  # so that the rules also see what follows a node that has none
+        if lift is format.lift_for_types:  # so that the rules see what follows a node with none
             for value, type in types.items():
                 value.type = (
                     type if value.producer.inputs and type.dtype is not None else value.type

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice, product
 
 from nnconv import ops
-from nnconv.edit.mends import Mend, Mender
-from nnconv.edit.samples import BATCH, BatchError, MixedError, Samples, UnknownError
 from nnconv.edit.session import Session, operation
-from nnconv.edit.source_types import plainly_lifted
 from nnconv.errors import EditError
+from nnconv.formats.frontend.editor import traced_size
+from nnconv.formats.frontend.samples import BATCH, BatchError, MixedError, UnknownError
 from nnconv.ir import Graph, Shape, Size, Type, Value
 from nnconv.ir.sizes import free, is_fixed
 from nnconv.ops.movement import replaced
@@ -56,7 +55,9 @@ def follow_input_shapes(session: Session) -> None:
                     if old[0] == 1:
                         raise
                     continue  # as the source mixes them too, its rows are no samples
-        elif len(old) not in (2, 3) or not is_changed[1] or not _has_time_first(graph, lead, olds):
+        elif (
+            len(old) not in (2, 3) or not is_changed[1] or not _has_time_first(session, lead, olds)
+        ):
             continue
         if is_changed[1]:
             return _follow(session, olds, lead, 1)
@@ -85,11 +86,11 @@ def _is_named_batch(size: Size) -> bool:
     return "batch" in str(size).lower()
 
 
-def _has_time_first(graph: Graph, lead: Value, olds: Mapping[Value, Shape]) -> bool:
+def _has_time_first(session: Session, lead: Value, olds: Mapping[Value, Shape]) -> bool:
     old = olds[lead]
     try:
         with _shapes({**olds, lead: replaced(old, 0, BATCH)}):
-            _check(graph, old[0])
+            _check(session, old[0])
     except BatchError as error:
         return isinstance(error, MixedError) and _is_time_first(old, error)
     return False
@@ -140,18 +141,9 @@ def _follow(session: Session, olds: Mapping[Value, Shape], lead: Value, axis: in
 
 def _change(session: Session, axes: Axes, old: Size, new: Size) -> None:
     """It changes nothing unless it succeeds."""
-    graph = session.graph
     with _shapes({x: replaced(x.shape, axis, BATCH) for x, axis in axes.items()}):
-        mends = _check(graph, old)
-    if session.is_onnx:
-        mender = Mender(session, *next(iter(axes.items())), _traced(old))
-        for mend in mends:
-            mend(mender)
-        session.bodies.forget_body_sizes(graph)
-        # Only a custom op's declared type is believed, and its batch is taken to stay first.
-        for value in (value for node in graph if node.inputs for value in node.outputs):
-            if (shape := value.type.shape) and (shape[0] == old or not is_fixed(shape[0])):
-                value.type = Type(value.type.dtype, (new, *shape[1:]))
+        mends = _check(session, old)
+    session.editor.follow_batch(mends, *next(iter(axes.items())), old, new)
     for x, axis in axes.items():
         x.type = Type(x.type.dtype, replaced(x.shape, axis, new))
 
@@ -161,19 +153,9 @@ def _is_number(size: Size) -> bool:
     return is_fixed(size) and size > 0
 
 
-def _traced(old: Size) -> int:
-    return max(old, 1) if is_fixed(old) else 1
-
-
-def _check(graph: Graph, old: Size) -> list[Mend]:
-    """What to mend so that samples stay apart, in a graph whose inputs have the size BATCH."""
+def _check(session: Session, old: Size) -> Sequence[Callable[..., None]]:
     try:
-        if graph.info.source_format == "onnx":
-            from nnconv.edit.traced_batch import needed_mends
-
-            return needed_mends(graph, _traced(old))
-        if graph.info.source_format != "ncnn":  # which has no batch, and says so when it is lifted
-            Samples().check_outputs(plainly_lifted(graph))
+        return session.editor.batch_mends(traced_size(old))
     except UnknownError as error:
         if error.is_in_doubt or _is_number(old):  # a file vouches for a batch that it declares free
             raise

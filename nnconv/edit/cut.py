@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnconv.edit.session import name_of
+from nnconv.edit.session import Session, name_of
 from nnconv.edit.source_types import source_types
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.ir import CONSTANT, INPUT, Graph, Origin, Port, Size, Type, Value
@@ -22,8 +22,11 @@ def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -
     graph.info.is_changed = True
     new_inputs = _find_all(graph, inputs, graph.inputs)
     new_outputs = _find_all(graph, outputs, graph.outputs)
+    session = Session(graph, None)
     for value in new_inputs:
-        if value.const is not None and any(user.op.domain != "onnx" for user in value.users):
+        if value.const is not None and not all(
+            user.outputs and session.editor_of(user).takes_any_operand for user in value.users
+        ):
             raise OptionError(f"{name_of(value)!r} is a layer's weight, so it cannot be an input")
     types = source_types(graph) if any(value.op is not INPUT for value in new_inputs) else {}
     if new_outputs:

@@ -7,7 +7,7 @@ from nnconv.edit.session import Session, operation
 from nnconv.edit.weights import element_type
 from nnconv.errors import EditError, did_you_mean
 from nnconv.ir import Label, Port, Shape, Type
-from nnconv.ir.sizes import free, unknown
+from nnconv.ir.sizes import free
 
 Sizes = list[int | str | None]
 """A name stands for a free size."""
@@ -64,27 +64,16 @@ def retype(session: Session, *, name: str, dtype: str) -> None:
         raise EditError(f"{name!r} is both an input and an output; remove the output first")
     if name in names:
         old = graph.outputs[position := names.index(name)]
-        converted = session.onnx.cast(graph, origin, old, new)
+        converted = session.adder.cast(origin, old, new)
         graph.redirect([((graph.sink, position), converted)])
         session.set_label(converted, Label(origin.name))
         if old.label == Label(name) and old not in graph.inputs:
             session.swap_labels(old, converted)
     elif (value := session.input(name)).type.dtype != new:
-        converted = session.onnx.cast(graph, origin, value, value.dtype)
+        converted = session.adder.cast(origin, value, value.dtype)
         session.set_label(converted, Label(origin.name))
         value.type = Type(new, value.type.shape)
         graph.replace_uses(value, converted, but=converted.producer)
-
-
-def _forget_sizes(session: Session) -> None:
-    """After an input's shape changes, the sizes that an ONNX file declares mean nothing."""
-    if not session.is_onnx:
-        return
-    session.bodies.forget_body_sizes(session.graph)
-    for node in session.graph:
-        for value in node.outputs if node.inputs else ():
-            shape = value.type.shape
-            value.type = Type(value.type.dtype, shape and tuple(unknown() for _ in shape))
 
 
 @operation
@@ -94,9 +83,7 @@ def input_shape(session: Session, *, name: str, shape: Sizes) -> None:
     if value.type.shape is not None:
         session.resized.setdefault(value, value.shape)
     value.type = Type(value.type.dtype, shape_of(value.producer.name, shape, value.type.shape))
-    if session.graph.info.source_format == "ncnn":
-        value.producer.detail = None  # the sizes in the file, which would be written back
-    _forget_sizes(session)
+    session.editor.follow_input_shape(value)
 
 
 @operation

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from nnconv.edit.attributes import change_attribute
 from nnconv.edit.ends import Sizes, shape_of
 from nnconv.edit.names import DELETED
 from nnconv.edit.session import Session, operation
@@ -82,7 +81,7 @@ def add_node(
     graph, origin = session.graph, session.new_origin(name, type)
     operands = [session.tensor(operand) if operand else None for operand in inputs]
     names = outputs or [name]
-    node = session.onnx.add_node(graph, origin, domain, operands, len(names), attributes or {})
+    node = session.adder.add_node(graph, origin, domain, operands, len(names), attributes or {})
     session.changed.add(node)
     for value, own in zip(node.outputs, names):
         session.set_label(value, session.new_label(own))
@@ -112,12 +111,9 @@ def rewire(session: Session, *, node: str, input: int, tensor: str) -> None:
 @operation
 def set_attribute(session: Session, *, node: str, name: str, value: Any) -> None:
     """None removes an ONNX attribute."""
-    graph, layer = session.graph, session.layer(node)
-    if layer.op.domain == "onnx":
-        session.onnx.change_attribute(graph, layer, name, value)
-        session.changed.add(layer)
-        return
-    change_attribute(session, layer, name, value)
+    layer = session.layer(node)
+    session.editor_of(layer).change_attribute(layer, name, value)
+    session.changed.add(layer)
 
 
 @operation
@@ -130,13 +126,14 @@ def rename(session: Session, *, old: str, new: str) -> None:
             raise EditError(f"the layer name {new!r} is taken")
         layer.origins = (layer.origins[0]._replace(name=new),)
         session.names.note(layer)
-        if layer.op.domain == "onnx":
-            session.onnx.rename_node(layer, new)
+        if layer.op.domain:
+            session.editor_of(layer).follow_name(layer)
         return
     value, label = tensors[old], session.new_label(new) if new != old else Label(old)
     if value.label and value.label.name == old:
         value.label = label
-        if value.producer.name == old and (value.op is INPUT or value.op.domain != "onnx"):
+        is_named_apart = value.op.domain and session.editor_of(value.producer).names_layers_apart
+        if value.producer.name == old and not is_named_apart:
             value.producer.origins = tuple(own._replace(name=new) for own in value.producer.origins)
         session.names.note(value.producer)
     if value.op is INPUT or old in session.names.outputs():

@@ -88,7 +88,7 @@ def _field_types(operation: str) -> dict[str, Any]:
 
 
 def _can_be_stored(value: Any, depth: int = 0) -> bool:
-    """JSON can spell text, numbers and nesting that no model can hold."""
+    """JSON can express text, numbers and nesting that no model can hold."""
     if isinstance(value, dict | list | tuple):
         items = [*value, *value.values()] if isinstance(value, dict) else value
         return depth < MAX_NESTING and all(_can_be_stored(item, depth + 1) for item in items)

@@ -7,11 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from nnconv import formats
 from nnconv.edit.names import Names
 from nnconv.errors import EditError, did_you_mean
 from nnconv.ir import INPUT, Graph, Label, Node, Origin, Port, Shape, Value
+
+if TYPE_CHECKING:
+    from nnconv.formats.frontend.editor import Editor
+    from nnconv.formats.interface import Format
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -33,27 +38,33 @@ class Session:
         self.graph = graph
         self.folder = folder
         """Where the files that a script names must be; None if they may be anywhere."""
-        self.is_onnx = graph.info.source_format == "onnx"
+        self.format = formats.source_format(graph)
+        self._editors: dict[str, Editor] = {}
         self.names = Names(graph)
         self._suffixes: dict[str, Iterator[int]] = defaultdict(count)
         self.declare_all_types = False
         self.changed: set[Node] = set()
-        """The ONNX nodes that were added or given other attributes."""
+        """The nodes that were added or given other attributes."""
         self.resized: dict[Value, Shape] = {}
         """The former shapes of inputs, until `follow_input_shapes` has seen them."""
         self.renamed: list[tuple[str, str]] = []
 
     @property
-    def onnx(self) -> Any:
-        from nnconv.formats.onnx import editing
-
-        return editing
+    def editor(self) -> Editor:
+        return self._editor(self.format)
 
     @property
-    def bodies(self) -> Any:
-        from nnconv.formats.onnx.passthrough import bodies
+    def adder(self) -> Any:
+        """The editor of the format whose nodes can be added to any model."""
+        return self._editor(formats.INTERCHANGE)
 
-        return bodies
+    def editor_of(self, layer: Node) -> Editor:
+        return self._editor(formats.FORMATS.get(layer.op.domain, self.format))
+
+    def _editor(self, format: Format) -> Editor:
+        if format.name not in self._editors:
+            self._editors[format.name] = format.editor(self)
+        return self._editors[format.name]
 
     def tensors(self) -> Mapping[str, Value]:
         return self.names.tensors
@@ -95,7 +106,7 @@ class Session:
 
     @cached_property
     def _inner_names(self) -> set[str]:
-        return self.bodies.names_in_bodies(self.graph) if self.is_onnx else set()
+        return self.editor.reserved_names()
 
     def spare_name(self, wanted: str) -> str:
         taken = self.tensors(), self.layers(), self._inner_names
@@ -112,10 +123,9 @@ class Session:
         self.set_label(b, first)
 
     def redirect(self, uses: Iterable[tuple[Node, int]], new: Value) -> None:
-        """Only ONNX nodes take computed operands wherever they take constants."""
         moves = [(use, new) for use in uses]
         for (node, position), _ in moves:
-            if node.op.domain != "onnx" and node is not self.graph.sink:
+            if node is not self.graph.sink and not self.editor_of(node).takes_any_operand:
                 is_weight = node.inputs[position].const is not None
                 if is_weight != (new.const is not None):
                     needed = "a weight" if is_weight else "computed"

@@ -45,7 +45,7 @@ def _array(session: Session, values: Any, file: str | None, npy: str | None) -> 
         raise EditError(f"cannot read {file or 'the values'} as an array: {error}") from None
     if array.dtype.kind not in "fiub":
         raise EditError(f"a weight holds numbers, not {array.dtype}")
-    if not array.size and not session.is_onnx:
+    if not array.size and not session.editor.takes_any_operand:
         raise EditError("a weight cannot be empty")
     return array
 
@@ -77,15 +77,14 @@ def set_weight(
         raise EditError(f"{name!r} is computed, not a weight")
     array = _array(session, values, file, npy)
     kept = old.dtype
-    if domains := {user.op.domain for user in old.users if user.outputs} - {"onnx"}:
+    editors = dict.fromkeys(session.editor_of(user) for user in old.users if user.outputs)
+    if not all(editor.takes_any_operand for editor in editors):
         # These formats compute in float32, however they store a weight.
         kept = FLOAT32 if kept.kind == "f" else kept
         if dtype and element_type(dtype) != kept:
             raise EditError(f"the layer that reads {name!r} takes {kept}, not {dtype}")
-    if "keras" in domains:
-        from nnconv.formats.keras.editing import follow_weight
-
-        follow_weight(graph, old, array.shape)
+    for editor in editors:
+        editor.follow_weight(old, array.shape)
     new = graph.add_constant(_tensor(array, element_type(dtype) if dtype else kept))
     session.set_label(new, old.label)
     graph.replace_uses(old, new)

@@ -1,37 +1,108 @@
-"""Model formats. Each is imported only when it is used, since start-up decides small models."""
+"""The table of formats. Of each, only a small `__init__` is imported until it is used."""
 
 from __future__ import annotations
 
-from importlib import import_module
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from nnconv.errors import OptionError, did_you_mean
-from nnconv.formats.interface import SourceFormat, TargetFormat
+from nnconv.errors import NnconvError, OptionError, PassError, did_you_mean
+from nnconv.formats import barracuda, espresso, keras, ncnn, onnx
+from nnconv.formats.interface import Format
+from nnconv.installed import load_installed, may_register
 
-TARGET_SUFFIXES = {"ncnn": ".param", "onnx": ".onnx", "barracuda": ".nn"}
+if TYPE_CHECKING:
+    from nnconv.ir import Graph, Target
+
+_BUILT_IN = (ncnn.FORMAT, keras.FORMAT, espresso.FORMAT, onnx.FORMAT, barracuda.FORMAT)
+"""Files are detected in this order, so those with a magic number come first."""
+
+FORMATS = {format.name: format for format in _BUILT_IN}
+DEFAULT_TARGET = ncnn.FORMAT
+INTERCHANGE = onnx.FORMAT
+"""A model with no runtime of its own runs in this format, and edits add nodes of it."""
 
 
-def source_format(name: str) -> SourceFormat:
-    return import_module(f"nnconv.formats.{name}.source")
+def register_format(format: Format) -> None:
+    """Add a source, a target, or both."""
+    if not may_register(FORMATS, format.name):
+        return
+    if any(format.name == own.name for own in _BUILT_IN):
+        raise PassError(f"the format name {format.name!r} is taken")
+    is_target = format.target and format.write and format.suffixes
+    if not is_target and (format.target or format.write or not format.read):
+        raise PassError(
+            f"the format {format.name!r} needs `read`, or all of `target`, `write` and `suffixes`"
+        )
+    for other in targets() if is_target else ():
+        if other.name != format.name and other.suffixes[0] == format.suffixes[0]:
+            raise PassError(f"the suffix {format.suffixes[0]!r} is taken by {other.name}")
+    functions = {step: own for step, own in format._asdict().items() if callable(own)}
+    blamed: Any = {step: _blaming(format.name, step, own) for step, own in functions.items()}
+    FORMATS[format.name] = format._replace(**blamed)
 
 
-def read_ahead(path: Path) -> None:
-    """Start the slow part of reading a source, if its name suggests one, before other imports."""
-    if path.suffix.lower() in (".h5", ".hdf5", ".keras"):
-        from nnconv.formats.keras.file.hdf5_process import library
+def _blaming(name: str, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def blamed(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except (NnconvError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise PassError(f"`{step}` of the format {name!r} raised {error!r}") from error
 
-        library.read_ahead(path)
+    return blamed
 
 
-def target_format(name: str) -> TargetFormat:
-    if name not in TARGET_SUFFIXES:
-        raise OptionError(f"there is no target {name!r}.{did_you_mean(name, TARGET_SUFFIXES)}")
-    return import_module(f"nnconv.formats.{name}.target")
+def every_format() -> Iterator[Format]:
+    """Those of installed plug-ins come last, and load only if the caller gets that far."""
+    known = list(FORMATS.values())
+    yield from known
+    load_installed()
+    yield from list(FORMATS.values())[len(known) :]
+
+
+def targets() -> list[Format]:
+    return [format for format in FORMATS.values() if format.target]
+
+
+def source_format(graph: Graph) -> Format:
+    return FORMATS[graph.info.source_format]
+
+
+def target_format(name: str) -> Format:
+    for format in every_format():
+        if format.target and format.name == name:
+            return format
+    hint = did_you_mean(name, [format.name for format in targets()])
+    raise OptionError(f"there is no target {name!r}.{hint}")
+
+
+def target(name: str) -> Target:
+    make = target_format(name).target
+    assert make is not None
+    return make()
+
+
+def written_as(path: Path) -> Format | None:
+    """The target that has this suffix."""
+    suffix = path.suffix.lower()
+    return next((own for own in every_format() if own.target and own.suffixes[0] == suffix), None)
 
 
 def target_name(path: Path) -> str:
-    for name, suffix in TARGET_SUFFIXES.items():
-        if path.suffix.lower() == suffix:
-            return name
-    known = ", ".join(f"{suffix} for {name}" for name, suffix in TARGET_SUFFIXES.items())
+    if format := written_as(path):
+        return format.name
+    known = ", ".join(f"{format.suffixes[0]} for {format.name}" for format in targets())
     raise OptionError(f"cannot tell the format of {str(path)!r} from its suffix; use {known}")
+
+
+def read_ahead(path: Path) -> None:
+    for format in FORMATS.values():
+        if format.read_ahead and path.suffix.lower() in format.suffixes:
+            format.read_ahead(path)
+
+
+def listed(words: Iterable[str], conjunction: str) -> str:
+    *first, last = words
+    return f"{', '.join(first)} {conjunction} {last}" if first else last

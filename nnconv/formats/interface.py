@@ -1,13 +1,26 @@
-"""What a format's `source` and `target` modules provide."""
+"""The `Format` record, which is all that the rest of nnconv knows of a format."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from nnconv.api.report import Report
+    from nnconv.edit.session import Session
     from nnconv.formats.backend.staging import StagedFiles
+    from nnconv.formats.frontend.editor import Editor
     from nnconv.ir import Graph, Target
+
+Arrays = dict[str, Any]
+
+
+def lazy(name: str) -> Callable[..., Any]:
+    """The function with this full name, whose module is imported when it is first called."""
+    module, _, function = name.rpartition(".")
+    return lambda *args, **options: getattr(import_module(module), function)(*args, **options)
 
 
 class ReadOptions(NamedTuple):
@@ -34,29 +47,89 @@ class Protection(NamedTuple):
 class WriteOptions(NamedTuple):
     fp16: bool = False
     keep_fp32: tuple[str, ...] = ()
-    """Names or patterns of layers that ncnn must not run or store in half precision."""
+    """Names or patterns of layers that the runtime must not run or store in half precision."""
     protect: str | Protection = "auto"
     """Which others it must not: "auto" for those that an estimate finds, or "none"."""
 
 
-class SourceFormat(Protocol):
-    def read(self, path: Path, options: ReadOptions) -> Graph:
-        """One node for each source layer, with the source's own attributes and weights."""
-
-    def lift(self, graph: Graph, target: Target) -> Graph:
-        """A new graph of core ops."""
-
-
-class TargetFormat(Protocol):
-    TARGET: Target
-
-    def lower(self, graph: Graph) -> Graph:
-        """A new graph of the target's own layers, or an error that lists what has none."""
-
-    def write(self, graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
-        """Serialise a lowered graph."""
+class Input(NamedTuple):
+    name: str
+    dtype: Any
+    shape: tuple[int | None, ...] | None
+    """As far as the file says."""
 
 
-class Support(Protocol):
-    def supported(self) -> dict[str, list[str]]:
-        """Titled lists of what the format's registries hold, from its `support` module."""
+class Contents(NamedTuple):
+    """What one needs to know of a file to run it."""
+
+    inputs: list[Input]
+    outputs: list[str]
+    layers: dict[str, str]
+    """The layer that makes each tensor, in the order that they run."""
+    has_half_weights: bool
+    companions: Sequence[Path] = ()
+    corrected_shapes: Mapping[str, tuple[int | None, ...] | None] = {}
+    """For inputs whose sizes the file states in a wrong order."""
+    valid_ids: int = 1
+    """How many integers, from 0 up, every input of ids may hold."""
+
+
+class Runtime(NamedTuple):
+    """A library that runs a format's files. Only a child process imports it, since it may crash."""
+
+    package: str
+    script: Path
+    """The Python file with `load(path, **options)` and `run(model, feeds, names)` for the child."""
+    options: Mapping[str, Any] = {}
+    """For `load`. Without `threads` among them, it turns off all that could change a result."""
+    accepts: Callable[[Graph], bool] = lambda graph: True
+    """Whether it would compute a file as nnconv reads it. Raises if the file is unsafe to run."""
+    contents: Callable[[Path], Contents] | None = None
+    """For a runtime that gives any inner tensor by name. Its files run even if nnconv cannot read
+    them. Otherwise they are read, and written again with the tensors that are wanted as outputs."""
+    phone: Callable[..., Any] | None = None
+    """`phone(path, run)` simulates a target that computes in half precision."""
+
+    def as_in_an_app(self, threads: int = 0) -> Runtime:
+        """With its own optimisations. 0 leaves the number of threads to it."""
+        return self._replace(options={**self.options, "threads": threads})
+
+
+class Format(NamedTuple):
+    """A source has `read`, and a target has `target` and `write`. docs/extending.md has more."""
+
+    name: str
+    title: str
+    suffixes: Sequence[str] = ()
+    """In lower case. The first is the one that it is written with."""
+    companion_suffix: str | None = None
+    """Of a second file that is always written."""
+    lacks_batch_axis: bool = False
+    """Whether its tensors have none, so that reading gives them one of size 1."""
+
+    detect: Callable[[Path, bytes], bool] = lambda path, head: False
+    """From the first 4 KiB, or no bytes for a folder. It may raise a ModelError with advice."""
+    suspect: Callable[[Path, bytes], bool] = lambda path, head: False
+    """The same on weaker grounds, such as a suffix. Asked only if nothing else knows the file."""
+    read_ahead: Callable[[Path], None] | None = None
+    """Starts the slow part of reading a file with one of its suffixes, before other imports."""
+    read: Callable[[Path, ReadOptions], Graph] | None = None
+    """One node for each source layer, with the source's own attributes and weights."""
+    lift: Callable[[Graph, Target | None], Graph] = lazy("nnconv.formats.frontend.core_ops.lift")
+    """A new graph of core ops. With no target, it is only for its types and costs."""
+    lift_for_types: Callable[[Graph], Graph] | None = None
+    """If it can tell more types than `lift` does, such as those after a layer with no rule."""
+    supported: Callable[[], Mapping[str, Iterable[str]]] = dict
+    """Titled lists of what it lifts, for `nnconv ops`."""
+    editor: Callable[[Session], Editor] = lazy("nnconv.formats.frontend.editor.Editor")
+
+    target: Callable[[], Target] | None = None
+    lower: Callable[[Graph], Graph] = lazy("nnconv.formats.backend.core_ops.lower")
+    """A graph of the target's own layers, or an error that lists what has none."""
+    write: Callable[[Graph, Path, StagedFiles, WriteOptions], None] | None = None
+    snippets: Mapping[str, Callable[[Report], Iterable[str]]] = {}
+    """By language, the lines of a program that loads the converted model and runs it once."""
+
+    runtime: Runtime | None = None
+    framework: Callable[[Graph, list[str]], Runtime | None] | None = None
+    """The framework that made a source, if it may run it; or else it adds a note on why not."""

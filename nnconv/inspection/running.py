@@ -13,19 +13,15 @@ import numpy as np
 from nnconv import api
 from nnconv.api.ports import InputShapes, fix_input_shapes, input_ranks
 from nnconv.errors import ModelError, OptionError, RunError, UnsupportedError
-from nnconv.formats.ncnn.file.inputs import stated_sizes
-from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
-from nnconv.ir import FLOAT32, Graph, Port, Shape, Type
+from nnconv.ir import FLOAT32, Graph, Port, Type
 from nnconv.ir.sizes import free, is_static
 from nnconv.verification import feeds as feeding
-from nnconv.verification.converted import open_converted
+from nnconv.verification.converted import Converted
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import Arrays, Runner
 from nnconv.verification.samples import made_up_samples
 
 Given = Mapping[str, Any] | None
-
-_EMBED_ROWS = 1
 
 
 class Run(NamedTuple):
@@ -33,6 +29,8 @@ class Run(NamedTuple):
     inputs: Arrays
     outputs: Arrays
     notes: list[str]
+    files: list[Path]
+    """Those of the model."""
 
 
 def run_source(source: Graph, given: Given, seed: int, framework: bool, timeout: float) -> Run:
@@ -47,26 +45,29 @@ def run_source(source: Graph, given: Given, seed: int, framework: bool, timeout:
         except RunError as error:
             error.path = source.info.path  # not the scratch copy's
             raise
-        return Run(reference.name, feeds, outputs, source.info.notes + reference.notes)
+        notes = source.info.notes + reference.notes
+        return Run(reference.name, feeds, outputs, notes, source.info.files)
 
 
-def run_ncnn(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: float) -> Run:
-    """The file itself runs, so it may hold layers that nnconv does not know."""
+def run_file(path: Path, given: Given, seed: int, shapes: InputShapes, timeout: float) -> Run:
+    """For a runtime that has `contents`. The file may hold layers that nnconv does not know."""
     with TemporaryDirectory() as scratch, Runner(timeout) as runner:
-        model = open_converted(path, runner, Path(scratch))
-        layers = parse_param(path)
-        declared = {layer.outputs[0]: layer for layer in layers if layer.kind == "Input"}
-        with suppress(ModelError, UnsupportedError):  # the reader puts old Input lines in order
-            for x, name in zip(api.load(path).inputs, declared):
-                declared[name] = declared[name]._replace(params=x.producer.detail.params)
-        inputs = Graph()
-        inputs.info.is_resizable = True  # ncnn ignores the sizes in Input layers
-        for name, dtype, _ in model.inputs:
-            inputs.add_input(Port(name, name), Type(np.dtype(dtype), _shape(declared[name])))
-        fix_input_shapes(inputs, shapes and _without_batch_axes(path, inputs, shapes))
-        feeds = _seeded(inputs, layers, seed) if given is None else _given(inputs, given)
+        model = Converted(path, runner, Path(scratch))
+        contents, inputs = model.contents, Graph()
+        inputs.info.is_resizable = True  # the runtime decides which sizes it takes
+        for name, dtype, stated in contents.inputs:
+            sizes = contents.corrected_shapes.get(name, stated)
+            shape = tuple(size or free(f"{name}_{i}") for i, size in enumerate(sizes or ()))
+            inputs.add_input(
+                Port(name, name), Type(np.dtype(dtype), None if sizes is None else shape)
+            )
+        if shapes and model.format.lacks_batch_axis:
+            shapes = _without_batch_axes(path, inputs, shapes)
+        fix_input_shapes(inputs, shapes)
+        feeds = _seeded(inputs, model, seed) if given is None else _given(inputs, given)
         feeds = {name: np.ascontiguousarray(array) for name, array in feeds.items()}
-        return Run("ncnn, in fp32", feeds, model.run(feeds, model.outputs), [])
+        outputs, files = model.run(feeds, contents.outputs), [path, *contents.companions]
+        return Run(f"{model.runtime.package}, in fp32", feeds, outputs, [], files)
 
 
 def _without_batch_axes(path: Path, inputs: Graph, shapes: InputShapes) -> InputShapes:
@@ -80,13 +81,6 @@ def _without_batch_axes(path: Path, inputs: Graph, shapes: InputShapes) -> Input
     }
 
 
-def _shape(layer: ParamLayer) -> Shape | None:
-    sizes = stated_sizes(layer.params)
-    if sizes is None:
-        return None
-    return tuple(size or free(f"{layer.name}_{i}") for i, size in enumerate(sizes))
-
-
 def _given(inputs: Graph, given: Mapping[str, Any]) -> Arrays:
     """An input of unknown rank takes that of its array."""
     for index, (value, port) in enumerate(zip(inputs.inputs, inputs.input_ports)):
@@ -98,14 +92,13 @@ def _given(inputs: Graph, given: Mapping[str, Any]) -> Arrays:
     return feeding.given_feeds(inputs, given)
 
 
-def _seeded(inputs: Graph, layers: list[ParamLayer], seed: int) -> Arrays:
-    tables = [layer.params.get(_EMBED_ROWS) for layer in layers if layer.kind == "Embed"]
-    rows = min((n for n in tables if isinstance(n, int) and n > 0), default=1)
+def _seeded(inputs: Graph, model: Converted, seed: int) -> Arrays:
+    layout, rows = f"{model.format.title}'s layout", model.contents.valid_ids
     shapes = []
     for value, port in zip(inputs.inputs, inputs.input_ports):
         if (shape := value.type.shape) is None or not is_static(shape):
             raise OptionError(
-                f"the input {port.name!r} is {value.type}; give its sizes in ncnn's layout, "
+                f"the input {port.name!r} is {value.type}; give its sizes in {layout}, "
                 f"as in --input-shape {port.name}=3,224,224, or an array with --data"
             )
         shapes.append(shape)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath, target_ports
 from nnconv.edit.session import name_of
-from nnconv.edit.source_types import plainly_lifted, source_types, types_in
+from nnconv.edit.source_types import source_types, types_in
 from nnconv.errors import ModelError, Problem, UnsupportedError
 from nnconv.ir import CONSTANT, INPUT, Graph, Node, Origin, Size, Type, Value
 from nnconv.ir.sizes import is_fixed
@@ -95,7 +95,11 @@ def inspect(source: FilePath | Graph) -> Inspection:
         [*map(layer, nodes)],
         _parameters(value for node in nodes for value in node.inputs),
         _count(sum(cost for cost in costs.values() if cost is not None)),
-        {name: _tried(graph, name) for name in formats.TARGET_SUFFIXES},
+        {
+            target.name: _tried(graph, target.name)
+            for target in formats.every_format()
+            if target.target
+        },
         notes,
     )
 
@@ -118,11 +122,11 @@ def _analysed(graph: Graph) -> tuple[dict[Value, Type], dict[Origin, Size | None
     """A model that cannot be lifted at all is still listed, with what its file declares."""
     types = {value: value.type for node in graph for value in node.outputs}
     try:
-        if graph.info.source_format in formats.TARGET_SUFFIXES:  # lifted otherwise for itself
+        format = formats.source_format(graph)
+        if format.lift_for_types:  # it may succeed where `lift` does not
             types = source_types(graph)
-            lifted = plainly_lifted(graph)
-        else:
-            lifted = plainly_lifted(graph)
+        lifted = format.lift(graph, None)
+        if not format.lift_for_types:
             types = types_in(lifted, graph)
     except (ModelError, UnsupportedError):  # each target reports it
         return types, dict.fromkeys(n.origins[0] for n in layer_nodes(graph)), graph.info.notes
@@ -143,7 +147,7 @@ def _parameters(operands: Iterable[Value]) -> int:
 
 def _tried(graph: Graph, target: str) -> TargetInfo:
     try:
-        target_ports(graph, target, formats.target_format(target).TARGET.default_io_layout)
+        target_ports(graph, target, formats.target(target).default_io_layout)
     except (ModelError, UnsupportedError) as error:
         blockers = [*error.problems] if isinstance(error, UnsupportedError) else []
         return TargetInfo(False, blockers, None if blockers else error.args[0])

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nnconv.ir.node import Node
     from nnconv.ir.op import Op
     from nnconv.ir.sizes import Shape
+    from nnconv.ir.types import DType
 
 
 class Port(NamedTuple):
@@ -33,27 +34,48 @@ class Port(NamedTuple):
     """For an image, what each source axis counts, such as "height"."""
 
 
+PLAIN_TYPES = frozenset(
+    ["bool", "float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
+)
+
+
 class Target(NamedTuple):
-    """What the passes need to know about an output format."""
+    """What an output format can do, as far as lifting and the passes need to know."""
 
     name: str
     ops: Collection[Op]
     """Core ops that it lowers. `legalize` expands the others."""
-    rules: Sequence[Any]
+    rules: Sequence[Any] = ()
     """Rewrite rules for the cases of those ops that it cannot run exactly."""
-    can_fuse: Callable[[Node, Node], bool]
+    can_fuse: Callable[[Node, Node], bool] = lambda layer, activation: False
     """Whether a weighted layer can apply the activation that follows it."""
-    default_passes: str
+    default_passes: str = "prune,fold,cse,layout"
     default_io_layout: str = "native"
+    element_types: Collection[str] | None = PLAIN_TYPES
+    """The names of those that it has a way to hold; None if it holds any."""
     channels_last: bool = False
     single_sample: bool = False
     """Whether a free batch size becomes 1."""
     single_use: bool = False
     """Whether a value with several users needs a Fanout."""
+    computes_in_half: bool = False
+    """Whether its runtime may compute in float16, so that some layers need protection."""
+    divides_inexactly: bool = False
+    """Whether its runtime multiplies by a reciprocal, so that 8 / 8 may fall short of 1."""
+    keeps_own_nodes: bool = False
+    """Whether a source in its own format keeps its axis order, and the nodes that have no rule."""
+    writes_unlifted: bool = False
+    """Whether such a source is copied node for node when no pass is asked for."""
     offers: Callable[[Graph, Op], bool] = lambda graph, op: True
     """Whether one of its `ops` exists in the version of the format that this graph needs."""
     restore: Callable[[Graph], None] | None = None
     """Turns core ops back into the nodes of a source in the target's own format, where it can."""
+
+    def holds(self, dtype: DType) -> bool:
+        return self.element_types is None or dtype.name in self.element_types
+
+    def keeps_nodes_of(self, format_name: str) -> bool:
+        return self.keeps_own_nodes and format_name == self.name
 
 
 class ModelInfo:
@@ -81,7 +103,7 @@ class ModelInfo:
         self.rewrites = 0
         """Optional rewrites, counted only while there is a limit on them."""
         self.float32_share: float | None = None
-        """Once it is written for ncnn, the share of its multiply-adds that left float16."""
+        """If the target computes in half precision, the share of multiply-adds that left it."""
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
 

@@ -21,12 +21,12 @@ unknown. The counterpart of a constant is made on request, since most rules rear
 
 
 @np.errstate(all="ignore")  # frameworks give infinity and NaN in silence too
-def lift(source: Graph, target: Target, lift_node: LiftNode) -> Graph:
+def lift(source: Graph, target: Target | None, lift_node: LiftNode) -> Graph:
     """A node that cannot be lifted stays as it is, with the reason as its `refusal`."""
     graph = Graph(source.info.copy(), target)
     build = ops.Builder(graph)
     lifted = graph.counterparts
-    batches = source.batch_sizes if target.single_sample else ()
+    batches = source.batch_sizes if target and target.single_sample else ()
     pinned = {str(size): 1 for size in batches if isinstance(size, Expr)}
 
     def pin(type: Type) -> Type:

@@ -17,14 +17,13 @@ from nnconv.errors import MismatchError, NnconvError, OptionError, OutputError, 
 from nnconv.formats.backend.staging import StagedFiles
 from nnconv.ir import Graph
 from nnconv.tuning.latency import Latency, Timer, is_slower, summary, time_in_turns
-from nnconv.tuning.orders import all_orders, neighbours, spelt
+from nnconv.tuning.orders import all_orders, as_option, neighbours
 from nnconv.verification.check import Verifier, default_tolerance, verifier
 from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
 Order = str | Iterable[str]
 
 MIN_ROUNDS = 7
-_RUNTIMES = {"ncnn": "ncnn", "onnx": "onnxruntime"}
 _SEARCH_ROUNDS = 3
 _MAX_FINALISTS = 8
 _MAX_STALE_TRIES = 200
@@ -78,15 +77,17 @@ def tune(
     progress: Callable[[str], None] | None = None,
 ) -> Tuning:
     """Benchmark the given orders, every order of `permute`, and a search of `budget` seconds."""
-    if target not in _RUNTIMES:
-        raise OptionError(f"only ncnn and onnx models can be timed here, not {target!r}")
+    runtime = formats.target_format(target).runtime
+    if runtime is None:
+        able = formats.listed([own.name for own in formats.targets() if own.runtime], "and")
+        raise OptionError(f"only {able} models can be timed here, not {target!r}")
     if rounds < MIN_ROUNDS or threads < 1:
         raise OptionError(f"timing needs at least {MIN_ROUNDS} rounds and one thread")
     if budget is not None and not 0 < budget < inf:
         raise OptionError(f"the budget must be a number of seconds above 0, not {budget:g}")
     if keep is not None and Path(keep).exists() and not Path(keep).is_dir():
         raise OutputError(f"cannot keep the candidates in {str(keep)!r}: it is not a folder")
-    orders = [*map(spelt, [passes] if isinstance(passes, str) else passes)]
+    orders = [*map(as_option, [passes] if isinstance(passes, str) else passes)]
     orders += all_orders(permute) if permute else []
     orders = orders or (["default"] if budget else ["default", "fuse,prune", "none"])
     for order in orders:
@@ -100,8 +101,8 @@ def tune(
         for order in orders:
             contest.enter(order)
         finalists = contest.search(budget, seed) if budget else list(contest.timers)
-        tuning = contest.final(finalists, rounds, seed)
-        return tuning._replace(candidates=_kept(tuning.candidates, keep, graph))
+        candidates, best = contest.final(finalists, rounds, seed)
+        return Tuning(_kept(candidates, keep, graph), best, runtime.package, rounds)
 
 
 class _Contest:
@@ -123,7 +124,7 @@ class _Contest:
         self.timers: dict[str, Timer] = {}
         """For the right models, one for each that differs."""
         self._by_bytes: dict[bytes, str] = {}
-        self._name = f"model{formats.TARGET_SUFFIXES[target]}"
+        self._name = f"model{formats.target_format(target).suffixes[0]}"
         # This also keeps the time of imports out of the first order's figures.
         api.convert(source, scratch / self._name, passes="none", fp16=fp16)
 
@@ -171,7 +172,7 @@ class _Contest:
         if not given:
             return given
         starts, relative, stale = given[:1], {given[0]: 1.0}, 0
-        default = formats.target_format(self.target).TARGET.default_passes
+        default = formats.target(self.target).default_passes
         for order in neighbours(starts, default, seed):
             if monotonic() > deadline or (stale := stale + 1) > _MAX_STALE_TRIES:
                 break
@@ -184,7 +185,10 @@ class _Contest:
         found = sorted(relative, key=relative.__getitem__)[:_MAX_FINALISTS]
         return list(dict.fromkeys(given + found))
 
-    def final(self, finalists: list[str], rounds: int, seed: int) -> Tuning:
+    def final(
+        self, finalists: list[str], rounds: int, seed: int
+    ) -> tuple[list[Candidate], str | None]:
+        """The candidates, the fastest first, and the order to recommend."""
         self.progress(f"timing {len(finalists)} models")
         times = time_in_turns({order: self.timers[order] for order in finalists}, rounds, seed)
         fastest = min(times, key=lambda order: summary(times[order]), default=None)
@@ -205,7 +209,7 @@ class _Contest:
         best = min(
             ties, key=lambda c: (c.passes != "default", c.layers, len(c.passes)), default=None
         )
-        return Tuning(candidates, best and best.passes, _RUNTIMES[self.target], rounds)
+        return candidates, best and best.passes
 
 
 def _digest(path: Path) -> bytes:

@@ -14,12 +14,12 @@ MAX_PERMUTED = 6
 _ALWAYS_RUN_LAST = ("split", "toposort")
 
 
-def spelt(passes: str | Iterable[str]) -> str:
+def as_option(passes: str | Iterable[str]) -> str:
     return (passes if isinstance(passes, str) else ",".join(passes)) or "none"
 
 
 def all_orders(passes: str | Iterable[str]) -> list[str]:
-    names = spelt(passes).split(",")
+    names = as_option(passes).split(",")
     if len(names) > MAX_PERMUTED:
         raise OptionError(f"at most {MAX_PERMUTED} passes can be permuted; search with a budget")
     return list(dict.fromkeys(map(",".join, permutations(names))))
@@ -46,4 +46,4 @@ def neighbours(starts: Sequence[str], default: str, seed: int) -> Iterator[str]:
             taken = order.pop(rng.randrange(len(order))) if order and rng.random() < 0.7 else None
             if taken is None or rng.random() < 0.6:
                 order.insert(rng.randint(0, len(order)), taken or rng.choice(optional))
-        yield spelt(order)
+        yield as_option(order)

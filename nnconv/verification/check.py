@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -15,11 +16,10 @@ from nnconv.api.conversion import FilePath
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
 from nnconv.ir import Graph
 from nnconv.verification import feeds as feeding
-from nnconv.verification.converted import Converted, open_converted
+from nnconv.verification.converted import Converted
 from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
-from nnconv.verification.phone import OnPhone
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
 from nnconv.verification.samples import Sample, made_up_samples, sampled
@@ -38,7 +38,7 @@ class Verification(NamedTuple):
     layers: list[LayerCheck]
     first_divergence: LayerCheck | None
     default_options_error: float | None
-    """Under ncnn's own options, which use half precision where the processor has it."""
+    """Under the runtime's own options, which use half precision where the processor has it."""
     beyond_half: list[tuple[str, float]]
     """The float16 layers that give or read numbers beyond it, with their largest magnitude."""
     notes: list[str]
@@ -71,7 +71,7 @@ def verify(
 ) -> Verification:
     """Compare a converted model with its source, which is a file or what `load` returned.
 
-    `data` gives the inputs in the source's layout. With `framework` off, Keras is not tried.
+    `data` gives the inputs in the source's layout. With `framework` off, the source's is not tried.
     `passes` are those of the conversion, which matter only if one of them redefines an input.
     """
     graph = source if isinstance(source, Graph) else api.load(source)
@@ -92,7 +92,7 @@ def verifier(
     given = data if data is None or isinstance(data, Mapping) else feeding.load_feeds(Path(data))
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:
-        own.start("onnxruntime")
+        own.start(formats.INTERCHANGE.runtime)
         runner.start()
         yield Verifier(Reference(source, own, Path(scratch), framework), runner, given, seed)
 
@@ -135,14 +135,15 @@ class Verifier:
         if (error := worst_error(outputs)) > tolerance:
             raise MismatchError(f"its error is {error:.2g}, above {tolerance:g}")
         feeds, names = wiring.feeds(converted, sample.feeds), [link.name for link in wiring.outputs]
-        job = f"timed {converted.runtime}"
-        return lambda: self.runner.run(job, path, feeds, names, threads=threads)["seconds"]
+        return partial(
+            self.runner.time, converted.runtime.as_in_an_app(threads), path, feeds, names
+        )
 
     def error_on_phone(self, path: Path, tolerance: float) -> float:
         """For conversions that differ only in their feature masks."""
         converted = self._open(path)
         self._wiring = self._wiring or self._compare(converted, tolerance)[0]
-        return worst_error(self._compare(OnPhone(converted), tolerance, self._wiring)[2])
+        return worst_error(self._compare(converted.on_phone(), tolerance, self._wiring)[2])
 
     def verify(
         self,
@@ -153,16 +154,16 @@ class Verifier:
     ) -> Verification:
         converted = self._open(path)
         if tolerance is None:
-            tolerance = default_tolerance(converted.has_half_weights)
+            tolerance = default_tolerance(converted.contents.has_half_weights)
         if half_tolerance is None:
             half_tolerance = max(tolerance, HALF_TOLERANCE)
         checked_tolerance(half_tolerance, may_be_infinite=True)
         result, wiring = self._verified(converted, checked_tolerance(tolerance), per_layer)
-        if not result.matches and converted.has_half_weights:
+        if not result.matches and converted.contents.has_half_weights:
             result.notes.append(
                 "its weights are in half precision; verify without --fp16 to rule that out"
             )
-        if not result.matches or converted.target != "ncnn" or half_tolerance == np.inf:
+        if not result.matches or not converted.runtime.phone or half_tolerance == np.inf:
             return result
         return self._with_half_precision(result, converted, wiring, half_tolerance)
 
@@ -172,17 +173,18 @@ class Verifier:
         judge = self._judge_for(converted, wiring)
         sample = judge.samples[0]
         try:
-            here = judge.outputs(converted, wiring, sample, exact=False)
+            here = judge.outputs(converted.as_in_an_app(), wiring, sample)
         except RunError as error:
             raise RunError(f"{converted.path}: under its default options {error.args[0]}") from None
         result = result._replace(default_options_error=worst_error(here))
         try:
-            phone = OnPhone(converted)
-            on_phone, _ = self._verified(phone, tolerance, False, wiring)
-        except (ModelError, UnsupportedError) as error:  # ncnn reads files that nnconv finds faulty
+            simulated = converted.on_phone()
+            on_phone, _ = self._verified(simulated, tolerance, False, wiring)
+        except (ModelError, UnsupportedError) as error:  # a runtime may read what nnconv cannot
             result.notes.append(f"the check was weak: a phone cannot be simulated: {error.args[0]}")
             return result
-        beyond = phone.beyond_half([wiring.feeds(converted, each.feeds) for each in judge.samples])
+        feeds = [wiring.feeds(converted, each.feeds) for each in judge.samples]
+        beyond = simulated.phone.beyond_half(feeds, list(converted.contents.layers))
         return result._replace(matches=on_phone.matches, beyond_half=beyond, on_phone=on_phone)
 
     def _verified(
@@ -207,11 +209,11 @@ class Verifier:
             except (RunError, UnsupportedError) as error:
                 notes.append(f"the layers cannot be compared: {error.args[0]}")
         first = None if matches else first_divergence(layers, tolerance)
-        if not matches and layers and not first and self.reference.name.startswith("Keras"):
+        if not matches and layers and not first and self.reference.framework:
             notes.append(
                 "every layer agrees with nnconv's reading, so it is the reading that differs"
             )
-        reference, runtime = self.reference.name, converted.runtime
+        reference, runtime = self.reference.name, converted.runtime.package
         found = matches, reference, runtime, tolerance, outputs, layers, first
         return Verification(*found, None, [], notes), wiring
 
@@ -228,7 +230,7 @@ class Verifier:
         return first_divergence(layers, tolerance)
 
     def _open(self, path: Path) -> Converted:
-        converted = open_converted(path, self.runner, self.reference.scratch)
+        converted = Converted(path, self.runner, self.reference.scratch)
         converted.input_changes = self.input_changes
         self.runner.preload(converted.runtime, converted.path)
         return converted
@@ -265,9 +267,8 @@ class Verifier:
                 known = fixed_sizes(reference.source, converted, wiring) or {}
                 samples = made_up_samples(reference, known, self.seed)
             else:
-                each = feeding.given_samples(
-                    reference.lifted, self.given, converted.target == "ncnn"
-                )
+                one_by_one = formats.target(converted.format.name).single_sample
+                each = feeding.given_samples(reference.lifted, self.given, one_by_one)
                 samples = [sampled(reference, feeds) for feeds in each]
             self._judge = Judge(reference, samples)
         return self._judge

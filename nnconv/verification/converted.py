@@ -2,148 +2,142 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import copy
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nnconv import api
-from nnconv.errors import ModelError, about
+from nnconv import api, formats
+from nnconv.errors import ModelError, NnconvError, about
 from nnconv.formats.detect import detect_format
-from nnconv.formats.ncnn.file.inputs import stated_sizes
-from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
-from nnconv.formats.ncnn.file.paths import find_weights
-from nnconv.formats.ncnn.file.writer import FLOAT16_TAG
+from nnconv.formats.interface import Arrays, Contents, Format, Input
+from nnconv.ir import Graph, Port, Value
 from nnconv.ir.sizes import is_fixed
 from nnconv.verification.reference import exposed
-from nnconv.verification.runtime import Arrays, Runner, require_runtime
-from nnconv.verification.safety import check_external_data
-
-_COPYING_LAYERS = {"Split", "Reshape", "Crop", "Slice", "Concat", "Permute", "Tile", "Noop"}
-_COPYING_LAYERS |= {"Flatten", "Squeeze", "ExpandDims"}
-_SCANNED_WORDS = 2**18
-
-
-class Input(NamedTuple):
-    name: str
-    dtype: Any
-    shape: tuple[int | None, ...] | None
-    """As far as the file says."""
+from nnconv.verification.runtime import Runner, require_runtime
 
 
 class Converted:
-    target: str
-    runtime: str
-    inputs: list[Input]
-    outputs: list[str]
-    layers: dict[str, str]
-    """The layer that makes each tensor, in the order that they run."""
-    has_half_weights: bool
-    input_changes: Sequence[tuple[str, Callable[[Any], Any]]] = ()
-
-    def __init__(self, path: Path, runner: Runner) -> None:
-        self.path = path
-        self.runner = runner
-
-    def run(self, feeds: Arrays, names: Sequence[str], **options: Any) -> Arrays:
-        return self.runner.run(self.runtime, self.path, feeds, names, **options)
-
-    def tensors(self, feeds: Arrays, names: Sequence[str]) -> Arrays:
-        return self.run(feeds, names)
-
-
-class _Ncnn(Converted):
-    target = runtime = "ncnn"
-
-    def __init__(self, path: Path, runner: Runner) -> None:
-        super().__init__(path, runner)
-        layers = parse_param(path)
-        if not (weights := find_weights(path)).is_file():
-            raise ModelError(f"its weights {weights.name!r} are missing")
-        ids = _ids(layers)
-        self.inputs = [_ncnn_input(layer, ids) for layer in layers if layer.kind == "Input"]
-        self.layers = {
-            blob: layer.name
-            for layer in layers
-            for blob in layer.outputs
-            if layer.kind != "Input" and (blob not in ids or layer.kind not in _COPYING_LAYERS)
-        }
-        read = {blob for layer in layers for blob in layer.inputs}
-        self.outputs = [blob for blob in self.layers if blob not in read]
-        self.has_half_weights = _has_half_tag(weights)
-
-
-def _has_half_tag(weights: Path) -> bool:
-    """As a float the tag is 3e-38, which no trained weight is."""
-    tag = np.frombuffer(FLOAT16_TAG, np.uint32)[0]
-    with weights.open("rb") as file:
-        while (words := np.fromfile(file, np.uint32, _SCANNED_WORDS)).size:
-            if tag in words:
-                return True
-    return False
-
-
-def _ids(layers: list[ParamLayer]) -> set[str]:
-    """The blobs that reach an Embed layer unchanged, and so are int32."""
-    ids: set[str] = set()
-    for layer in reversed(layers):
-        if layer.kind == "Embed" or (layer.kind in _COPYING_LAYERS and ids & {*layer.outputs}):
-            ids.update(layer.inputs if layer.kind == "Concat" else layer.inputs[:1])
-    return ids
-
-
-def _ncnn_input(layer: ParamLayer, ids: set[str]) -> Input:
-    name = layer.outputs[0]
-    return Input(name, np.int32 if name in ids else np.float32, stated_sizes(layer.params))
-
-
-class _Onnx(Converted):
-    """A Barracuda model is read back and run as ONNX, since its own runtime needs Unity."""
-
-    runtime = "onnxruntime"
+    """One whose format has no runtime is read back, and runs in the interchange format."""
 
     def __init__(self, path: Path, runner: Runner, scratch: Path) -> None:
-        super().__init__(path, runner)
-        self.graph = graph = api.load(path)
-        self.target = graph.info.source_format
-        if self.target == "onnx":
-            check_external_data(graph)
-        self._exposed = scratch / "converted1.onnx"
-        self._is_exposed = False
-        self.inputs = [
-            Input(
-                port.name,
-                value.type.dtype,
-                None
-                if value.type.shape is None
-                else tuple(n if is_fixed(n) else None for n in value.shape),
+        self.path, self.runner, self.scratch = path, runner, scratch
+        self.input_changes: Sequence[tuple[str, Callable[[Any], Any]]] = ()
+        self.phone: Any = None
+        """The simulation that runs it in place of its runtime."""
+        with about(str(path)):
+            try:
+                self._open()
+            except OSError as error:
+                raise ModelError(f"cannot read it: {error.strerror}") from None
+
+    def _open(self) -> None:
+        self.format = _format_of(self.path)
+        runs_as = self.format if self.format.runtime else formats.INTERCHANGE
+        assert runs_as.runtime is not None
+        self.runtime, self._suffix = runs_as.runtime, runs_as.suffixes[0]
+        require_runtime(self.runtime)
+        if self.runtime.contents:
+            self.contents = self.runtime.contents(self.path)
+            return
+        if not self.format.read:
+            raise ModelError(
+                f"nnconv cannot read {self.format.title} files, so it cannot check one"
             )
-            for value, port in zip(graph.inputs, graph.input_ports)
-        ]
-        self.outputs = [port.name for port in graph.output_ports]
-        computed = [value for node in graph.sorted() if node.inputs for value in node.outputs]
-        self.layers = {v.label.name: v.producer.name for v in computed if v.label and v.uses}
-        constants = [node.attrs["value"] for node in graph if node.outputs and node.output.const]
-        stored = [getattr(tensor, "array", tensor).dtype for tensor in constants]
-        self.has_half_weights = np.float16 in stored
-        if self.target != "onnx":
-            self.path = Path(api.save(graph, scratch / "converted0.onnx").files[0])
+        self._graph = api.load(self.path)
+        self.contents = _contents_of(self._graph)
+        if self.format.runtime:
+            self.runtime.accepts(self._graph)  # raises if it is unsafe to run
+        else:
+            self.path = Path(self._written(self._graph, "converted").files[0])
 
-    def tensors(self, feeds: Arrays, names: Sequence[str]) -> Arrays:
-        if not self._is_exposed:
-            api.save(exposed(self.graph), self._exposed)
-            self._is_exposed = True
-        return self.runner.run(self.runtime, self._exposed, feeds, names)
+    def on_phone(self) -> Converted:
+        """The same file, with the results that a phone would give."""
+        assert self.runtime.phone is not None
+        twin = copy(self)
+        twin.contents = self.contents._replace(has_half_weights=True)
+        with about(str(self.path)):
+            twin.phone = self.runtime.phone(self.path, self.run)
+        return twin
+
+    def as_in_an_app(self) -> Converted:
+        twin = copy(self)
+        twin.runtime = self.runtime.as_in_an_app()
+        return twin
+
+    def run(self, feeds: Arrays, names: Sequence[str], **options: Any) -> Arrays:
+        if self.phone:
+            return self.phone.run(feeds, names)
+        return self.runner.run(self.runtime, self.path, feeds, names, **options)
+
+    def tensors(self, feeds: Arrays, names: list[str]) -> Arrays:
+        """All of `names`, which are in running order, or those before the first that fails."""
+        with suppress(NnconvError):
+            if self.runtime.contents:
+                return self.run(feeds, names)
+            return self.runner.run(self.runtime, self._exposed, feeds, names)
+        run_part = self.run if self.runtime.contents else self._run_cut
+        longest: Arrays = {}
+
+        def fails(count: int) -> bool:
+            try:
+                longest.update(run_part(feeds, names[: count + 1]))
+            except NnconvError:
+                return True
+            return False
+
+        if bisect_left(range(len(names)), True, key=fails) == 0 and self.runtime.contents:
+            # Weights that do not load fail every tensor alike, which says nothing of the first.
+            return self.run(feeds, names[:1])
+        return longest
+
+    @cached_property
+    def _exposed(self) -> Path:
+        return Path(self._written(exposed(self._graph), "exposed").files[0])
+
+    def _run_cut(self, feeds: Arrays, names: Sequence[str]) -> Arrays:
+        part = self._graph.copy()
+        values = {v.label.name: v for node in part for v in node.outputs if v.label}
+        values |= {port.name: value for port, value in zip(part.output_ports, part.outputs)}
+        part.set_outputs([values[name] for name in names], [Port(name, name) for name in names])
+        part.erase_dead()
+        report = self._written(part, "part")
+        given = {port.name: feeds[port.name] for port in report.inputs}
+        return self.runner.run(self.runtime, Path(report.files[0]), given, names)
+
+    def _written(self, graph: Graph, stem: str) -> api.Report:
+        path = self.scratch / f"{stem}{self._suffix}"
+        return api.convert(graph, path, passes="none", io_layout="source")
 
 
-def open_converted(path: Path, runner: Runner, scratch: Path) -> Converted:
-    is_ncnn = path.suffix.lower() == ".param"
-    with about(str(path)):
-        try:
-            if not is_ncnn and detect_format(path) not in ("onnx", "barracuda"):
-                raise ModelError("this is not a converted model: give a .param, .onnx or .nn file")
-            require_runtime("ncnn" if is_ncnn else "onnxruntime")
-            return _Ncnn(path, runner) if is_ncnn else _Onnx(path, runner, scratch)
-        except OSError as error:
-            raise ModelError(f"cannot read it: {error.strerror}") from None
+def _format_of(path: Path) -> Format:
+    """By content, unless the suffix names a target whose files need not or cannot be read."""
+    named = formats.written_as(path)
+    if named and (not named.read or (named.runtime and named.runtime.contents)):
+        return named
+    if (format := detect_format(path)).target:
+        return format
+    suffixes = formats.listed([target.suffixes[0] for target in formats.targets()], "or")
+    raise ModelError(f"this is not a converted model: give a {suffixes} file")
+
+
+def _contents_of(graph: Graph) -> Contents:
+    computed = [value for node in graph.sorted() if node.inputs for value in node.outputs]
+    constants = [node.attrs["value"] for node in graph if node.outputs and node.output.const]
+    return Contents(
+        [_input(port, value) for port, value in zip(graph.input_ports, graph.inputs)],
+        [port.name for port in graph.output_ports],
+        {v.label.name: v.producer.name for v in computed if v.label and v.uses},
+        np.float16 in [getattr(tensor, "array", tensor).dtype for tensor in constants],
+    )
+
+
+def _input(port: Port, value: Value) -> Input:
+    dtype, shape = value.type
+    sizes = None if shape is None else tuple(n if is_fixed(n) else None for n in shape)
+    return Input(port.name, dtype, sizes)

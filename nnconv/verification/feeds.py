@@ -115,7 +115,7 @@ def load_feeds(path: Path) -> Arrays:
 
 def _given_arrays(lifted: Graph, given: Mapping[str, Any]) -> Iterator[Any]:
     """For each input: by source name, or as in0, in1, ..."""
-    only = [*given] * (len(given) == len(lifted.inputs) == 1)
+    only = [*given] if len(given) == len(lifted.inputs) == 1 else []
     for index, port in enumerate(lifted.input_ports):
         name = port.source_name
         keys = [name, f"in{index}", f"arr_{index}", *only]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnconv.formats import INTERCHANGE
 from nnconv.verification import samples as sampling
 from nnconv.verification.converted import Converted
 from nnconv.verification.detections import detection_outputs, paired_rows
@@ -70,7 +71,7 @@ class Judge:
         failed = {check.name for check in checks if check.difference.error > tolerance}
         if not failed or not failed <= self._stepped:
             return checks
-        size = _HALF_NUDGE if converted.has_half_weights else _NUDGE
+        size = _HALF_NUDGE if converted.contents.has_half_weights else _NUDGE
         for near in sampling.nudged(self.reference, sample, size):
             for index, (check, link) in enumerate(zip(checks, wiring.outputs)):
                 if check.name in failed:
@@ -78,12 +79,10 @@ class Judge:
                     checks[index] = _with_ties(check, other, tolerance)
         return checks
 
-    def outputs(
-        self, converted: Converted, wiring: Wiring, sample: Sample, **options: Any
-    ) -> list[OutputCheck]:
+    def outputs(self, converted: Converted, wiring: Wiring, sample: Sample) -> list[OutputCheck]:
         names = [link.name for link in wiring.outputs]
-        results = converted.run(wiring.feeds(converted, sample.feeds), names, **options)
-        noise = HALF if converted.has_half_weights else SINGLE
+        results = converted.run(wiring.feeds(converted, sample.feeds), names)
+        noise = HALF if converted.contents.has_half_weights else SINGLE
         return [
             self._compared(link, sample, as_array(results[link.name]), noise)
             for link in wiring.outputs
@@ -120,9 +119,10 @@ class Judge:
         notes = list(self.reference.notes)
         if self.reference.name == READING:
             notes.append("this reference cannot show a fault in how nnconv reads the source")
-        if converted.target == "barracuda":
+        if not converted.format.runtime:
+            own, other = converted.format.title, INTERCHANGE.title
             notes.append(
-                "Barracuda cannot run here, so nnconv read the file back and ran it as ONNX"
+                f"{own} cannot run here, so nnconv read the file back and ran it as {other}"
             )
         if self._random:
             names = ", ".join(map(repr, sorted(self._random)))

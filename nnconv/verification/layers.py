@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from nnconv.ir import Graph, Node
 from nnconv.verification.converted import Converted
 from nnconv.verification.differences import Difference, difference, in_closest_order, is_comparable
-from nnconv.verification.inner import converted_tensors
 from nnconv.verification.judge import OutputCheck, worst_error
 from nnconv.verification.makeup import unknown_makeup
 from nnconv.verification.matching import Wiring, plain
@@ -60,11 +59,13 @@ def compare_layers(
     wanted = reference.tensors(feeds)
     producers = {n: node for n, node in _producers(reference.source).items() if n in wanted}
     by_plain = {f"{plain(n)}_blob": n for n in producers} | {plain(n): n for n in producers}
-    named = {blob: by_plain[plain(blob)] for blob in converted.layers if plain(blob) in by_plain}
+    named = {
+        blob: by_plain[plain(blob)] for blob in converted.contents.layers if plain(blob) in by_plain
+    }
     named |= {link.name: link.source_name for link in wiring.outputs}
     named = {blob: name for blob, name in named.items() if name in producers}
-    blobs = list(dict.fromkeys([*converted.layers, *named]))
-    got = converted_tensors(converted, wiring.feeds(converted, feeds), blobs, reference.scratch)
+    blobs = list(dict.fromkeys([*converted.contents.layers, *named]))
+    got = converted.tensors(wiring.feeds(converted, feeds), blobs)
 
     judged = {(link.name, out.name): out.difference for link, out in zip(wiring.outputs, outputs)}
     is_hidden = _is_hidden(outputs)
@@ -83,12 +84,14 @@ def compare_layers(
             last = producers[each.tensor]
             covered, follows = _since(last, checked)
             names = {plain(node.name): node for node in covered}
-            own = (names[n] for n in _stems(converted.layers.get(each.blob, "")) if n in names)
+            own = (
+                names[n] for n in _stems(converted.contents.layers.get(each.blob, "")) if n in names
+            )
             yield next(own, last), covered, each, follows
 
     def doubt(owner: str, guess: _Pair) -> tuple[bool, float]:
         """Where "conv_1" is a source layer, only a clear match makes it a part of "conv"."""
-        layer, error = plain(converted.layers[guess.blob]), guess.difference.error
+        layer, error = plain(converted.contents.layers[guess.blob]), guess.difference.error
         return layer != owner and layer in layers and error > _CLEAR_MATCH, error
 
     layers = {plain(node.name) for node in reference.source}
@@ -132,10 +135,10 @@ def _stems(layer: str) -> tuple[str, str]:
 
 def _unnamed(source: Graph, converted: Converted, named: Collection[str]) -> dict[Node, list[str]]:
     """The tensors without a source name, by the source layer that their layer is named after."""
-    present = set(map(plain, converted.layers.values()))
+    present = set(map(plain, converted.contents.layers.values()))
     nodes = {plain(node.name): node for node in source if node.inputs and node.outputs}
     found: dict[Node, list[str]] = {}
-    for blob, layer in converted.layers.items():
+    for blob, layer in converted.contents.layers.items():
         for name in dict.fromkeys(_stems(layer)):
             if blob not in named and name in nodes and name in present:
                 found.setdefault(nodes[name], []).append(blob)

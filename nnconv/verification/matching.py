@@ -10,6 +10,7 @@ import numpy as np
 
 from nnconv import api, formats
 from nnconv.errors import MismatchError, PassError, UnsupportedError
+from nnconv.formats.interface import Format
 from nnconv.ir import Graph, Port
 from nnconv.ir.sizes import is_fixed
 from nnconv.verification.converted import Converted
@@ -46,12 +47,12 @@ class Wiring(NamedTuple):
                 arrays = {**arrays, name: change(arrays[name])}
             except Exception as error:
                 raise PassError(f"`from_old` for input {name!r} raised {error!r}") from error
-        dtypes = {port.name: port.dtype for port in converted.inputs}
+        dtypes = {port.name: port.dtype for port in converted.contents.inputs}
         feeds = {}
         for link in self.inputs:
             array = link.arranged(arrays[link.source_name])
-            if link.axes is None and converted.target == "ncnn" and array.shape[:1] == (1,):
-                array = array[0]  # a blob of any rank, which has no batch axis either
+            if link.axes is None and converted.format.lacks_batch_axis and array.shape[:1] == (1,):
+                array = array[0]  # a tensor of any rank, which has no batch axis either
             feeds[link.name] = np.array(array, dtypes[link.name], order="C")
         return feeds
 
@@ -84,30 +85,30 @@ def _linked(
     return [Link(port.source_name, name, port.axes) for port, name in zip(ports, names)]
 
 
-def _expected_ports(source: Graph, target: str, io_layout: str) -> Sequence[list[Port]]:
+def _expected_ports(source: Graph, target: Format, io_layout: str) -> Sequence[list[Port]]:
     try:
-        return api.target_ports(source, target, io_layout)
+        return api.target_ports(source, target.name, io_layout)
     except UnsupportedError:
-        if target != "ncnn":
+        if not target.lacks_batch_axis:
             raise
     # Another tool converted what nnconv cannot. They all leave out the batch axis.
     return [
         [p._replace(axes=p.axes[1:]) if p.has_batch and p.axes and p.axes[1:] else p for p in side]
-        for side in api.target_ports(source, "onnx", io_layout)
+        for side in api.target_ports(source, formats.INTERCHANGE.name, io_layout)
     ]
 
 
 def wirings(source: Graph, converted: Converted) -> list[Wiring]:
     """Each way in which the model may take and give images, the likeliest first."""
-    usual = formats.target_format(converted.target).TARGET.default_io_layout
+    usual = formats.target(converted.format.name).default_io_layout
     found: list[Wiring] = []
     for io_layout in sorted(("native", "source"), key=lambda layout: layout != usual):
-        inputs, outputs = _expected_ports(source, converted.target, io_layout)
+        inputs, outputs = _expected_ports(source, converted.format, io_layout)
         settings = {port.source_name for port in outputs if port.is_setting}
-        links = _linked(outputs, converted.outputs, list(converted.layers), "out")
+        links = _linked(outputs, converted.contents.outputs, list(converted.contents.layers), "out")
         wiring = Wiring(
             io_layout,
-            _linked(inputs, [port.name for port in converted.inputs], (), "in"),
+            _linked(inputs, [port.name for port in converted.contents.inputs], (), "in"),
             [link for link in links if link.source_name not in settings],
         )
         if all(wiring[1:] != other[1:] for other in found):
@@ -118,7 +119,7 @@ def wirings(source: Graph, converted: Converted) -> list[Wiring]:
 def fixed_sizes(source: Graph, converted: Converted, wiring: Wiring) -> dict[str, int] | None:
     """The free sizes that the converted model fixes, or None if its inputs cannot be so wired."""
     shapes = {port.source_name: v.type.shape for port, v in zip(source.input_ports, source.inputs)}
-    declared = {port.name: port.shape for port in converted.inputs}
+    declared = {port.name: port.shape for port in converted.contents.inputs}
     sizes = {}
     for link in wiring.inputs:
         shape, own, axes = shapes.get(link.source_name), declared[link.name], link.axes or ()

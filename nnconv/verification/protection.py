@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nnconv import api
-from nnconv.api.conversion import FilePath
+from nnconv import api, formats
+from nnconv.api.conversion import FilePath, check_computes_in_half
 from nnconv.errors import MismatchError, about
 from nnconv.formats.interface import Protection
 from nnconv.ir import Graph
@@ -25,6 +25,7 @@ def measure_protection(
     data: FilePath | Mapping[str, Any],
     *,
     passes: str | Iterable[str] = "default",
+    target: str = "ncnn",
     fp16: bool = False,
     keep_fp32: Iterable[str] = (),
     io_layout: str | None = None,
@@ -33,10 +34,11 @@ def measure_protection(
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Protection:
-    """What to give as `protect` to a conversion to ncnn with the same options."""
+    """What to give as `protect` to a conversion with the same options."""
+    check_computes_in_half(target, "a measured protection")
     aim = checked_tolerance(half_tolerance, may_be_infinite=True) / _MARGIN
     source = source if isinstance(source, Graph) else api.load(source)
-    graph = api.optimize(source, passes, io_layout=io_layout, max_rewrites=max_rewrites)
+    graph = api.optimize(source, passes, target, io_layout=io_layout, max_rewrites=max_rewrites)
     layers: dict[str, None] = {}
 
     def list_layers(step: str, graph: Graph) -> None:
@@ -45,7 +47,9 @@ def measure_protection(
 
     with verifier(source, data, 0, framework, timeout) as session, about(source.info.path):
         session.input_changes = graph.info.input_changes
-        path = Path(session.reference.scratch, "measured.param")
+        path = Path(
+            session.reference.scratch, f"measured{formats.target_format(target).suffixes[0]}"
+        )
 
         @cache
         def error(float32: frozenset[str], float32_sums: frozenset[str]) -> float:

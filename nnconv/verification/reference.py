@@ -5,39 +5,26 @@ from __future__ import annotations
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nnconv import api
 from nnconv.errors import RunError, UnsupportedError
+from nnconv.formats import DEFAULT_TARGET, INTERCHANGE, source_format
+from nnconv.formats.interface import Arrays, Runtime
 from nnconv.ir import Graph, Port
-from nnconv.verification.runtime import Arrays, Runner, require_runtime
-from nnconv.verification.safety import check_external_data, keras_hazard
+from nnconv.verification.runtime import Runner, require_runtime
 
 READING = "nnconv's unoptimised reading, in onnxruntime"
-_KERAS_PACKAGES = {2: "tf_keras", 3: "keras"}
-
-
-def _keras_package(source: Graph, notes: list[str]) -> str | None:
-    layer = next((node for node in source if node.op.domain == "keras"), None)
-    package = layer and _KERAS_PACKAGES.get(layer.detail.generation)
-    if not package or source.info.companions or source.info.is_changed:
-        return None
-    if hazard := keras_hazard(Path(source.info.path)):
-        notes.append(f"the source was not given to Keras: {hazard}")
-    elif not find_spec(package):
-        notes.append(f"to compare with Keras itself, install {package}")
-    else:
-        return package
-    return None
 
 
 def _lifted(source: Graph) -> Graph:
     """Only its structure is used, so any target that takes the source will do."""
     try:
-        return api.optimize(source, "prune", "onnx", io_layout="source")
+        return api.optimize(source, "prune", INTERCHANGE.name, io_layout="source")
     except UnsupportedError:
-        return api.optimize(source, "prune", "ncnn", io_layout="source")
+        return api.optimize(source, "prune", DEFAULT_TARGET.name, io_layout="source")
 
 
 class Reference:
@@ -50,95 +37,93 @@ class Reference:
         self.runner = runner
         self.scratch = scratch
         self.lifted = _lifted(source)
-        self.inputs = [port.source_name for port in self.lifted.input_ports]
         self.outputs = [port.source_name for port in self.lifted.output_ports]
         self.notes: list[str] = []
-        has_states = len(self.inputs) != len(source.inputs)
-        self._package = _keras_package(source, self.notes) if framework and not has_states else None
-        self._runs_as_it_is = source.info.source_format == "onnx"
-        if self._runs_as_it_is:
-            from nnconv.formats.onnx.lift.lifting import has_plugin_rule
-
-            check_external_data(source)
-            self._runs_as_it_is = not any(map(has_plugin_rule, source))
-        info = source.info
-        self._runs_in_ncnn = (
-            info.source_format == "ncnn" and not info.is_changed and bool(find_spec("ncnn"))
-        )
+        self._format = format = source_format(source)
         self._written: dict[bool, api.Report] = {}
+
+        has_states = len(self.lifted.inputs) != len(source.inputs)
+        is_as_filed = not source.info.is_changed and not has_states
+        self.framework: Runtime | None = None
+        if framework and format.framework and is_as_filed:
+            self.framework = format.framework(source, self.notes)
+        own = format.runtime if format.runtime and format.runtime.accepts(source) else None
+        self._is_copied = own is INTERCHANGE.runtime
+        """Whether writing it in the interchange format leaves every node as it is."""
+        self._runtime = own if own and is_as_filed and find_spec(own.package) else None
+        if self._is_copied and Path(source.info.path).suffix.lower() not in format.suffixes:
+            self._runtime = None  # it may be in a text form, which only nnconv reads
 
     @property
     def name(self) -> str:
-        if self._package:
-            return f"Keras ({self._package})"
-        if self._runs_in_ncnn:
-            return "the source, in ncnn"
-        return "the source, in onnxruntime" if self._runs_as_it_is else READING
+        if self.framework:
+            return f"{self._format.title} ({self.framework.package})"
+        if self._format.runtime and (self._runtime or self._is_copied):
+            return f"the source, in {self._format.runtime.package}"
+        return READING
 
     def run(self, feeds: Arrays) -> Arrays:
-        if self._runs_in_ncnn:
+        if self.framework:
             try:
-                return self._run_ncnn(feeds, self.outputs)
+                return self._run_file(self.framework, feeds, self.outputs)
             except RunError as error:
-                if "cannot load" not in error.args[0]:
+                results = self._run_reading(feeds, every_tensor=False)
+                title = self._format.title
+                self.notes.append(f"{title} cannot run the source: {error.args[0][:160]}")
+                self.framework = None
+                return results
+        if self._runtime:
+            try:
+                return self._run_file(self._runtime, feeds, self.outputs)
+            except RunError as error:
+                if self._is_copied or "cannot load" not in error.args[0]:
                     raise
-                self.notes.append("this ncnn cannot load the source, which may be too old for it")
-                self._runs_in_ncnn = False
-        if not self._package:
-            return self._run_reading(feeds, every_tensor=False)
-        try:
-            return self._run_keras(feeds, self.outputs)
-        except RunError as error:
-            results = self._run_reading(feeds, every_tensor=False)
-            self.notes.append(f"Keras cannot run the source: {error.args[0][:160]}")
-            self._package = None
-            return results
+                package, self._runtime = self._runtime.package, None
+                self.notes.append(
+                    f"this {package} cannot load the source, which may be too old for it"
+                )
+        return self._run_reading(feeds, every_tensor=False)
 
     def tensors(self, feeds: Arrays) -> Arrays:
-        """Every layer's output: Keras's own where it gives it, as the reading may be the fault."""
-        if self._runs_in_ncnn:
-            blobs = [
-                value for node in self.source.sorted() if node.inputs for value in node.outputs
-            ]
-            return self._run_ncnn(feeds, [value.label.name for value in blobs if value.label])
+        """Every layer's output: the framework's where it gives it, as the reading may be wrong."""
+        if self._runtime and self._runtime.contents:
+            values = [v for node in self.source.sorted() if node.inputs for v in node.outputs]
+            return self._run_file(self._runtime, feeds, [v.label.name for v in values if v.label])
         results = self._run_reading(feeds, every_tensor=True)
         tensors = {name: x for name, x in results.items() if isinstance(x, np.ndarray)}
-        if self._package:
+        if self.framework:
             with suppress(RunError):
-                tensors |= self._run_keras(feeds, list(tensors), inner=True)
+                tensors |= self._run_file(self.framework, feeds, list(tensors), inner=True)
         return tensors
 
-    def _run_ncnn(self, feeds: Arrays, names: list[str]) -> Arrays:
-        """Its blobs lack the batch axis that the graph gives them."""
-        blobs = {name: np.ascontiguousarray(x[0]) for name, x in feeds.items()}
-        results = self.runner.run("ncnn", Path(self.source.info.path), blobs, names)
+    def _run_file(
+        self, runtime: Runtime, feeds: Arrays, names: list[str], **options: Any
+    ) -> Arrays:
+        path = Path(self.source.info.path)
+        if not self._format.lacks_batch_axis:
+            return self.runner.run(runtime, path, feeds, names, **options)
+        sample = {name: np.ascontiguousarray(x[0]) for name, x in feeds.items()}
+        results = self.runner.run(runtime, path, sample, names, **options)
         return {name: x[None] for name, x in results.items()}
 
-    def _run_keras(self, feeds: Arrays, names: list[str], inner: bool = False) -> Arrays:
-        path = Path(self.source.info.path)
-        return self.runner.run("keras", path, feeds, names, package=self._package, inner=inner)
-
     def _run_reading(self, feeds: Arrays, every_tensor: bool) -> Arrays:
-        require_runtime("onnxruntime")
-        info = self.source.info
-        if self._runs_as_it_is and not every_tensor and not info.is_changed:
-            path = Path(info.path)
-            if path.suffix.lower() == ".onnx":
-                return self.runner.run("onnxruntime", path, feeds, self.outputs)
+        runtime = INTERCHANGE.runtime
+        assert runtime is not None
+        require_runtime(runtime)
         if every_tensor not in self._written:
             graph = exposed(self.source) if every_tensor else self.source
-            path = self.scratch / f"source{every_tensor:d}.onnx"
+            path = self.scratch / f"source{len(self._written)}{INTERCHANGE.suffixes[0]}"
+            # With no pass, a node for which a plug-in has a rule would only be copied.
+            passes = "prune" if self._format is INTERCHANGE and not self._is_copied else "none"
             try:
-                if info.source_format == "onnx" and not self._runs_as_it_is:
-                    graph = api.optimize(graph, "prune", "onnx")  # with no pass it is only copied
-                self._written[every_tensor] = api.save(graph, path)
+                self._written[every_tensor] = api.convert(graph, path, passes=passes)
             except UnsupportedError as error:
                 reason = f"without its framework it runs as ONNX, and {error.args[0]}"
-                raise UnsupportedError(f"{info.path}: {reason}", error.problems) from None
+                raise UnsupportedError(f"{graph.info.path}: {reason}", error.problems) from None
         report = self._written[every_tensor]
         given = {port.name: feeds[port.source_name] for port in report.inputs}
         names = {port.name: port.source_name for port in report.outputs}
-        results = self.runner.run("onnxruntime", Path(report.files[0]), given, list(names))
+        results = self.runner.run(runtime, Path(report.files[0]), given, list(names))
         return {names[name]: array for name, array in results.items()}
 
 

@@ -8,23 +8,24 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from nnconv.errors import NnconvError, OptionError, RunError
-
-Arrays = dict[str, Any]
+from nnconv.formats.interface import Arrays, Runtime
 
 DEFAULT_TIMEOUT = 300.0
 _MAX_SHOWN = 400
 
 
-def require_runtime(name: str) -> None:
-    if find_spec(name) is None:
-        raise NnconvError(f"running this model needs {name}: pip install 'nnconv[runtimes]'")
+def require_runtime(runtime: Runtime) -> None:
+    if find_spec(runtime.package) is None:
+        is_built_in = runtime.script.is_relative_to(Path(__file__).parents[1])
+        advice = ": pip install 'nnconv[runtimes]'" if is_built_in else ""
+        raise NnconvError(f"running this model needs {runtime.package}{advice}")
 
 
 class Runner:
@@ -40,44 +41,49 @@ class Runner:
         self._said = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the runner)
 
-    def start(self, *package: str) -> None:
+    def start(self, runtime: Runtime | None = None) -> None:
         """Let the child import a runtime while this process does something else."""
         if self._child is None:
+            scripts = [runtime.script] if runtime else []
             self._child = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("child.py"), *package],
+                [sys.executable, "-P", Path(__file__).with_name("child.py"), *scripts],
                 env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "ORT_DISABLE_TELEMETRY": "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
             )
 
-    def preload(self, runtime: str, path: Path) -> None:
+    def preload(self, runtime: Runtime, path: Path) -> None:
         """Let the child load a model meanwhile. If that fails, so does the next run."""
         with suppress(OSError):
-            self._send(runtime, path, {"feeds": {}, "names": []}, wants_reply=False)
-
-    def _send(self, runtime: str, path: Path, request: Arrays, wants_reply: bool) -> None:
-        self.start()
-        status = path.stat()
-        request |= {"path": str(path.absolute()), "stamp": (status.st_mtime_ns, status.st_ino)}
-        pickle.dump((runtime, request, wants_reply), self._child.stdin, pickle.HIGHEST_PROTOCOL)
-        self._child.stdin.flush()
+            self._send("run", runtime, path, {"feeds": {}, "names": []}, wants_reply=False)
 
     def run(
-        self,
-        runtime: str,
-        path: Path,
-        feeds: Mapping[str, Any],
-        names: Sequence[str],
-        **options: Any,
+        self, runtime: Runtime, path: Path, feeds: Arrays, names: Sequence[str], **options: Any
     ) -> Arrays:
+        return self._ask("run", runtime, path, {"feeds": feeds, "names": [*names], **options})
+
+    def time(self, runtime: Runtime, path: Path, feeds: Arrays, names: Sequence[str]) -> float:
+        """The seconds of one inference."""
+        return self._ask("time", runtime, path, {"feeds": feeds, "names": [*names]})
+
+    def _send(
+        self, job: str, runtime: Runtime, path: Path, request: dict[str, Any], wants_reply: bool
+    ) -> None:
+        self.start()
+        status = path.stat()
+        model = {"script": str(runtime.script), "path": str(path.absolute()), **runtime.options}
+        request["model"] = model | {"stamp": (status.st_mtime_ns, status.st_ino)}
+        pickle.dump((job, request, wants_reply), self._child.stdin, pickle.HIGHEST_PROTOCOL)
+        self._child.stdin.flush()
+
+    def _ask(self, job: str, runtime: Runtime, path: Path, request: dict[str, Any]) -> Any:
         self.start()
         child, self.has_died = self._child, False
         timer = threading.Timer(self.timeout, child.kill)
         timer.start()
         try:
-            request = {"feeds": dict(feeds), "names": [*names]} | options
-            self._send(runtime, path, request, wants_reply=True)
+            self._send(job, runtime, path, request, wants_reply=True)
             reply = pickle.load(child.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             status, self.has_died = child.wait(), True
@@ -95,7 +101,9 @@ class Runner:
         self._said += len(log)
         if isinstance(reply, str):
             said = " ".join(log.decode(errors="replace").split())[-_MAX_SHOWN:]
-            error = RunError(f"in {runtime}, {reply[:_MAX_SHOWN]}" + (said and f" ({said})"))
+            error = RunError(
+                f"in {runtime.package}, {reply[:_MAX_SHOWN]}" + (said and f" ({said})")
+            )
             error.path = str(path)
             raise error
         return reply

@@ -90,7 +90,7 @@ def graph_of(graph: Graph, types: Types) -> dict[str, Any]:
 def blockers(graph: Graph, target: str) -> dict[str, Any]:
     """Why the graph does not convert to a target, by layer where a layer is the cause."""
     try:
-        api.target_ports(graph, target, formats.target_format(target).TARGET.default_io_layout)
+        api.target_ports(graph, target, formats.target(target).default_io_layout)
     except NnconvError as error:
         problems = getattr(error, "problems", ())
         return {"message": error.args[0], "layers": [[p.layer, p.reason] for p in problems]}

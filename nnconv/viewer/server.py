@@ -104,7 +104,9 @@ class Server:
         graph, types = self._edited_with_types()
         if passes := _field("passes", ""):
             graph = api.optimize(graph, passes, _field("target", "onnx"))
-        return describe.graph_of(graph, types) | {"targets": list(formats.TARGET_SUFFIXES)}
+        return describe.graph_of(graph, types) | {
+            "targets": [own.name for own in formats.targets()]
+        }
 
     def blockers(self) -> Any:
         return describe.blockers(self._edited(), _field("target", "onnx"))
@@ -115,11 +117,11 @@ class Server:
     def export(self) -> Any:
         """One file as it is, and several as a zip."""
         target = _field("target", "onnx")
-        formats.target_format(target)
+        suffix = formats.target_format(target).suffixes[0]
         stem = Path(self.source.info.path).stem + "-edited"
         download = TemporaryFile()  # noqa: SIM115  (closed when it has been sent)
         with TemporaryDirectory() as scratch:
-            path = Path(scratch, stem + formats.TARGET_SUFFIXES[target])
+            path = Path(scratch, stem + suffix)
             passes = _field("passes", "") or "none"
             files = api.convert(
                 self._edited(), path, passes=passes, fp16=_field("fp16", False)

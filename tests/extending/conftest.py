@@ -1,6 +1,7 @@
 import pytest
 
 from nnconv.cli import main
+from nnconv.formats import FORMATS
 from nnconv.formats.keras.extension import LAYER_RULES
 from nnconv.formats.ncnn.extension import LOWERINGS
 from nnconv.formats.onnx.extension import OP_RULES
@@ -13,7 +14,8 @@ from tests.api.conftest import source  # noqa: F401
 def own_tables():
     """Forget what a test's plug-ins register."""
     tables = [
-        (table, dict(table)) for table in (LAYER_RULES, LOWERINGS, OP_RULES, CORE_OPS, PASSES)
+        (table, dict(table))
+        for table in (LAYER_RULES, LOWERINGS, OP_RULES, CORE_OPS, PASSES, FORMATS)
     ]
     yield
     for table, before in tables:

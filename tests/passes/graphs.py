@@ -3,8 +3,7 @@
 import numpy as np
 
 import nnconv
-from nnconv import ops
-from nnconv.formats import target_format
+from nnconv import formats, ops
 from nnconv.ir import FLOAT32, Graph, Origin, Port, Type
 from nnconv.ir.verifier import verify
 from nnconv.passes.manager.pipeline import run_passes
@@ -16,7 +15,7 @@ SUFFIXES = {"ncnn": ".param", "onnx": ".onnx", "barracuda": ".nn"}
 
 class Sketch(ops.Builder):
     def __init__(self, seed=0, target="ncnn"):
-        super().__init__(Graph(target=target_format(target).TARGET))
+        super().__init__(Graph(target=formats.target(target)))
         self.rng = np.random.default_rng(seed)
 
     def input(self, *shape):

@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnconv.verification.converted import open_converted
-from nnconv.verification.phone import OnPhone
+from nnconv.verification.converted import Converted
 from nnconv.verification.runtime import Runner
 from tests.support.onnx_models import convert, session_of
 from tests.support.runtimes import NcnnProcess, to_target_layout
@@ -34,7 +33,7 @@ def _runner():
 
 def simulate(path, feeds, names):
     path = Path(path)
-    return list(OnPhone(open_converted(path, _runner(), path.parent)).run(feeds, names).values())
+    return list(Converted(path, _runner(), path.parent).on_phone().run(feeds, names).values())
 
 
 def run_on_phone(path, feeds, names):

@@ -12,7 +12,7 @@ from nnconv.errors import RunError
 from nnconv.formats.ncnn.file.param import parse_param
 from nnconv.formats.onnx.file.names import Naming
 from nnconv.verification.check import FP32_TOLERANCE, verifier
-from nnconv.verification.converted import open_converted
+from nnconv.verification.converted import Converted
 
 ACTIVATIONS = {"ReLU", "Relu", "Sigmoid", "TanH", "Tanh", "Swish", "HardSwish", "Softmax", "GELU"}
 ORDERED = {"Concat", "BinaryOp", "Sub", "Div", "MatMul", "Gemm"}
@@ -125,14 +125,14 @@ def sweep(source, folder, suffix, seed=0, most=1000):
     corruptions = ncnn_corruptions if suffix == ".param" else onnx_corruptions
     with verifier(nnconv.load(source), framework=False) as session:
         assert session.verify(path, None, False).matches
-        right = open_converted(path, session.runner, folder)
-        feeds = {port.name: other_input(port, rng) for port in right.inputs}
-        expected = right.run(feeds, right.outputs)
+        right = Converted(path, session.runner, folder)
+        feeds = {port.name: other_input(port, rng) for port in right.contents.inputs}
+        expected = right.run(feeds, right.contents.outputs)
 
         def moves(written):
             """Against the unchanged files, on inputs that `verify` never sees."""
             try:
-                got = session.runner.run(right.runtime, written, feeds, right.outputs)
+                got = session.runner.run(right.runtime, written, feeds, right.contents.outputs)
             except RunError:
                 return True
             return any(

@@ -10,6 +10,7 @@ from keras2ncnn.keras2ncnn import main as keras2ncnn
 
 import nnconv
 from nnconv.cli import main
+from nnconv.formats import FORMATS
 from nnconv.verification import runtime
 from nnconv.verification.runtime import Runner
 from tests.support.handmade_h5 import write_classifier
@@ -77,7 +78,12 @@ def test_a_missing_runtime_names_the_extra(run, monkeypatch):
 
 
 def test_a_crash_is_reported_and_survived():
-    request = "ncnn", Path("m.param"), {"image": np.ones((3, 6, 8), "f4")}, ["dense"]
+    request = (
+        FORMATS["ncnn"].runtime,
+        Path("m.param"),
+        {"image": np.ones((3, 6, 8), "f4")},
+        ["dense"],
+    )
     with Runner() as runner:
         runner.start()
         runner._child.send_signal(signal.SIGKILL)
@@ -92,7 +98,7 @@ def test_a_hang_is_reported():
     onnx.save(model(text), "loop.onnx")
     feeds = {"x": np.ones(1, "f4"), "n": np.array(2**60)}
     with Runner(1) as runner, pytest.raises(nnconv.RunError, match="hung for 1 s"):
-        runner.run("onnxruntime", Path("loop.onnx"), feeds, ["y"])
+        runner.run(FORMATS["onnx"].runtime, Path("loop.onnx"), feeds, ["y"])
 
 
 def test_an_interrupt_leaves_no_child():

@@ -89,11 +89,11 @@ def test_malformed_bodies_are_refused(serve, tiny):
     assert ask(address, "/api/graph", {"passes": "default", "target": "x"})[0] == 422
 
 
-@pytest.mark.parametrize("target", formats.TARGET_SUFFIXES)
+@pytest.mark.parametrize("target", [format.name for format in formats.targets()])
 def test_export_is_a_conversion(serve, tiny, tmp_path, target):
     status, data = ask(serve(tiny).address, "/api/export", {"edits": [RENAME], "target": target})
     assert status == 200
-    path = tmp_path / f"tiny-edited{formats.TARGET_SUFFIXES[target]}"
+    path = tmp_path / f"tiny-edited{formats.target_format(target).suffixes[0]}"
     nnconv.convert(nnconv.apply_edits(nnconv.load(tiny), [RENAME]), path, passes="none")
     found = {path.name: data}
     if target == "ncnn":
@@ -110,7 +110,10 @@ def test_a_model_without_its_data_is_shown_but_not_exported(serve, onnx_file):
     shapes = {tensor["name"]: tensor["shape"] for tensor in json.loads(answer)["tensors"]}
     assert (status, shapes["w"], shapes["features"]) == (200, [4, 3, 3, 3], [1, 4, 6, 6])
     assert ask(address, "/api/blockers", {"target": "ncnn"})[0] == 200
-    asked = [("/api/export", {"target": target}) for target in formats.TARGET_SUFFIXES]
+    asked = [
+        ("/api/export", {"target": target})
+        for target in [format.name for format in formats.targets()]
+    ]
     for route, body in [*asked, ("/api/weight", {"name": "w"})]:
         status, answer = ask(address, route, body)
         assert status == 422 and "gone.data" in json.loads(answer)["error"], body

@@ -1,1 +1,45 @@
 """Unity Barracuda's .nn files. Every tensor is float, with the axes N, H, W, C."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nnconv.formats.interface import Format, lazy
+
+if TYPE_CHECKING:
+    from nnconv.ir import Target
+
+
+def _detect(path: Path, head: bytes) -> bool:
+    """It starts with its version and no magic number. The reader names one that it lacks."""
+    version = rb"(?s).\0{7}" if path.suffix.lower() == ".nn" else rb"[\x10-\x14]\0{7}"
+    return bool(re.match(version, head))
+
+
+def _supported() -> dict[str, list[str]]:
+    from nnconv.formats.barracuda.lift import rules  # noqa: F401
+    from nnconv.formats.barracuda.lift.registry import LAYER_RULES
+
+    return {"layers": ["Load", *LAYER_RULES]}
+
+
+def _target() -> Target:
+    from nnconv.formats.barracuda.lower.target import TARGET
+
+    return TARGET
+
+
+FORMAT = Format(
+    "barracuda",
+    "Barracuda",
+    suffixes=[".nn"],
+    detect=_detect,
+    read=lazy("nnconv.formats.barracuda.file.reader.read"),
+    lift=lazy("nnconv.formats.barracuda.lift.lifting.lift"),
+    supported=_supported,
+    target=_target,
+    lower=lazy("nnconv.formats.barracuda.lower.lowering.lower"),
+    write=lazy("nnconv.formats.barracuda.file.writer.write"),
+)

@@ -40,7 +40,7 @@ def _gain(y: Value) -> float | None:
 def _settled(build: Builder, y: Value, kind: str) -> Value:
     """y, moved off the edges at which the rounding jumps."""
     target = build.graph.target
-    if target is None or target.name != "ncnn" or (gain := _gain(y)) is None:
+    if target is None or not target.divides_inexactly or (gain := _gain(y)) is None:
         return y
     size = y if kind == "Trunc" else build.Abs(y)
     if gain:  # the relative error of a logarithm's operand is an absolute one after it

@@ -6,15 +6,36 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnconv.errors import EditError
+from nnconv.formats.frontend.editor import Editor, is_number
 from nnconv.formats.keras.lift.lifting import has_no_effect
 from nnconv.formats.keras.lift.registry import UnknownInnerLayer, rule_for
 from nnconv.ir import Graph, Node, Value
 
 
-def options_of(layer: Node) -> dict[str, Any]:
-    """Those in the file, and those that an older Keras did not write."""
-    rule = rule_for(layer.op.name)
-    return dict((rule and rule.function.__kwdefaults__) or {}) | layer.attrs
+class KerasEditor(Editor):
+    def change_attribute(self, layer: Node, name: str, value: Any) -> None:
+        rule = rule_for(layer.op.name)
+        unwritten = (rule and rule.function.__kwdefaults__) or {}  # by an older Keras
+        self.check_kind(layer, {**unwritten, **layer.attrs}, name, value)
+        change_option(self.graph, layer, name, value, self.session.tensors())
+
+    def missed_kind(self, old: Any, new: Any) -> str | None:
+        """An option may be a number, a list or null by turns."""
+        if isinstance(old, bool):
+            return super().missed_kind(old, new)
+        return "a number" if is_number(old) and isinstance(new, str | bool) else None
+
+    def follow_weight(self, old: Value, shape: tuple[int, ...]) -> None:
+        """Sizes such as `units` follow a weight's new shape, unless an edit has set them."""
+        for layer, position in [use for use in old.uses if use[0].op.domain == "keras"]:
+            roles = dict(zip(range(len(layer.inputs))[::-1], layer.detail.roles[::-1]))
+            kind, role = layer.op.name, roles.get(position, "")
+            before = implied_options(kind, role, old.producer.attrs["value"].shape)
+            for name, size in implied_options(kind, role, shape).items():
+                stated = layer.attrs.get(name)
+                stated = list(stated) if isinstance(stated, tuple) else stated
+                if name in before and size != stated == before[name]:
+                    change_option(self.graph, layer, name, size, {})
 
 
 def change_option(
@@ -50,7 +71,7 @@ def change_option(
 
 
 def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, Any]:
-    """The options that a weight's shape spells out."""
+    """The options that a weight's shape implies."""
     if len(shape) < 2:
         return {}
     *window, inner, last = shape
@@ -71,16 +92,3 @@ def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, A
     if kind.startswith("Conv") and "LSTM" not in kind and role == "kernel":
         return {"kernel_size": window, "filters": inner if "Transpose" in kind else last}
     return {}
-
-
-def follow_weight(graph: Graph, old: Value, shape: tuple[int, ...]) -> None:
-    """Sizes such as `units` follow a weight's new shape, unless an edit has set them already."""
-    for layer, position in [use for use in old.uses if use[0].op.domain == "keras"]:
-        roles = dict(zip(range(len(layer.inputs))[::-1], layer.detail.roles[::-1]))
-        kind, role = layer.op.name, roles.get(position, "")
-        before = implied_options(kind, role, old.producer.attrs["value"].shape)
-        for name, size in implied_options(kind, role, shape).items():
-            stated = layer.attrs.get(name)
-            stated = list(stated) if isinstance(stated, tuple) else stated
-            if name in before and size != stated == before[name]:
-                change_option(graph, layer, name, size, {})

@@ -1,1 +1,67 @@
 """Tencent's ncnn: a .param text file and a .bin of weights."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nnconv.errors import ModelError
+from nnconv.formats.interface import Format, Runtime, lazy
+
+if TYPE_CHECKING:
+    from nnconv.ir import Target
+
+
+def _detect(path: Path, head: bytes) -> bool:
+    if head.startswith((7767517).to_bytes(4, "little")):
+        raise ModelError("this is a binary .param.bin from ncnn2mem; name the text .param instead")
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*7767517\s", head))
+
+
+def _suspect(path: Path, head: bytes) -> bool:
+    if head and path.suffix.lower() == ".bin":
+        for param in filter(Path.is_file, map(path.with_suffix, (".param", ".PARAM"))):
+            raise ModelError(f"these are the weights of an ncnn model; name {param.name} instead")
+    return bool(head) and path.suffix.lower() == ".param"  # the reader says what is wrong
+
+
+def _supported() -> dict[str, list[str]]:
+    from nnconv.formats.ncnn.lift import rules  # noqa: F401
+    from nnconv.formats.ncnn.lift.registry import LAYER_RULES
+
+    return {"layers (others pass through to ncnn)": ["Input", *LAYER_RULES]}
+
+
+def _target() -> Target:
+    from nnconv.formats.ncnn.lower.target import TARGET
+
+    return TARGET
+
+
+FORMAT = Format(
+    "ncnn",
+    "ncnn",
+    suffixes=[".param"],
+    companion_suffix=".bin",
+    lacks_batch_axis=True,
+    detect=_detect,
+    suspect=_suspect,
+    read=lazy("nnconv.formats.ncnn.file.reader.read"),
+    lift=lazy("nnconv.formats.ncnn.lift.lifting.lift"),
+    supported=_supported,
+    editor=lazy("nnconv.formats.ncnn.editing.NcnnEditor"),
+    target=_target,
+    lower=lazy("nnconv.formats.ncnn.lower.lowering.lower"),
+    write=lazy("nnconv.formats.ncnn.file.writer.write"),
+    snippets={
+        "cpp": lazy("nnconv.formats.ncnn.run.snippets.in_cpp"),
+        "python": lazy("nnconv.formats.ncnn.run.snippets.in_python"),
+    },
+    runtime=Runtime(
+        "ncnn",
+        Path(__file__).parent / "run/child.py",
+        contents=lazy("nnconv.formats.ncnn.run.contents.contents"),
+        phone=lazy("nnconv.formats.ncnn.run.phone.simulation.Phone"),
+    ),
+)

@@ -1,1 +1,62 @@
 """ONNX. The `onnx` package takes most of a second to import, so only rare paths use it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nnconv.formats.interface import Format, Runtime, lazy
+from nnconv.formats.onnx.signatures import is_onnx
+
+if TYPE_CHECKING:
+    from nnconv.ir import Target
+
+
+def _detect(path: Path, head: bytes) -> bool:
+    return is_onnx(head) and not path.name.startswith("saved_model.")
+
+
+def _suspect(path: Path, head: bytes) -> bool:
+    """Protobuf's fields may come in any order."""
+    starts_with_field = re.match(rb"[\x08\x12\x1a\x22\x28\x32\x3a\x42\x72]", head)
+    return path.suffix.lower() == ".onnx" and bool(starts_with_field)
+
+
+def _supported() -> dict[str, list[str]]:
+    from nnconv.formats.onnx.lift import rules  # noqa: F401
+    from nnconv.formats.onnx.lift.registry import OP_RULES
+
+    return {"ops": ["Constant", *[name for name, rule in OP_RULES.items() if rule.converts]]}
+
+
+def _target() -> Target:
+    from nnconv.formats.onnx.lower.target import TARGET
+
+    return TARGET
+
+
+FORMAT = Format(
+    "onnx",
+    "ONNX",
+    suffixes=[".onnx"],
+    detect=_detect,
+    suspect=_suspect,
+    read=lazy("nnconv.formats.onnx.lift.source.read"),
+    lift=lazy("nnconv.formats.onnx.lift.source.lift"),
+    lift_for_types=lazy("nnconv.formats.onnx.lift.source.lift_for_types"),
+    supported=_supported,
+    editor=lazy("nnconv.formats.onnx.editing.editor.OnnxEditor"),
+    target=_target,
+    lower=lazy("nnconv.formats.onnx.lower.lowering.lower"),
+    write=lazy("nnconv.formats.onnx.file.writer.write"),
+    snippets={
+        "cpp": lazy("nnconv.formats.onnx.run.snippets.in_cpp"),
+        "python": lazy("nnconv.formats.onnx.run.snippets.in_python"),
+    },
+    runtime=Runtime(
+        "onnxruntime",
+        Path(__file__).parent / "run/child.py",
+        accepts=lazy("nnconv.formats.onnx.run.safety.accepts"),
+    ),
+)

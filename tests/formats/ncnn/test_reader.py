@@ -276,7 +276,7 @@ def test_input_line_with_the_channels_first(tmp_path, first):
     source = chain(tmp_path, [*first, CONV], tagged(108) + bare(4), IMAGE[::-1])
     compare(source, ".onnx", IMAGE)
     assert parse_param(compare(source, ".param", IMAGE))[0].params == {0: 11, 1: 8, 2: 3}
-    assert running.run_ncnn(source, None, 0, {}, 60).inputs["x"].shape == IMAGE
+    assert running.run_file(source, None, 0, {}, 60).inputs["x"].shape == IMAGE
 
 
 @pytest.mark.parametrize("suffix", [".param", ".onnx"])

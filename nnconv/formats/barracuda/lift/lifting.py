@@ -32,7 +32,7 @@ _REASONS = {
 _NEEDS_FIELDS = ("Elu", "LeakyRelu", "Selu", "HardSigmoid", "Pow")
 
 
-def lift(graph: Graph, target: Target) -> Graph:
+def lift(graph: Graph, target: Target | None) -> Graph:
     return rewrite.lift(graph, target, _lift_layer)
 
 

@@ -94,7 +94,7 @@ def known(table: Mapping[Any, Any], key: str, code: Any) -> Any:
     return table[code]
 
 
-def lift(graph: Graph, target: Target) -> Graph:
+def lift(graph: Graph, target: Target | None) -> Graph:
     return rewrite.lift(graph, target, _lift_layer)
 
 

@@ -38,7 +38,7 @@ also overlooks that the activation glu halves an axis."""
 _COMMON_CHOICES = {"data_format": (None, "channels_last", "channels_first")}
 
 
-def lift(graph: Graph, target: Target) -> Graph:
+def lift(graph: Graph, target: Target | None) -> Graph:
     for value in graph.inputs:
         if value.type.shape is None and value.type.dtype != STRING:
             name = value.producer.name

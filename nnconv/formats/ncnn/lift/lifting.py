@@ -25,14 +25,14 @@ _LAST_TERM_WITH_FLOAT_RESULTS = 100
 _signature = cache(signature)
 
 
-def lift(graph: Graph, target: Target) -> Graph:
+def lift(graph: Graph, target: Target | None) -> Graph:
     for value, port in zip(graph.inputs, graph.input_ports):
         if not _is_blob(value):
             raise OptionError(
                 f"the shape of {port.source_name!r} must be 1, then the sizes of its blob"
             )
-    if target.name != "ncnn" or not target.ops:
-        return rewrite.lift(graph, target, partial(_lift_layer, types_only=not target.ops))
+    if target is None or not target.keeps_nodes_of("ncnn"):
+        return rewrite.lift(graph, target, partial(_lift_layer, types_only=target is None))
     graph = graph.copy()
     graph.info.detail = _free_input_sizes(graph)
     return rewrite.lift(graph, target, _lift_or_keep)

@@ -9,9 +9,9 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from nnconv.errors import ModelError
-from nnconv.formats.frontend.signatures import onnx_text_form
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.spans import Skeleton, skeleton_of
+from nnconv.formats.onnx.signatures import onnx_text_form
 from nnconv.limits import MAX_NESTING
 from nnconv.tensor import MappedFile
 

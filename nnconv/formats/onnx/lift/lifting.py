@@ -38,8 +38,8 @@ from nnconv.rewrite.lifting import LiftNode
 _FIRST_OPTIMISED_OPSET = 7
 
 
-def lift(source: Graph, target: Target) -> Graph:
-    if target.name != DOMAIN:
+def lift(source: Graph, target: Target | None) -> Graph:
+    if not keeps_nodes(target):
         if _not_as_computed(source):
             source = source.copy()
             for value in _not_as_computed(source):
@@ -52,6 +52,10 @@ def lift(source: Graph, target: Target) -> Graph:
     return rewrite.lift(source, target, node_lifter(source.info.detail, target))
 
 
+def keeps_nodes(target: Target | None) -> bool:
+    return target is not None and target.keeps_nodes_of(DOMAIN)
+
+
 def _not_as_computed(graph: Graph) -> list[Value]:
     """The values whose element type is not the one that a float32 target gives them."""
     values = [value for node in graph if node.op is not CONSTANT for value in node.outputs]
@@ -59,8 +63,8 @@ def _not_as_computed(graph: Graph) -> list[Value]:
     return [value for value in typed if computed_dtype(value.dtype, True) != value.dtype]
 
 
-def node_lifter(model: ModelDetail, target: Target) -> LiftNode:
-    return _Lifter(model, float32_only=target.name != DOMAIN).lift_node
+def node_lifter(model: ModelDetail, target: Target | None) -> LiftNode:
+    return _Lifter(model, float32_only=not keeps_nodes(target)).lift_node
 
 
 def has_plugin_rule(node: Node) -> bool:

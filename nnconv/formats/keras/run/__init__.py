@@ -1,0 +1,1 @@
+"""Runs a source in Keras itself, where that is safe."""

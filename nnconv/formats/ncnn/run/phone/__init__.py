@@ -1,0 +1,1 @@
+"""Simulates ncnn's default options on a phone, which stores and adds up in float16."""

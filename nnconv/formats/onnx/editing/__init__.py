@@ -1,0 +1,1 @@
+"""What editing needs to know about ONNX, whose nodes may also be added to any other format."""

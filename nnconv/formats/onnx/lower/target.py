@@ -1,0 +1,19 @@
+"""ONNX as a target."""
+
+from nnconv.formats.onnx.lower import rules  # noqa: F401
+from nnconv.formats.onnx.lower.lowering import RESPELLINGS, SPELLINGS, is_in_opset
+from nnconv.formats.onnx.passthrough.unchanged import restore_unchanged
+from nnconv.ir import Target
+
+TARGET = Target(
+    "onnx",
+    ops=SPELLINGS,
+    rules=RESPELLINGS,
+    default_passes="prune,fold,cse,fuse-scale,composites,fuse,layout,prune",
+    default_io_layout="source",
+    element_types=None,
+    keeps_own_nodes=True,
+    writes_unlifted=True,
+    offers=is_in_opset,
+    restore=restore_unchanged,
+)

@@ -1,0 +1,1 @@
+"""Runs ONNX files: in onnxruntime, and from the user's program."""
