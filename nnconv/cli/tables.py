@@ -29,4 +29,4 @@ def table(rows: Sequence[Sequence[str]], alignments: str) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(1 + (east_asian_width(c) in "WF") for c in text if not combining(c))
+    return sum(2 if east_asian_width(c) in "WF" else 1 for c in text if not combining(c))

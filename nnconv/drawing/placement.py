@@ -61,7 +61,9 @@ def _dot_text(boxes: Sequence[Box]) -> str:
         lines.append(f"{number} [width={width:.3f} height={height:.3f}]")
         for parent in box.parents:
             rows = box.row - parent.row
-            lines.append(f"{numbers[parent]} -> {number} [minlen={rows} weight={1 + (rows < 4)}]")
+            lines.append(
+                f"{numbers[parent]} -> {number} [minlen={rows} weight={2 if rows < 4 else 1}]"
+            )
     return "\n".join([*lines, "}"])
 
 

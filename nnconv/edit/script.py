@@ -66,10 +66,8 @@ def checked_fields(edit: Any) -> dict[str, Any]:
         raise EditError(f"there is no operation {name!r}.{did_you_mean(name, OPERATIONS)}")
     hints = _field_types(name)
     fields = {key: value for key, value in edit.items() if key != "op"}
-    for key in sorted(
-        hints.keys() - fields.keys() - (OPERATIONS[name].__kwdefaults__ or {}).keys()
-    ):
-        raise EditError(f"it needs the field {key!r}")
+    if missing := hints.keys() - fields.keys() - (OPERATIONS[name].__kwdefaults__ or {}).keys():
+        raise EditError(f"it needs the field {min(missing)!r}")
     for key, value in fields.items():
         if key not in hints:
             raise EditError(f"it has no field {key!r}.{did_you_mean(str(key), hints)}")

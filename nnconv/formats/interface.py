@@ -17,10 +17,14 @@ if TYPE_CHECKING:
 Arrays = dict[str, Any]
 
 
+def imported(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    return getattr(import_module(module), attribute)
+
+
 def lazy(name: str) -> Callable[..., Any]:
     """The function with this full name, whose module is imported when it is first called."""
-    module, _, function = name.rpartition(".")
-    return lambda *args, **options: getattr(import_module(module), function)(*args, **options)
+    return lambda *args: imported(name)(*args)
 
 
 class ReadOptions(NamedTuple):

@@ -18,10 +18,10 @@ def chart(tuning: Tuning) -> str:
     svg = Element("svg", size, xmlns="http://www.w3.org/2000/svg", style="font:12px sans-serif")
 
     def add(tag: str, text: str | None = None, **attributes: object) -> None:
-        spelt = {
+        written = {
             key: f"{v:.1f}" if isinstance(v, float) else str(v) for key, v in attributes.items()
         }
-        SubElement(svg, tag, spelt).text = text and "".join(filter(str.isprintable, text))
+        SubElement(svg, tag, written).text = text and "".join(filter(str.isprintable, text))
 
     add("rect", width="100%", height="100%", fill="white")
     title = f"Latency in {tuning.runtime}: median and quartiles of {tuning.rounds} rounds"

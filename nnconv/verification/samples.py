@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
+import networkx
 import numpy as np
 
 from nnconv.errors import RunError
@@ -113,11 +114,6 @@ def stepped_outputs(lifted: Graph) -> set[str]:
 
 
 def _outputs_after(graph: Graph, nodes: Iterable[Node]) -> set[str]:
-    pending = list(nodes)
-    reached = set(pending)
-    while pending:
-        users = {user for value in pending.pop().outputs for user, _ in value.uses} - reached
-        reached |= users
-        pending += users
+    reached = set().union(*networkx.bfs_layers(graph.nx, list(nodes)))
     pairs = zip(graph.outputs, graph.output_ports)
     return {port.source_name for value, port in pairs if value.producer in reached}

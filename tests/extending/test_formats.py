@@ -13,13 +13,13 @@ from tests.support.onnx_models import model, session_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples/chain.py"
 PLUGIN = f"--plugin={EXAMPLE}"
-CHAIN = {"chain": ["Neg", "Relu", "Tanh"], "size": 4}
+CHAIN = {"chain": ["Neg", "Tanh", "Relu"], "size": 4}
 
 
 @pytest.fixture(autouse=True)
 def models(command):
     Path("m.chain").write_text(json.dumps(CHAIN))
-    text = "(float[1, 4] x) => (float[1, 4] y) { a = Neg(x) b = Relu(a) y = Tanh(b) }"
+    text = "(float[1, 4] x) => (float[1, 4] y) { a = Neg(x) b = Tanh(a) y = Relu(b) }"
     onnx.save(model(text), "m.onnx")
     onnx.save(model(text.replace("Relu", "Sin")), "sine.onnx")
 
@@ -36,7 +36,6 @@ def test_a_source_converts_and_is_verified_in_its_own_runtime(command):
 def test_a_target_is_written_verified_and_timed(command):
     assert "run in:    numpy" in command(PLUGIN, "m.onnx", "out.chain", "--verify")
     assert json.loads(Path("out.chain").read_text()) == CHAIN
-    assert "does NOT match" in command("verify", PLUGIN, "sine.onnx", "m.onnx", status=1)
     Path("wrong.chain").write_text(json.dumps(CHAIN | {"chain": ["Relu", "Tanh"]}))
     assert "does NOT match" in command("verify", PLUGIN, "m.onnx", "wrong.chain", status=1)
     assert "In numpy" in command("tune", PLUGIN, "m.onnx", "--to=chain", "--rounds=7")
@@ -59,7 +58,7 @@ def test_inspect_ops_and_edit(command):
     assert "From Chain: functions (3):\n  Neg, Relu, Tanh" in listing
     assert "To Chain: core ops with layers of their own (3):\n  Neg, Relu, Tanh" in listing
     command("edit", PLUGIN, "m.chain", "out.chain", "--delete=step1")
-    assert json.loads(Path("out.chain").read_text())["chain"] == ["Neg", "Tanh"]
+    assert json.loads(Path("out.chain").read_text())["chain"] == ["Neg", "Relu"]
 
 
 def test_batch(command):

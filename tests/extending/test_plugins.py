@@ -18,10 +18,10 @@ X = np.arange(-6, 6, dtype=np.float32).reshape(1, 4, 3)
 PLUGIN = """
 import nnconv
 
-def spelt_out(build, x, gains, *, offset):
+def expanded(build, x, gains, *, offset):
     return build.Add(build.Mul(x, gains), offset)
 
-@nnconv.custom_op(data_operands=1, expand=spelt_out)
+@nnconv.custom_op(data_operands=1, expand=expanded)
 def Gain(x, gains, *, offset=0.0):
     return x.type
 

@@ -25,8 +25,7 @@ def test_every_lazy_name_exists(format):
     functions = [own for own in fields if getattr(own, "__qualname__", "").startswith("lazy.")]
     assert functions
     for function in functions:
-        names = getclosurevars(function).nonlocals
-        assert callable(resolve_name("{module}:{function}".format_map(names)))
+        assert callable(resolve_name(getclosurevars(function).nonlocals["name"]))
     assert format.runtime is None or format.runtime.script.is_file()
     assert format.target is None or format.target().name == format.name
 

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from nnconv.formats.interface import Format, lazy
-
-if TYPE_CHECKING:
-    from nnconv.ir import Target
+from nnconv.formats.interface import Format, imported, lazy
 
 
 def _detect(path: Path, head: bytes) -> bool:
@@ -25,12 +22,6 @@ def _supported() -> dict[str, list[str]]:
     return {"layers": ["Load", *LAYER_RULES]}
 
 
-def _target() -> Target:
-    from nnconv.formats.barracuda.lower.target import TARGET
-
-    return TARGET
-
-
 FORMAT = Format(
     "barracuda",
     "Barracuda",
@@ -39,7 +30,7 @@ FORMAT = Format(
     read=lazy("nnconv.formats.barracuda.file.reader.read"),
     lift=lazy("nnconv.formats.barracuda.lift.lifting.lift"),
     supported=_supported,
-    target=_target,
+    target=partial(imported, "nnconv.formats.barracuda.lower.target.TARGET"),
     lower=lazy("nnconv.formats.barracuda.lower.lowering.lower"),
     write=lazy("nnconv.formats.barracuda.file.writer.write"),
 )

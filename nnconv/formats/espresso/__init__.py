@@ -48,8 +48,8 @@ def _check_core_ml_folder(path: Path) -> None:
         raise ModelError(
             f"this is a Core ML pipeline; {advice if stages else 'no stage is Espresso'}"
         )
-    for part in sorted([*path.glob("*.espresso.shape"), *path.glob("*.espresso.weights")]):
-        raise ModelError(f"the Espresso model in this folder lacks {part.stem}.net")
+    if parts := [*path.glob("*.espresso.shape"), *path.glob("*.espresso.weights")]:
+        raise ModelError(f"the Espresso model in this folder lacks {min(parts).stem}.net")
     if (path / "coremldata.bin").exists():
         raise ModelError("this compiled Core ML model has no model.espresso.net")
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nnconv.errors import ModelError
-from nnconv.formats.interface import Format, Runtime, lazy
-
-if TYPE_CHECKING:
-    from nnconv.ir import Target
+from nnconv.formats.interface import Format, Runtime, imported, lazy
 
 
 def _detect(path: Path, head: bytes) -> bool:
@@ -21,8 +18,9 @@ def _detect(path: Path, head: bytes) -> bool:
 
 def _suspect(path: Path, head: bytes) -> bool:
     if head and path.suffix.lower() == ".bin":
-        for param in filter(Path.is_file, map(path.with_suffix, (".param", ".PARAM"))):
-            raise ModelError(f"these are the weights of an ncnn model; name {param.name} instead")
+        params = [own.name for own in map(path.with_suffix, (".param", ".PARAM")) if own.is_file()]
+        if params:
+            raise ModelError(f"these are the weights of an ncnn model; name {params[0]} instead")
     return bool(head) and path.suffix.lower() == ".param"  # the reader says what is wrong
 
 
@@ -31,12 +29,6 @@ def _supported() -> dict[str, list[str]]:
     from nnconv.formats.ncnn.lift.registry import LAYER_RULES
 
     return {"layers (others pass through to ncnn)": ["Input", *LAYER_RULES]}
-
-
-def _target() -> Target:
-    from nnconv.formats.ncnn.lower.target import TARGET
-
-    return TARGET
 
 
 FORMAT = Format(
@@ -51,7 +43,7 @@ FORMAT = Format(
     lift=lazy("nnconv.formats.ncnn.lift.lifting.lift"),
     supported=_supported,
     editor=lazy("nnconv.formats.ncnn.editing.NcnnEditor"),
-    target=_target,
+    target=partial(imported, "nnconv.formats.ncnn.lower.target.TARGET"),
     lower=lazy("nnconv.formats.ncnn.lower.lowering.lower"),
     write=lazy("nnconv.formats.ncnn.file.writer.write"),
     snippets={

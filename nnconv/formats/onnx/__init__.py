@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from nnconv.formats.interface import Format, Runtime, lazy
+from nnconv.formats.interface import Format, Runtime, imported, lazy
 from nnconv.formats.onnx.signatures import is_onnx
-
-if TYPE_CHECKING:
-    from nnconv.ir import Target
 
 
 def _detect(path: Path, head: bytes) -> bool:
@@ -30,12 +27,6 @@ def _supported() -> dict[str, list[str]]:
     return {"ops": ["Constant", *[name for name, rule in OP_RULES.items() if rule.converts]]}
 
 
-def _target() -> Target:
-    from nnconv.formats.onnx.lower.target import TARGET
-
-    return TARGET
-
-
 FORMAT = Format(
     "onnx",
     "ONNX",
@@ -47,7 +38,7 @@ FORMAT = Format(
     lift_for_types=lazy("nnconv.formats.onnx.lift.source.lift_for_types"),
     supported=_supported,
     editor=lazy("nnconv.formats.onnx.editing.editor.OnnxEditor"),
-    target=_target,
+    target=partial(imported, "nnconv.formats.onnx.lower.target.TARGET"),
     lower=lazy("nnconv.formats.onnx.lower.lowering.lower"),
     write=lazy("nnconv.formats.onnx.file.writer.write"),
     snippets={
