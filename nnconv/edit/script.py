@@ -66,10 +66,8 @@ def checked_fields(edit: Any) -> dict[str, Any]:
         raise EditError(f"there is no operation {name!r}.{did_you_mean(name, OPERATIONS)}")
     hints = _field_types(name)
     fields = {key: value for key, value in edit.items() if key != "op"}
-    for key in sorted(
-        hints.keys() - fields.keys() - (OPERATIONS[name].__kwdefaults__ or {}).keys()
-    ):
-        raise EditError(f"it needs the field {key!r}")
+    if missing := hints.keys() - fields.keys() - (OPERATIONS[name].__kwdefaults__ or {}).keys():
+        raise EditError(f"it needs the field {min(missing)!r}")
     for key, value in fields.items():
         if key not in hints:
             raise EditError(f"it has no field {key!r}.{did_you_mean(str(key), hints)}")
@@ -88,7 +86,7 @@ def _field_types(operation: str) -> dict[str, Any]:
 
 
 def _can_be_stored(value: Any, depth: int = 0) -> bool:
-    """JSON can spell text, numbers and nesting that no model can hold."""
+    """JSON can express text, numbers and nesting that no model can hold."""
     if isinstance(value, dict | list | tuple):
         items = [*value, *value.values()] if isinstance(value, dict) else value
         return depth < MAX_NESTING and all(_can_be_stored(item, depth + 1) for item in items)

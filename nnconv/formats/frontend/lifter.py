@@ -40,7 +40,7 @@ class Lifter(Generic[AnyRule]):
     def __init__(self, rules: RuleTable[AnyRule]) -> None:
         self.rules = rules
 
-    def lift(self, graph: Graph, target: Target) -> Graph:
+    def lift(self, graph: Graph, target: Target | None) -> Graph:
         return rewrite.lift(graph, target, self.lift_node)
 
     def lift_node(

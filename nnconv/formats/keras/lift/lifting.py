@@ -25,7 +25,7 @@ _ONLY_DECLARE_SHAPES = ("Lambda", "Discretization", "CategoryEncoding", "Integer
 also overlooks that the activation glu halves an axis."""
 
 
-def lift(graph: Graph, target: Target) -> Graph:
+def lift(graph: Graph, target: Target | None) -> Graph:
     for value in graph.inputs:
         if value.type.shape is None and value.type.dtype != STRING:
             name = value.producer.name
