@@ -19,7 +19,6 @@ from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Protection, ReadOptions, WriteOptions
 from nnconv.ir import Graph, Port, Target
-from nnconv.ir.sizes import is_fixed
 from nnconv.passes.general.io_layout import name_image_axes, use_native_layout
 from nnconv.passes.general.layout import layout
 from nnconv.passes.general.legalize import legalize
@@ -28,6 +27,7 @@ from nnconv.passes.manager.pipeline import Observer, run_passes, run_step, unspl
 from nnconv.passes.manager.registry import parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
+from nnconv.sizes import is_fixed
 from nnconv.stamps import unchanging
 
 FilePath = str | PathLike[str]

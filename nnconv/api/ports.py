@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.formats import source_format
 from nnconv.ir import Graph, Shape, Size, Type, Value
-from nnconv.ir.sizes import evaluate, free, is_fixed
+from nnconv.sizes import evaluate, free, is_fixed
 
 NAMING_SCHEMES = ("source", "keras2ncnn", "pnnx")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv.ir import CONSTANT, OUTPUT, Graph, Port, Shape, Value
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 
 FORMAT_VERSION = 1
 

@@ -12,8 +12,8 @@ from nnconv import ops
 from nnconv.edit.source_types import source_types
 from nnconv.errors import OptionError
 from nnconv.ir import CONSTANT, FLOAT32, INPUT, OUTPUT, Graph, Node, Origin, Type, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.limits import MAX_PLOT_LAYERS
+from nnconv.sizes import is_fixed
 
 FONT_SIZE = 12
 LINE_HEIGHT = 15

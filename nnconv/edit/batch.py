@@ -12,8 +12,8 @@ from nnconv.errors import EditError
 from nnconv.formats.frontend.editor import traced_size
 from nnconv.formats.frontend.samples import BATCH, BatchError, MixedError, UnknownError
 from nnconv.ir import Graph, Shape, Size, Type, Value
-from nnconv.ir.sizes import free, is_fixed
 from nnconv.ops.movement import replaced
+from nnconv.sizes import free, is_fixed
 
 Axes = dict[Value, int]
 """The inputs that hold the samples, and along which axis."""

@@ -8,8 +8,8 @@ from nnconv.edit.session import Session, name_of
 from nnconv.edit.source_types import source_types
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.ir import CONSTANT, INPUT, Graph, Origin, Port, Size, Type, Value
-from nnconv.ir.sizes import Expr, free
 from nnconv.patterns import each_pattern, matchers
+from nnconv.sizes import Expr, free
 
 
 def cut(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> None:

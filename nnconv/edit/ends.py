@@ -7,7 +7,7 @@ from nnconv.edit.session import Session, operation
 from nnconv.edit.weights import element_type
 from nnconv.errors import EditError, did_you_mean
 from nnconv.ir import Label, Port, Shape, Type
-from nnconv.ir.sizes import free
+from nnconv.sizes import free
 
 Sizes = list[int | str | None]
 """A name stands for a free size."""

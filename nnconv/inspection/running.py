@@ -14,7 +14,7 @@ from nnconv import api
 from nnconv.api.ports import InputShapes, fix_input_shapes, input_ranks
 from nnconv.errors import ModelError, OptionError, RunError, UnsupportedError
 from nnconv.ir import FLOAT32, Graph, Port, Type
-from nnconv.ir.sizes import free, is_static
+from nnconv.sizes import free, is_static
 from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted
 from nnconv.verification.reference import Reference

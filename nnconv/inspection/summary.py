@@ -11,8 +11,8 @@ from nnconv.edit.session import name_of
 from nnconv.edit.source_types import source_types, types_in
 from nnconv.errors import ModelError, Problem, UnsupportedError
 from nnconv.ir import CONSTANT, INPUT, Graph, Node, Origin, Size, Type, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ops.costs import multiply_adds
+from nnconv.sizes import is_fixed
 
 FORMAT_VERSION = 1
 

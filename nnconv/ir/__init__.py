@@ -4,8 +4,8 @@ from nnconv.ir.graph import Graph
 from nnconv.ir.model import ModelInfo, Port, Target
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value
 from nnconv.ir.op import Op, Trait
-from nnconv.ir.sizes import Shape, Size
 from nnconv.ir.types import BOOL, FLOAT32, INT32, INT64, UNKNOWN, Type
+from nnconv.sizes import Shape, Size
 
 __all__ = [
     "BOOL",

@@ -18,7 +18,7 @@ from nnconv.ir.types import Type
 from nnconv.limits import MAX_NODES
 
 if TYPE_CHECKING:
-    from nnconv.ir.sizes import Size
+    from nnconv.sizes import Size
     from nnconv.tensor import Tensor
 
 _MAX_NARROW_OPERANDS = 32

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from nnconv.ir.graph import Graph
     from nnconv.ir.node import Node
     from nnconv.ir.op import Op
-    from nnconv.ir.sizes import Shape
     from nnconv.ir.types import DType
+    from nnconv.sizes import Shape
 
 
 class Port(NamedTuple):

@@ -11,7 +11,7 @@ from nnconv.ir.op import Op
 from nnconv.ir.types import DType, Type
 
 if TYPE_CHECKING:
-    from nnconv.ir.sizes import Shape
+    from nnconv.sizes import Shape
     from nnconv.tensor import Tensor
 
 INPUT = Op("Input")

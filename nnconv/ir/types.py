@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nnconv.errors import ModelError
-from nnconv.ir.sizes import Shape, Size, is_fixed, maximum
+from nnconv.sizes import Shape, Size, is_fixed, maximum
 
 DType: TypeAlias = np.dtype[Any]
 

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from nnconv.errors import ModelError, did_you_mean
 from nnconv.ir import BOOL, FLOAT32, INT64, Graph, Node, Op, Origin, Size, Value
-from nnconv.ir.sizes import is_fixed, is_static, product
 from nnconv.ir.types import DType
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import movement, reductions, size_tensors
 from nnconv.ops.define import CORE_OPS
+from nnconv.sizes import is_fixed, is_static, product
 from nnconv.tensor import Strided, Tensor
 
 Operand: TypeAlias = Value | Tensor | ArrayLike

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nnconv.ir import Graph, Node, Op, Origin, Size
-from nnconv.ir.sizes import evaluate, product
 from nnconv.ops.attention import Attention, MultiHeadAttention
 from nnconv.ops.linear import Dense, Gemm, MatMul, steps_of
 from nnconv.ops.merged import RowProducts
 from nnconv.ops.recurrent import Recurrent
 from nnconv.ops.windows import Conv, ConvTranspose
+from nnconv.sizes import evaluate, product
 
 
 def _weighted(node: Node) -> Size:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.ir import CONSTANT, Size, Value
-from nnconv.ir.sizes import is_static, product
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.elementwise import Add, Cast, Mul
 from nnconv.ops.movement import Identity, Reshape, Slice, Span
 from nnconv.ops.size_tensors import Range, sizes_of
+from nnconv.sizes import is_static, product
 from nnconv.tensor import Strided
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from nnconv.ir import Shape, Size, Trait, Type, Value
-from nnconv.ir.sizes import ceil_divide, is_fixed, is_static, lower_bound, product
 from nnconv.ir.types import broadcast, differ, same_size
 from nnconv.ops.define import op, require
+from nnconv.sizes import ceil_divide, is_fixed, is_static, lower_bound, product
 from nnconv.tensor import Tensor, concatenate
 
 if TYPE_CHECKING:

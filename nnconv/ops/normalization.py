@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nnconv.ir import Trait, Type, Value
-from nnconv.ir.sizes import is_static, product
 from nnconv.ir.types import same_size, with_rank
 from nnconv.ops.define import op, require
+from nnconv.sizes import is_static, product
 
 if TYPE_CHECKING:
     from nnconv.ops.builder import Builder

@@ -11,7 +11,6 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import BOOL, Type, Value
-from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.ir.types import same_size
 from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops.activations import Sigmoid
@@ -19,6 +18,7 @@ from nnconv.ops.define import op, require
 from nnconv.ops.elementwise import Tanh
 from nnconv.ops.library.indexing import stack
 from nnconv.ops.linear import Step
+from nnconv.sizes import fixed, is_fixed, static
 
 if TYPE_CHECKING:
     from nnconv.ops.builder import Builder

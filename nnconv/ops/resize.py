@@ -8,11 +8,11 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Shape, Size, Trait, Type, Value
-from nnconv.ir.sizes import at_most, fixed, is_fixed
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.define import op, require
 from nnconv.ops.movement import replaced
 from nnconv.ops.sampling import Sampling
+from nnconv.sizes import at_most, fixed, is_fixed
 
 if TYPE_CHECKING:
     from nnconv.ops.builder import Builder

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.ir import Size, Type, Value
-from nnconv.ir.sizes import Expr, is_fixed, lower_bound, static
 from nnconv.ir.types import DType
 from nnconv.ops.define import op
+from nnconv.sizes import Expr, is_fixed, lower_bound, static
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from nnconv.ir import Node, Shape, Size, Trait, Type, Value
-from nnconv.ir.sizes import ceil_divide, is_fixed, static
 from nnconv.ir.types import same_size
 from nnconv.ops.define import op, require
 from nnconv.ops.movement import Pads
+from nnconv.sizes import ceil_divide, is_fixed, static
 
 if TYPE_CHECKING:
     from nnconv.ops.builder import Builder

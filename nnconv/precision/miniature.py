@@ -14,7 +14,7 @@ from operator import le
 import numpy as np
 
 from nnconv.ir import Value
-from nnconv.ir.sizes import is_static, typical
+from nnconv.sizes import is_static, typical
 from nnconv.tensor import Tensor
 from nnconv.tensor.half import Array
 

@@ -8,13 +8,13 @@ from math import prod, sqrt
 
 from nnconv import ops
 from nnconv.ir import Graph, Node, Trait, Value
-from nnconv.ir.sizes import typical
 from nnconv.ops.costs import node_multiply_adds
 from nnconv.precision.miniature import sizes_of
 from nnconv.precision.ranges import beyond_half
 from nnconv.precision.rescaling import Rescaling
 from nnconv.precision.rounding import Causes
 from nnconv.precision.trial import Trial
+from nnconv.sizes import typical
 
 _BUDGET = 0.02
 """The relative error that a trial may end with. Real ones are up to twice as large."""

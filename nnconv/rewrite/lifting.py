@@ -10,8 +10,8 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.ir import CONSTANT, INPUT, Graph, Label, Node, Port, Target, Type, Value
-from nnconv.ir.sizes import Expr, evaluate
 from nnconv.limits import MAX_COMPUTED_ELEMENTS
+from nnconv.sizes import Expr, evaluate
 
 LiftNode: TypeAlias = Callable[
     [Node, Callable[[Value], Value], ops.Builder], Sequence[Value | None] | None

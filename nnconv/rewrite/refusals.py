@@ -8,8 +8,8 @@ from collections.abc import Collection
 
 from nnconv.errors import ModelError, Problem, QuantisedModelError, UnsupportedError
 from nnconv.ir import Graph, Node, Origin
-from nnconv.ir.sizes import FreeSizeError, is_fixed, leaves
 from nnconv.rewrite.tail_cut import propose_cut
+from nnconv.sizes import FreeSizeError, is_fixed, leaves
 
 _MAX_NAMED = 3
 _MAX_ADVICE = 50

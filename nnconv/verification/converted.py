@@ -17,7 +17,7 @@ from nnconv.errors import ModelError, NnconvError, about
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Arrays, Contents, Format, Input
 from nnconv.ir import Graph, Port, Value
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 from nnconv.verification.reference import exposed
 from nnconv.verification.runtime import Runner, require_runtime
 

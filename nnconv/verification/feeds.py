@@ -11,8 +11,8 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import OptionError
 from nnconv.ir import FLOAT32, Graph, Trait, Value
-from nnconv.ir.sizes import evaluate, is_fixed, static
 from nnconv.precision.inputs import likely_input, unstandardised
+from nnconv.sizes import evaluate, is_fixed, static
 from nnconv.verification.runtime import Arrays
 
 RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.5, 1.5), (0.0, 255.0), (0.0, 0.01))

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.ir import Graph, Node, Shape, Trait, Value
-from nnconv.ir.sizes import FreeSizeError, evaluate, is_fixed, static
+from nnconv.sizes import FreeSizeError, evaluate, is_fixed, static
 
 NO_CHANNEL = -1
 _DEEPEST = 64

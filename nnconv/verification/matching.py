@@ -12,7 +12,7 @@ from nnconv import api, formats
 from nnconv.errors import MismatchError, PassError, UnsupportedError
 from nnconv.formats.interface import Format
 from nnconv.ir import Graph, Port
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 from nnconv.verification.converted import Converted
 from nnconv.verification.runtime import Arrays
 

@@ -13,7 +13,7 @@ from nnconv.edit.session import Session
 from nnconv.edit.source_types import Types
 from nnconv.errors import EditError, NnconvError
 from nnconv.ir import Graph, Node, Type, Value
-from nnconv.ir.sizes import is_fixed, leaves
+from nnconv.sizes import is_fixed, leaves
 
 _MAX_SHOWN_VALUES = 256
 _MAX_TEXT = 2000

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnconv.ir.sizes import evaluate, free, lower_bound
+from nnconv.sizes import evaluate, free, lower_bound
 from tests.support.onnx_models import check, convert, ints, model, weights
 
 TARGETS = pytest.mark.parametrize("target", [".param", ".onnx"])

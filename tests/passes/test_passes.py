@@ -5,10 +5,10 @@ import pytest
 
 from nnconv import ModelError, ops, optimize
 from nnconv.ir import FLOAT32, INT64
-from nnconv.ir.sizes import free
 from nnconv.ir.verifier import verify
 from nnconv.passes.general.duplicates import merge_duplicates
 from nnconv.passes.general.regions import reorder_regions
+from nnconv.sizes import free
 from nnconv.tensor.lazy import Deferred
 from tests.passes.graphs import Sketch, after, assert_close, feeds_for, interpret, kinds
 

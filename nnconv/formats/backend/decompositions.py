@@ -9,9 +9,9 @@ import numpy as np
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.ir import FLOAT32, INT32, Node, Size, Value
-from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.rewrite import Replacement
+from nnconv.sizes import fixed, is_fixed, static
 
 Pair = tuple[Size, Size]
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Sequence
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Shape
-from nnconv.ir.sizes import product
+from nnconv.sizes import product
 
 MAX_RANK = 4
 """That of ncnn and Barracuda."""

@@ -11,8 +11,8 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.backend.frames import MAX_RANK, Frame, Kinds, broadcast_kinds, fit, framed
 from nnconv.formats.backend.lowering import TargetNet
 from nnconv.ir import Graph, Node, Port, Shape, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ir.types import with_rank
+from nnconv.sizes import is_fixed
 
 MAX_COUNT = 2**31 - 1
 

@@ -10,9 +10,9 @@ from typing import Any
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Node, Size, Value
-from nnconv.ir.sizes import maximum
 from nnconv.limits import MAX_PARTS
 from nnconv.ops import Builder, Pads, Steps
+from nnconv.sizes import maximum
 
 
 def _check_parts(count: int, what: str) -> None:

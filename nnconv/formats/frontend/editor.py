@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from nnconv.errors import EditError, NnconvError, did_you_mean
 from nnconv.formats.frontend.samples import Samples
 from nnconv.ir import Graph, Node, Size, Type, Value
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 
 if TYPE_CHECKING:
     from nnconv.edit.session import Session

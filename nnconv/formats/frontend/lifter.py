@@ -9,9 +9,9 @@ from nnconv import rewrite
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.frontend.rules import AnyRule, LiftRule, RuleTable, plain_errors
 from nnconv.ir import Graph, Node, Shape, Target, Value
-from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder
 from nnconv.passes.general.fold import FoldingBuilder
+from nnconv.sizes import at_most
 
 
 def folding(build: Builder) -> Builder:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nnconv import ops
 from nnconv.errors import EditError
 from nnconv.ir import Graph, Node, Shape, Size, Trait, Value
-from nnconv.ir.sizes import evaluate, free, leaves, product
+from nnconv.sizes import evaluate, free, leaves, product
 
 BATCH = free("\0batch")
 """No model has a size of this name."""

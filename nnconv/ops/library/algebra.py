@@ -8,11 +8,11 @@ from math import inf
 import numpy as np
 
 from nnconv.ir import BOOL, FLOAT32, Value
-from nnconv.ir.sizes import fixed, product
 from nnconv.ir.types import same_size
 from nnconv.ops.builder import Builder, normal_axis
 from nnconv.ops.library.indexing import flip
 from nnconv.ops.movement import replaced
+from nnconv.sizes import fixed, product
 
 
 def matmul(build: Builder, a: Value, b: Value) -> Value:

@@ -8,10 +8,10 @@ from math import inf
 import numpy as np
 
 from nnconv.ir import BOOL, FLOAT32, Size, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ir.types import DType
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
+from nnconv.sizes import is_fixed
 
 
 def split_heads(build: Builder, x: Value, heads: int) -> Value:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nnconv.ir import FLOAT32, Size, Value
-from nnconv.ir.sizes import fixed, is_static, product
 from nnconv.ir.types import broadcast, same_size
 from nnconv.ops.define import require
+from nnconv.sizes import fixed, is_static, product
 
 if TYPE_CHECKING:
     from nnconv.ops.builder import Builder

@@ -8,10 +8,10 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Value
-from nnconv.ir.sizes import minimum, static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
 from nnconv.ops.define import require
+from nnconv.sizes import minimum, static
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -9,11 +9,11 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Size, Value
-from nnconv.ir.sizes import at_most, ceil_divide, fixed, is_fixed, is_static, maximum, minimum
 from nnconv.limits import MAX_PARTS
 from nnconv.ops.builder import Builder, normal_axis
 from nnconv.ops.define import require
 from nnconv.ops.movement import Span, replaced
+from nnconv.sizes import at_most, ceil_divide, fixed, is_fixed, is_static, maximum, minimum
 from nnconv.tensor import Tensor, concatenate
 
 

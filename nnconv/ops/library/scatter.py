@@ -10,7 +10,6 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Size, Value
-from nnconv.ir.sizes import at_most, product, static
 from nnconv.ir.types import same_size
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
@@ -18,6 +17,7 @@ from nnconv.ops.define import require
 from nnconv.ops.known import as_span, elements_of, span_listed_by
 from nnconv.ops.library.indexing import one_hot
 from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
+from nnconv.sizes import at_most, product, static
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

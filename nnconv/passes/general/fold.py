@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnconv import Builder, Node, Op, Replacement, Value, ops, register_rules, rule
-from nnconv.ir.sizes import is_static
 from nnconv.ops import Operand, Sizes
 from nnconv.passes.general.fold_sizes import fold_sizes
 from nnconv.passes.general.prune import decided_choice
+from nnconv.sizes import is_static
 from nnconv.tensor import Strided, Tensor, computed
 
 _SMALL = 2**12

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnconv import Builder, Node, Op, Replacement, Size, Trait, ops, rule
-from nnconv.ir.sizes import at_most, ceil_divide, is_fixed, is_static, maximum, minimum
 from nnconv.ops import Ratio
+from nnconv.sizes import at_most, ceil_divide, is_fixed, is_static, maximum, minimum
 from nnconv.tensor import Strided
 
 

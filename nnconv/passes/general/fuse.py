@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv import Builder, Node, Trait, Value, ops, register_group, register_rules, rule
-from nnconv.ir.sizes import is_static, product
 from nnconv.ops import with_rank
+from nnconv.sizes import is_static, product
 from nnconv.tensor import SMALLEST_HALF, Tensor
 
 if TYPE_CHECKING:

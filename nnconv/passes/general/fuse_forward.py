@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnconv import Builder, Node, Value, ops, register_rules, rule
-from nnconv.ir.sizes import is_static, product
 from nnconv.ops import winograd_tile, with_rank
+from nnconv.sizes import is_static, product
 from nnconv.tensor import LARGEST_HALF, SMALLEST_HALF, Tensor
 
 Array: TypeAlias = np.ndarray[Any, Any]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nnconv import Builder, Node, Trait, Value, ops, register_rules, rule
-from nnconv.ir.sizes import is_static, product
 from nnconv.ops import Step
+from nnconv.sizes import is_static, product
 
 _MAX_STEPS = 8
 

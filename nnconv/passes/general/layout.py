@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nnconv import Builder, Graph, Node, Value, apply_rules, ops, register_pass, rule
-from nnconv.ir.sizes import is_static, product
 from nnconv.passes.general.regions import composed, data_order, reorder_regions
+from nnconv.sizes import is_static, product
 
 
 @rule(ops.Transpose)

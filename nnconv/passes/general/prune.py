@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv import Builder, Graph, Node, Rewriter, Value, apply_rules, ops, register_pass, rule
-from nnconv.ir.sizes import at_most
+from nnconv.sizes import at_most
 
 _NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
 

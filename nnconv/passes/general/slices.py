@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import accumulate
 
 from nnconv import Graph, Node, Rewriter, Value, ops, register_pass
-from nnconv.ir.sizes import is_static
+from nnconv.sizes import is_static
 
 
 @register_pass("slices")

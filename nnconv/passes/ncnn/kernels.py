@@ -14,8 +14,8 @@ from nnconv import (
     register_rules,
     rule,
 )
-from nnconv.ir.sizes import is_fixed, product
 from nnconv.ops import Step
+from nnconv.sizes import is_fixed, product
 
 PACK = 4
 """ncnn's vector kernels need a multiple of this many channels or rows."""

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nnconv import ops
-from nnconv.ir.sizes import typical
 from nnconv.precision.miniature import (
     SAMPLES,
     bounded,
@@ -21,6 +20,7 @@ from nnconv.precision.miniature import (
     twins,
 )
 from nnconv.precision.rules.layer import Layer, rule
+from nnconv.sizes import typical
 from nnconv.tensor.half import Array
 
 

@@ -9,7 +9,7 @@ from nnconv.formats.barracuda.file.codes import LONG_AXES, layer_op
 from nnconv.formats.barracuda.file.records import Ints, LayerRecord, ModelRecord, parse
 from nnconv.formats.interface import ReadOptions
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Type, Value
-from nnconv.ir.sizes import free
+from nnconv.sizes import free
 from nnconv.tensor import MappedFile, Tensor
 
 # Apps read these by name, although no layer uses them.

@@ -23,7 +23,7 @@ from nnconv.formats.barracuda.file.releases import newest_need
 from nnconv.formats.barracuda.file.widening import with_widened_constants
 from nnconv.formats.interface import WriteOptions
 from nnconv.ir import INPUT, OUTPUT, Graph, Node, Value
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 from nnconv.tensor import write_chunks
 
 _MAX_WEIGHT_BYTES = 2**31 - 1

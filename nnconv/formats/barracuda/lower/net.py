@@ -16,7 +16,7 @@ from nnconv.formats.backend.nets import LazyNet
 from nnconv.formats.barracuda.file.codes import layer_op
 from nnconv.formats.barracuda.file.records import Fields, Ints
 from nnconv.ir import FLOAT32, Shape, Type, Value
-from nnconv.ir.sizes import is_fixed, static
+from nnconv.sizes import is_fixed, static
 from nnconv.tensor import Strided, Tensor
 
 LARGEST = float(np.finfo(np.float32).max)

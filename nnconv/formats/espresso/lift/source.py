@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from nnconv.formats.espresso.file.reader import read_graph
-from nnconv.formats.espresso.lift.lifting import LAYER_RULES, lift
+from nnconv.formats.espresso.lift.lifting import lift
 from nnconv.formats.interface import ReadOptions
 from nnconv.ir import Graph
 
-__all__ = ["LAYER_RULES", "lift", "read"]
+__all__ = ["lift", "read"]
 
 
 def read(path: Path, options: ReadOptions) -> Graph:

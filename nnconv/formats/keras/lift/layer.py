@@ -15,10 +15,10 @@ from nnconv.formats.keras.lift.masks import Mask
 from nnconv.formats.keras.lift.sublayers import apply_sublayer
 from nnconv.formats.keras.model.registry import LAYER_RULES
 from nnconv.ir import FLOAT32, Size, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
 from nnconv.ops.library.windows import on_channels_last
+from nnconv.sizes import is_fixed
 from nnconv.tensor import Strided, Tensor
 
 keras_layer = LAYER_RULES.rule

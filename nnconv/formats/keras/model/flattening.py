@@ -23,7 +23,7 @@ from nnconv.formats.keras.model.vocabularies import TEXT_KINDS, text_result
 from nnconv.formats.keras.model.wiring import CallOrder
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
 from nnconv.ir.attributes import Attributes
-from nnconv.ir.sizes import free
+from nnconv.sizes import free
 
 _DICTS_GO_IN_ORDER = Quirk((3, 4), (3, 7), "a nested model takes a dict by sorted key, not by name")
 

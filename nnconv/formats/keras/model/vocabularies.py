@@ -7,7 +7,7 @@ from typing import Any
 
 from nnconv.formats.keras.model.specs import LayerSpec
 from nnconv.ir import FLOAT32, INT64, UNKNOWN, Type
-from nnconv.ir.sizes import free
+from nnconv.sizes import free
 
 TEXT_KINDS = ("TextVectorization", "StringLookup")
 LOOKUP_KINDS = (*TEXT_KINDS, "IntegerLookup")

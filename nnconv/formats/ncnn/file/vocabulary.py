@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from nnconv.ir import Op, Shape
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 
 Param = int | float | str | Sequence[int] | Sequence[float]
 """Its Python type decides how it is written, and ncnn reads an int given for a float as garbage."""

@@ -9,7 +9,7 @@ from nnconv.errors import ModelError
 from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS, GATES, GROUPED, Counts
 from nnconv.formats.ncnn.file.vocabulary import KERNEL, size_ids, stated_sizes
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Size, Type, Value
-from nnconv.ir.sizes import free
+from nnconv.sizes import free
 
 _ACTIVATIONS = """AbsVal BNLL CELU Clip Dropout ELU Erf GELU HardSigmoid HardSwish Mish Noop ReLU
 SELU Sigmoid Softplus Split Swish TanH UnaryOp"""

@@ -17,8 +17,8 @@ from nnconv.formats.ncnn.lift import rules  # noqa: F401
 from nnconv.formats.ncnn.lift.inputs import Declared, shape_of
 from nnconv.formats.ncnn.lift.registry import LAYER_RULES, NcnnNode, NcnnRule, exact
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
-from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder
+from nnconv.sizes import at_most
 
 _SHAPE_HINTS = 30
 _AXES_AND_THEIR_FLAG = {"Reduction": (3, 5), "Softmax": (0, 1)}

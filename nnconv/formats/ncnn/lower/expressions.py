@@ -8,7 +8,7 @@ from functools import reduce
 from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.file.vocabulary import AXIS_LETTERS
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import Atom, Expr, FreeSizeError, at_most, of_atom
+from nnconv.sizes import Atom, Expr, FreeSizeError, at_most, of_atom
 
 _MAX_BLOBS = 10
 _MAX_LENGTH = 250

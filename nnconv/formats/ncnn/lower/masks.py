@@ -20,12 +20,12 @@ from nnconv.formats.ncnn.lower.half_layers import (
     mask_of,
 )
 from nnconv.ir import INT32, Graph, Node
-from nnconv.ir.sizes import typical
 from nnconv.ops.costs import node_multiply_adds
 from nnconv.patterns import each_pattern, matchers
 from nnconv.precision.miniature import sizes_of
 from nnconv.precision.plan import Plan
 from nnconv.precision.rescaling import Rescaling
+from nnconv.sizes import typical
 
 _COMPUTING_LAYERS = HALF_LAYERS - {"Concat", "Crop", "Noop", "Padding", "Reshape", "Slice"}
 _PRODUCT_LAYERS = {"InnerProduct", "Gemm", "MultiHeadAttention", "RNN", "GRU", "LSTM"}

@@ -14,8 +14,8 @@ from nnconv.formats.ncnn.file.storage import Decoded, Weight, is_float16
 from nnconv.formats.ncnn.file.vocabulary import Param, layer_op, size_params
 from nnconv.formats.ncnn.lower.expressions import Expressions
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Shape, Size, Type, Value
-from nnconv.ir.sizes import is_fixed, product
 from nnconv.ir.types import DType
+from nnconv.sizes import is_fixed, product
 from nnconv.tensor import Strided
 
 LOWERINGS = Lowerings("ncnn")

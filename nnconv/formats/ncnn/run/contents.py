@@ -10,8 +10,9 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.interface import Contents, Input, ReadOptions
 from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
 from nnconv.formats.ncnn.file.paths import find_weights
-from nnconv.formats.ncnn.file.vocabulary import Sizes, stated_sizes
+from nnconv.formats.ncnn.file.vocabulary import stated_sizes
 from nnconv.formats.ncnn.file.writer import FLOAT16_TAG
+from nnconv.formats.ncnn.lift.inputs import Sizes
 from nnconv.formats.ncnn.lift.source import read
 
 _COPYING_LAYERS = {"Split", "Reshape", "Crop", "Slice", "Concat", "Permute", "Tile", "Noop"}

@@ -12,8 +12,8 @@ from nnconv.formats.onnx.editing.mends import Mend, Mender
 from nnconv.formats.onnx.file.types import code_of
 from nnconv.formats.onnx.passthrough.bodies import forget_body_sizes, names_in_bodies
 from nnconv.ir import Node, Origin, Size, Type, Value
-from nnconv.ir.sizes import is_fixed, unknown
 from nnconv.ir.types import DType
+from nnconv.sizes import is_fixed, unknown
 
 
 class OnnxEditor(Editor):

@@ -10,8 +10,8 @@ import numpy as np
 
 from nnconv.formats.onnx.editing.nodes import add_node
 from nnconv.ir import Label, Node, Size, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ops.movement import replaced
+from nnconv.sizes import is_fixed
 from nnconv.tensor import Strided
 
 if TYPE_CHECKING:

@@ -35,7 +35,7 @@ from nnconv.formats.onnx.passthrough.inference import strict_fault
 from nnconv.formats.onnx.passthrough.validity import attribute_fault, misfit
 from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
 from nnconv.ir.attributes import Attributes
-from nnconv.ir.sizes import is_fixed, leaves
+from nnconv.sizes import is_fixed, leaves
 
 _Kind = pb.AttributeProto
 _FLOAT_KINDS = (_Kind.FLOAT, _Kind.FLOATS)

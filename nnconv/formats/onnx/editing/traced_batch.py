@@ -30,9 +30,9 @@ from nnconv.formats.onnx.lift.context import computed_dtype
 from nnconv.formats.onnx.lift.lifting import node_lifter
 from nnconv.formats.onnx.passthrough.inference import output_types
 from nnconv.ir import Graph, Node, Shape, Size, Type, Value
-from nnconv.ir.sizes import fixed, is_fixed, is_static, product
 from nnconv.ops.known import elements_of
 from nnconv.ops.movement import replaced
+from nnconv.sizes import fixed, is_fixed, is_static, product
 
 _BROADCASTING = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "Where", "And", "Or", "Xor"),

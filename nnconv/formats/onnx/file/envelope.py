@@ -16,7 +16,7 @@ from nnconv.formats.onnx.file.nodes import (
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.types import held_type, input_type, type_proto
 from nnconv.ir import CONSTANT, Graph, Port, Type, Value
-from nnconv.ir.sizes import is_fixed, leaves
+from nnconv.sizes import is_fixed, leaves
 
 _CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 

@@ -10,8 +10,8 @@ from nnconv.errors import ModelError
 from nnconv.formats.onnx.file.encoding import as_utf8
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.ir import UNKNOWN, Graph, Size, Type
-from nnconv.ir.sizes import Atom, at_most, free, is_fixed, leaves, of_atom, unknown
 from nnconv.ir.types import DType
+from nnconv.sizes import Atom, at_most, free, is_fixed, leaves, of_atom, unknown
 
 _PLAIN_NAMES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?"}
 _PLAIN_NAMES |= {10: "f2", 11: "f8", 12: "u4", 13: "u8"}

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.ir import FLOAT32, Size, Type, Value
-from nnconv.ir.sizes import Expr, FreeSizeError, leaves, static
 from nnconv.ir.types import DType
 from nnconv.ops.known import elements_of
+from nnconv.sizes import Expr, FreeSizeError, leaves, static
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -28,10 +28,10 @@ from nnconv.formats.onnx.passthrough.keeping import (
 )
 from nnconv.formats.onnx.passthrough.unchanged import remember
 from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type, Value
-from nnconv.ir.sizes import evaluate, leaves, unknown
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
 from nnconv.rewrite.lifting import LiftNode
+from nnconv.sizes import evaluate, leaves, unknown
 
 _FIRST_OPTIMISED_OPSET = 7
 

@@ -12,7 +12,7 @@ from nnconv.formats.onnx.file.types import PLAIN_CODES
 from nnconv.formats.onnx.lift import lifting, rules  # noqa: F401
 from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
 from nnconv.ir import Graph, Port, Target, Type
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 
 
 def read(path: Path, options: ReadOptions) -> Graph:

@@ -16,8 +16,8 @@ from nnconv.formats.onnx.file.nodes import DOMAIN, NodeDetail, node_op, set_attr
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.types import code_of
 from nnconv.ir import INT64, UNKNOWN, Graph, Node, Op, Port, Size, Value
-from nnconv.ir.sizes import Expr, is_fixed, is_static, of_atom
 from nnconv.ir.types import DType
+from nnconv.sizes import Expr, is_fixed, is_static, of_atom
 from nnconv.tensor import Strided, Tensor
 
 Operand = Value | Tensor | None

@@ -9,7 +9,7 @@ from nnconv.formats.onnx.file.nodes import given_names, inner_names, subgraphs
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.passthrough.inference import body_values, strict_fault, without_body_shapes
 from nnconv.ir import Graph, Node
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 
 
 def _owners(graph: Graph) -> list[Node]:

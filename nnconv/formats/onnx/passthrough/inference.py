@@ -16,7 +16,7 @@ from nnconv.formats.onnx.file.nodes import (
 from nnconv.formats.onnx.file.proto import compiled, pb
 from nnconv.formats.onnx.file.types import PLAIN_CODES, declared_type, type_proto
 from nnconv.ir import UNKNOWN, Node, Type, Value
-from nnconv.ir.sizes import Expr
+from nnconv.sizes import Expr
 
 _MAX_SHOWN_ELEMENTS = 64
 _CPP_ERRORS = (ValueError, IndexError, RuntimeError, MemoryError)

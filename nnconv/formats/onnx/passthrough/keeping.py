@@ -12,8 +12,8 @@ from nnconv import ops
 from nnconv.formats.onnx.file.nodes import opset_of, subgraphs
 from nnconv.formats.onnx.file.types import PLAIN_CODES
 from nnconv.ir import FLOAT32, Graph, Node, Trait, Value
-from nnconv.ir.sizes import is_fixed, is_static, leaves
 from nnconv.ops.recurrent import USUAL_ACTIVATIONS
+from nnconv.sizes import is_fixed, is_static, leaves
 
 Results = Sequence[Value | None]
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnconv import Builder, Node, Shape, Value, ops, rule
-from nnconv.ir.sizes import Expr, evaluate, is_fixed, leaves, product
 from nnconv.passes.general.composites.matching import scaled
+from nnconv.sizes import Expr, evaluate, is_fixed, leaves, product
 from nnconv.tensor import Strided, Tensor
 
 _MOVES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Slice, ops.Split)

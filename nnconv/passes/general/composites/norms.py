@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from nnconv import Builder, Node, Value, ops, rule
-from nnconv.ir.sizes import is_fixed
 from nnconv.ops import with_rank
 from nnconv.passes.general.composites.matching import close, offset, scaled
+from nnconv.sizes import is_fixed
 
 
 class _Norm(NamedTuple):

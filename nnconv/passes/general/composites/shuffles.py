@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnconv import Builder, Node, Value, ops, rule
-from nnconv.ir.sizes import is_fixed
+from nnconv.sizes import is_fixed
 
 # For each order of six axes: the op, its `blocks_first`, and the two axes that hold the block.
 _SHUFFLES = {

@@ -7,8 +7,8 @@ import nnconv
 from nnconv import ops
 from nnconv.formats.onnx.lower.target import TARGET
 from nnconv.ir import Graph, ModelInfo, Port, Type
-from nnconv.ir.sizes import free
 from nnconv.ops.sampling import Sampling
+from nnconv.sizes import free
 from tests.support.onnx_models import weights
 from tests.support.runtimes import assert_close, run_onnx
 

@@ -9,9 +9,9 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.barracuda.file.codes import ACTIVATIONS
 from nnconv.formats.barracuda.lift.registry import BarracudaLayer, barracuda_layer
 from nnconv.ir import BOOL, Value
-from nnconv.ir.sizes import product
 from nnconv.ir.types import broadcast
 from nnconv.ops import Builder
+from nnconv.sizes import product
 
 
 @barracuda_layer("Activation")

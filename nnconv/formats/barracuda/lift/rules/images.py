@@ -12,10 +12,10 @@ from nnconv.formats.barracuda.lift.registry import (
     per_axis,
 )
 from nnconv.ir import Shape, Value
-from nnconv.ir.sizes import at_most, is_fixed
 from nnconv.ops import Builder, Padding, Pads, Sampling, Steps
 from nnconv.ops.define import require
 from nnconv.ops.library.windows import on_channels_last
+from nnconv.sizes import at_most, is_fixed
 
 _SAME_UPPER, _SAME_LOWER = -1, -2
 _LEAST_EPSILON = 2.0**-126

@@ -11,11 +11,11 @@ from nnconv.formats.barracuda.lift.registry import (
     per_axis,
 )
 from nnconv.ir import FLOAT32, INT64, Shape, Size, Value
-from nnconv.ir.sizes import at_most, fixed
 from nnconv.ir.types import broadcast
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import indexing
+from nnconv.sizes import at_most, fixed
 
 
 def _positive(sizes: Shape) -> Shape:

@@ -23,11 +23,11 @@ from nnconv.formats.barracuda.lower.net import (
     lowers,
 )
 from nnconv.ir import BOOL, FLOAT32, Node, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ir.types import broadcast
 from nnconv.ops.library.infinities import may_be_infinite
 from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
+from nnconv.sizes import is_fixed
 
 _FUSABLE = (ops.Relu, ops.Tanh, ops.Sigmoid, ops.Swish)
 _PLAIN = (ops.Abs, ops.Neg, ops.Ceil, ops.Floor, ops.Round, ops.Reciprocal, ops.Sqrt, ops.Exp)

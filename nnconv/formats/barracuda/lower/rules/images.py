@@ -15,11 +15,11 @@ from nnconv.formats.backend.channels_last import lower_channels_last
 from nnconv.formats.barracuda.lower.net import LOWERINGS, Net, dataset_of
 from nnconv.formats.barracuda.lower.rules.movement import sliced
 from nnconv.ir import FLOAT32, Node, Op, Shape, Value
-from nnconv.ir.sizes import lower_bound, static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder, Sampling, Steps
 from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
+from nnconv.sizes import lower_bound, static
 from nnconv.tensor import Deferred, Strided, Tensor
 
 

@@ -9,8 +9,8 @@ from nnconv.formats.backend.decompositions import has_computed_parameters
 from nnconv.formats.backend.frames import framed
 from nnconv.formats.barracuda.lower.net import Net, dataset_of, decomposes, expands_if, lowers
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import is_fixed, product
 from nnconv.rewrite import Replacement
+from nnconv.sizes import is_fixed, product
 
 _MAX_TERMS = 2**22
 

@@ -12,9 +12,9 @@ from nnconv.formats.backend.frames import framed, place
 from nnconv.formats.barracuda.file.codes import PAD_LAYERS
 from nnconv.formats.barracuda.lower.net import LARGEST, Net, decomposes, frame_of, lowers
 from nnconv.ir import Node, Shape, Size, Value
-from nnconv.ir.sizes import evaluate, fixed, is_fixed, leaves, minimum, product, static
 from nnconv.ops import Pads, Span
 from nnconv.rewrite import Replacement
+from nnconv.sizes import evaluate, fixed, is_fixed, leaves, minimum, product, static
 
 _PAST_THE_END = 2**30
 

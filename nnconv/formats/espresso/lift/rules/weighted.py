@@ -17,10 +17,10 @@ from nnconv.formats.espresso.lift.registry import (
     like_images,
 )
 from nnconv.ir import Value
-from nnconv.ir.sizes import fixed, product, static
 from nnconv.ir.types import with_rank
 from nnconv.ops import Builder, Pads, Sampling, Steps
 from nnconv.ops.library import indexing
+from nnconv.sizes import fixed, product, static
 
 _PAD_KEYS = ("pad_t", "pad_b", "pad_l", "pad_r", "pad_mode", "pad_fill_mode", "pad_value")
 _WINDOW_KEYS = (*_PAD_KEYS, "stride_", "dilation_")

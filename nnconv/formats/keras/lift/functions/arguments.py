@@ -11,11 +11,11 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.lift.calls import constant_of
 from nnconv.formats.keras.model.specs import WHOLE_TYPES
 from nnconv.ir import BOOL, FLOAT32, INT32, Size, Value
-from nnconv.ir.sizes import Expr, at_most, fixed, static
 from nnconv.ir.types import DType
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library.indexing import stack
+from nnconv.sizes import Expr, at_most, fixed, static
 
 _FLOAT_TYPES = ("float", "float16", "bfloat16", "float32", "float64", "half", "double")
 

@@ -16,9 +16,9 @@ from nnconv.formats.keras.lift.functions.arguments import (
 from nnconv.formats.keras.lift.functions.shapes import pad
 from nnconv.formats.keras.lift.functions.table import function
 from nnconv.ir import Value
-from nnconv.ir.sizes import fixed
 from nnconv.ops import Builder
 from nnconv.ops.library import windows
+from nnconv.sizes import fixed
 
 
 def on_image(build: Builder, x: Any, data_format: Any, change: Callable[[Value], Value]) -> Value:

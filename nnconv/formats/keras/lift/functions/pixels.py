@@ -21,10 +21,10 @@ from nnconv.formats.keras.lift.functions.images import conv, spatial_steps
 from nnconv.formats.keras.lift.functions.shapes import pad
 from nnconv.formats.keras.lift.functions.table import function
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import fixed, product
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
 from nnconv.ops.library import algebra, indexing
+from nnconv.sizes import fixed, product
 
 
 @function("tf.image.crop_to_bounding_box")

@@ -25,9 +25,9 @@ from nnconv.formats.keras.lift.functions.arguments import (
 )
 from nnconv.formats.keras.lift.functions.table import function
 from nnconv.ir import INT32, Value
-from nnconv.ir.sizes import is_fixed, product
 from nnconv.ops import Builder
 from nnconv.ops.library import indexing
+from nnconv.sizes import is_fixed, product
 
 
 @function("tf,K.shape")

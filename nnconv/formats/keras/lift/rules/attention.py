@@ -18,9 +18,9 @@ from nnconv.formats.keras.lift.rules.core import refuse_training
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.weight_roles import with_bias
 from nnconv.ir import BOOL, FLOAT32, Value
-from nnconv.ir.sizes import fixed, product, static
 from nnconv.ops import Builder
 from nnconv.ops.library.attention import band_mask, mask_scores
+from nnconv.sizes import fixed, product, static
 from nnconv.tensor import Tensor, concatenate
 
 _SWAMPING_PENALTY = -1e30

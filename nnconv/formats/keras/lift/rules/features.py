@@ -14,9 +14,9 @@ from nnconv.formats.keras.lift.rules.activation import axes_of, numbers
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.vocabularies import depth_of, special_tokens
 from nnconv.ir import FLOAT32, INT64, Value
-from nnconv.ir.sizes import static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
+from nnconv.sizes import static
 
 _LARGEST_EXACT = 2**24 - 1
 _EPSILON = np.float32(1e-7)

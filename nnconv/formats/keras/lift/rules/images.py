@@ -13,9 +13,9 @@ from nnconv.formats.keras.lift.rules.core import refuse_training
 from nnconv.formats.keras.lift.rules.reshaping import SAMPLINGS, resized
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Size, Value
-from nnconv.ir.sizes import maximum, minimum, static
 from nnconv.ir.types import DType
 from nnconv.ops import Builder, Sampling
+from nnconv.sizes import maximum, minimum, static
 
 _BOXES = ("bounding_box_format",)
 _AUGMENTATIONS = (

@@ -14,9 +14,9 @@ from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.rules.convolution import PerAxis
 from nnconv.formats.keras.model.weight_roles import with_bias
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder, Steps
+from nnconv.sizes import static
 
 
 @keras_layer(

@@ -10,8 +10,8 @@ from nnconv.formats.keras.lift.masks import distributed_mask
 from nnconv.formats.keras.model.releases import TENSORFLOW_IS_UNCLEAR, Quirk
 from nnconv.formats.keras.model.specs import declared_dtype, declared_shape
 from nnconv.ir import Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder
+from nnconv.sizes import is_fixed
 
 _TAKES_INPUTS_AS_THEY_ARE = Quirk((1,), TENSORFLOW_IS_UNCLEAR.end)
 

@@ -15,9 +15,9 @@ from nnconv.formats.keras.lift.rules.core import refuse_training
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.weight_roles import batch_statistics, gamma_and_beta, inner_roles
 from nnconv.ir import Value
-from nnconv.ir.sizes import fixed, static
 from nnconv.ops import Builder
 from nnconv.ops.library import algebra
+from nnconv.sizes import fixed, static
 
 
 @keras_layer(

@@ -7,9 +7,9 @@ from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.rules.convolution import RANKS, PerAxis
 from nnconv.formats.keras.model import releases
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import ceil_divide, fixed, is_static
 from nnconv.ops import Builder
 from nnconv.ops.library import windows
+from nnconv.sizes import ceil_divide, fixed, is_static
 
 _KINDS = {f"MaxPooling{rank}": "max" for rank in RANKS}
 _KINDS |= {f"AveragePooling{rank}": "mean" for rank in RANKS}

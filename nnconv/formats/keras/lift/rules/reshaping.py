@@ -10,9 +10,9 @@ from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.rules.convolution import RANKS, PerAxis
 from nnconv.formats.keras.model import releases
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import at_most
 from nnconv.limits import MAX_RESIZED_LENGTH
 from nnconv.ops import Builder, Pads, Sampling
+from nnconv.sizes import at_most
 
 # As tf.image.resize samples without antialiasing.
 SAMPLINGS = {

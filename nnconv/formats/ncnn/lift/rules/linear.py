@@ -7,9 +7,9 @@ from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, exact, lifts
 from nnconv.formats.ncnn.lift.rules.elementwise import fused_activation
 from nnconv.formats.ncnn.lift.rules.windows import bias_of
 from nnconv.ir import INT32, Value
-from nnconv.ir.sizes import is_fixed, product
 from nnconv.ir.types import same_size
 from nnconv.ops import Builder
+from nnconv.sizes import is_fixed, product
 
 
 @lifts("MemoryData")

@@ -12,8 +12,8 @@ from nnconv.formats.ncnn.file.vocabulary import AXIS_LETTERS, NO_BATCH_AXIS, SIZ
 from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, core_axis, exact, lifts
 from nnconv.formats.ncnn.lift.rules.sizes import evaluated, size_of
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import at_most, fixed, is_fixed, is_static, minimum
 from nnconv.ops import Builder, Sampling
+from nnconv.sizes import at_most, fixed, is_fixed, is_static, minimum
 
 # The ids of the offset, the size and the offset from the end.
 _CROP_IDS = {"w": (0, 3, 6), "h": (1, 4, 7), "d": (13, 14, 15), "c": (2, 5, 8)}

@@ -9,9 +9,9 @@ from nnconv.formats.ncnn.file.vocabulary import UNSET
 from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, core_axis, exact, lifts
 from nnconv.formats.ncnn.lift.rules.windows import bias_of
 from nnconv.ir import Value
-from nnconv.ir.sizes import fixed, is_static, product
 from nnconv.ir.types import same_size
 from nnconv.ops import Builder
+from nnconv.sizes import fixed, is_static, product
 
 # What is done to the elements, how they are combined, and what is done to the result.
 _REDUCTIONS = {

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from nnconv.formats.ncnn.file.vocabulary import AXIS_LETTERS
 from nnconv.formats.ncnn.lift.registry import exact
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import at_most, maximum, minimum
+from nnconv.sizes import at_most, maximum, minimum
 
 
 def _divide_exactly(a: Size, b: Size) -> Size:

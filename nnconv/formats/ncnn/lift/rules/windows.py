@@ -26,9 +26,9 @@ from nnconv.formats.ncnn.file.vocabulary import (
 from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, exact, lifts
 from nnconv.formats.ncnn.lift.rules.elementwise import fused_activation
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import at_most, fixed, is_fixed, static
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.builder import Operand
+from nnconv.sizes import at_most, fixed, is_fixed, static
 
 _POOLS = {kind: axes for axes, kind in POOLING_LAYERS.items()}
 _SAME_UPPER, _SAME_LOWER = SAME_PADS.values()

@@ -10,9 +10,9 @@ from nnconv.formats.backend.frames import MAX_RANK, broadcast_kinds, fit, framed
 from nnconv.formats.ncnn.file.vocabulary import Param
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.ir import BOOL, FLOAT32, Node, Value
-from nnconv.ir.sizes import product
 from nnconv.ir.types import with_rank
 from nnconv.rewrite import Replacement
+from nnconv.sizes import product
 
 _ELTWISE_SUM = 1
 _UNARY_CODES = {

@@ -11,11 +11,11 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.file.vocabulary import LARGEST
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers, weight_of
 from nnconv.ir import FLOAT32, Node, Value
-from nnconv.ir.sizes import fixed, is_fixed, product
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.define import require
 from nnconv.ops.known import as_span
 from nnconv.rewrite import Replacement
+from nnconv.sizes import fixed, is_fixed, product
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -7,9 +7,9 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.formats.ncnn.lower.rules.movement import permute
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import at_most, fixed
 from nnconv.ops.grids import GridSample
 from nnconv.rewrite import Replacement
+from nnconv.sizes import at_most, fixed
 
 _MODES = {"linear": 1, "cubic": 3}
 _PADDINGS = {"zeros": 1, "border": 2}

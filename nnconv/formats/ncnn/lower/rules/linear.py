@@ -6,7 +6,7 @@ from nnconv import ops
 from nnconv.formats.backend.decompositions import has_computed_parameters
 from nnconv.formats.ncnn.lower.net import Net, Weight, expands_if, lowers, weight_of
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import product
+from nnconv.sizes import product
 
 _NO_BIAS, _PER_COLUMN = -1, 4
 

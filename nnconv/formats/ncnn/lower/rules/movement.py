@@ -13,9 +13,9 @@ from nnconv.formats.backend.nets import same_elements
 from nnconv.formats.ncnn.file.vocabulary import EXPRESSION_IDS, INT_RANGE, UNSET, Param
 from nnconv.formats.ncnn.lower.net import Net, decomposes, expands_if, lowers
 from nnconv.ir import Node, Shape, Size, Value
-from nnconv.ir.sizes import Expr, fixed, is_fixed, is_static, minimum, product, static
 from nnconv.ops import Pads, Span
 from nnconv.rewrite import Replacement
+from nnconv.sizes import Expr, fixed, is_fixed, is_static, minimum, product, static
 
 _PAD_MODES = {"constant": 0, "edge": 1, "reflect": 2}
 

@@ -9,7 +9,7 @@ from nnconv.formats.backend.decompositions import has_computed_parameters
 from nnconv.formats.backend.frames import fit, framed
 from nnconv.formats.ncnn.lower.net import Net, Weight, expands_if, lowers, weight_of
 from nnconv.ir import FLOAT32, Node, Value
-from nnconv.ir.sizes import product
+from nnconv.sizes import product
 from nnconv.tensor import Strided
 
 

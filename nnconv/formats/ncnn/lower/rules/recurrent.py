@@ -10,11 +10,11 @@ from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import DIRECTIONS, GATE_ORDERS
 from nnconv.formats.ncnn.lower.net import Net, Weight, decomposes, lowers, weight_of
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import FreeSizeError, fixed
 from nnconv.ops.library.indexing import split_evenly
 from nnconv.ops.recurrent import state_names
 from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
+from nnconv.sizes import FreeSizeError, fixed
 from nnconv.tensor import Strided, concatenate
 
 

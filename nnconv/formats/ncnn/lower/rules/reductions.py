@@ -7,7 +7,7 @@ from nnconv.formats.backend.frames import framed
 from nnconv.formats.ncnn.file.vocabulary import POOLING_LAYERS, Param
 from nnconv.formats.ncnn.lower.net import Net, expands_if, lowers
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import product
+from nnconv.sizes import product
 
 _REDUCTION_CODES = {"sum": 0, "mean": 3, "max": 4, "min": 5, "prod": 6}
 

@@ -9,8 +9,8 @@ from nnconv import ops
 from nnconv.formats.backend.frames import MAX_RANK, framed
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
-from nnconv.ir.sizes import Atom, Expr, fixed, is_static, of_atom, product
 from nnconv.rewrite import Replacement
+from nnconv.sizes import Atom, Expr, fixed, is_static, of_atom, product
 
 _NEAREST = 1
 

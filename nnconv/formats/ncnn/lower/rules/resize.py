@@ -8,9 +8,9 @@ from nnconv import ops
 from nnconv.formats.ncnn.file.vocabulary import Param
 from nnconv.formats.ncnn.lower.net import Net, expands_if, lowers
 from nnconv.ir import Node, Shape, Size, Value
-from nnconv.ir.sizes import is_fixed, is_static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Sampling
+from nnconv.sizes import is_fixed, is_static
 
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners")

@@ -7,8 +7,8 @@ from math import inf
 from nnconv import ops
 from nnconv.formats.ncnn.lower.net import decomposes
 from nnconv.ir import FLOAT32, Node, Trait, Value
-from nnconv.ir.sizes import product
 from nnconv.rewrite import Replacement
+from nnconv.sizes import product
 
 _PARTIAL = {
     ops.Div,

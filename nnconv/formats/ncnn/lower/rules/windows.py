@@ -28,11 +28,11 @@ from nnconv.formats.ncnn.file.vocabulary import (
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.formats.ncnn.lower.rules.linear import kernel_and_bias
 from nnconv.ir import Node, Trait, Value
-from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.limits import MAX_PARTS
 from nnconv.ops import Padding, Pads, Steps
 from nnconv.ops.library.indexing import flip
 from nnconv.rewrite import Replacement
+from nnconv.sizes import fixed, is_fixed, static
 
 _POOL_PAD_MODES = {"same_upper": 2, "same_lower": 3}
 _FLOOR_MODE = 1

@@ -10,12 +10,12 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, Size, Value
-from nnconv.ir.sizes import fixed
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import indexing
 from nnconv.ops.library.attention import join_heads, mask_scores, split_heads
 from nnconv.ops.library.infinities import is_masked_out
+from nnconv.sizes import fixed
 
 
 @onnx_op("Attention", ignores=("softmax_precision", "qk_matmul_output_mode"), decomposes=True)

@@ -9,10 +9,10 @@ from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.lift.context import known_ints
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, INT64, Value
-from nnconv.ir.sizes import fixed
 from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops import Builder
 from nnconv.ops.library.indexing import stack, unstack
+from nnconv.sizes import fixed
 
 _TOO_LONG = f"it has to be unrolled over more than {MAX_UNROLLED_STEPS:,} steps"
 

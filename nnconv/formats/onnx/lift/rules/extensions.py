@@ -12,10 +12,10 @@ from nnconv.formats.frontend.lifter import run_rule
 from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, onnx_op
 from nnconv.formats.onnx.lift.rules import linear, windows  # noqa: F401
 from nnconv.ir import FLOAT32, INT32, Value
-from nnconv.ir.sizes import at_most
 from nnconv.ops import Builder, Steps
 from nnconv.ops.define import require
 from nnconv.ops.library import activations, algebra, indexing
+from nnconv.sizes import at_most
 
 
 @onnx_op("ai.onnx.ml.ArrayFeatureExtractor", decomposes=True)

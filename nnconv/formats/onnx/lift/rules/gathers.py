@@ -11,11 +11,11 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import INT64, Value
-from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder, Steps
 from nnconv.ops.define import require
 from nnconv.ops.library import indexing, scatter
+from nnconv.sizes import fixed, is_fixed, static
 
 _KINDS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 

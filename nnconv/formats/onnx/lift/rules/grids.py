@@ -11,11 +11,11 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.context import known_ints
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Value
-from nnconv.ir.sizes import static
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder, Steps
 from nnconv.ops.define import require
 from nnconv.ops.library import windows
+from nnconv.sizes import static
 
 
 def _bound(elements: int) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import algebra
 from nnconv.ops.library.einsum import einsum as contract
+from nnconv.sizes import is_fixed
 
 
 def _times_matrix(build: Builder, x: Value, matrix: Value, bias: Value | None = None) -> Value:

@@ -8,10 +8,10 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Value
-from nnconv.ir.sizes import fixed
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import algebra
+from nnconv.sizes import fixed
 
 
 @onnx_op("BatchNormalization", ignores=("momentum", "is_test", "spatial"))

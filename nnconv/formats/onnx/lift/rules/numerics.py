@@ -14,13 +14,13 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.context import known_array, known_ints
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, INT32, Value
-from nnconv.ir.sizes import fixed, product, static
 from nnconv.ir.types import broadcast
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import algebra, fourier
 from nnconv.ops.library.infinities import is_infinite, is_masked_out, mask_in
+from nnconv.sizes import fixed, product, static
 
 _MAX_DETERMINANT = 4
 

@@ -12,9 +12,9 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import fixed, is_fixed, product
 from nnconv.ops import Builder, Sampling
 from nnconv.ops.define import require
+from nnconv.sizes import fixed, is_fixed, product
 
 _CROP = "tf_crop_and_resize"
 _PLAIN_COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric")

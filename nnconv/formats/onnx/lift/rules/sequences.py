@@ -7,11 +7,11 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.context import known_ints, known_sizes
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, INT64, Type, Value
-from nnconv.ir.sizes import fixed
 from nnconv.limits import MAX_PARTS
 from nnconv.ops import Builder
 from nnconv.ops.define import op, require
 from nnconv.ops.library.indexing import stack, unstack
+from nnconv.sizes import fixed
 
 
 @op()

@@ -9,9 +9,9 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Size, Value
-from nnconv.ir.sizes import at_most, is_fixed, maximum
 from nnconv.ops import Builder
 from nnconv.ops.library.indexing import index, span_of
+from nnconv.sizes import at_most, is_fixed, maximum
 
 _ENDLESS = (2**31 - 1, 2**63 - 1)
 

@@ -11,11 +11,11 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.context import known_sizes
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import FLOAT32, INT64, Shape, Type, Value
-from nnconv.ir.sizes import at_most, maximum, product
 from nnconv.ir.types import same_size
 from nnconv.ops import Builder, Pads, Steps
 from nnconv.ops.define import op
 from nnconv.ops.library import scatter, windows
+from nnconv.sizes import at_most, maximum, product
 
 _MAX_CELLS = 64
 _LARGEST_EXACT = 2**24

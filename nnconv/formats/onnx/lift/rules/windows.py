@@ -10,9 +10,9 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.formats.onnx.lift.rules.unpooling import indices_of_maxima
 from nnconv.ir import FLOAT32, Value
-from nnconv.ir.sizes import at_most, fixed, is_fixed, static
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.define import require
+from nnconv.sizes import at_most, fixed, is_fixed, static
 
 
 def _require_floats(x: Value) -> None:

@@ -6,7 +6,7 @@ from nnconv import ops
 from nnconv.formats.onnx.file.types import code_of
 from nnconv.formats.onnx.lower.emitter import Emitter, lowers
 from nnconv.ir import INT64, Node, Shape, Value
-from nnconv.ir.sizes import is_static
+from nnconv.sizes import is_static
 
 
 @lowers(ops.RandomNormal, ops.RandomUniform)

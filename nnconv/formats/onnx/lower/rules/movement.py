@@ -9,10 +9,10 @@ from nnconv.formats.backend.decompositions import pad_by_gather, pad_by_slices
 from nnconv.formats.onnx.file.types import may_be_empty
 from nnconv.formats.onnx.lower.emitter import LOWERINGS, Emitter, decomposes, expands_if, lowers
 from nnconv.ir import Node, Shape, Size, Value
-from nnconv.ir.sizes import at_most, is_fixed, is_static, static
 from nnconv.ops import Pads, Span
 from nnconv.passes.general.prune import merge_reshapes
 from nnconv.rewrite import Replacement
+from nnconv.sizes import at_most, is_fixed, is_static, static
 
 _FAR = 2**63 - 1
 

@@ -8,8 +8,8 @@ from nnconv import ops
 from nnconv.formats.onnx.lower.emitter import Emitter, decomposes, expands_if, lowers
 from nnconv.formats.onnx.lower.rules.weighted import unless_zero
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import product, static
 from nnconv.rewrite import Replacement
+from nnconv.sizes import product, static
 
 
 @expands_if(ops.BatchNorm)

@@ -10,12 +10,12 @@ from nnconv import ops
 from nnconv.formats.onnx.file.nodes import opset_of
 from nnconv.formats.onnx.lower.emitter import Emitter, decomposes, lowers
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
-from nnconv.ir.sizes import fixed, is_fixed, is_static, maximum
 from nnconv.ops.movement import replaced
 from nnconv.ops.resize import whole_factor
 from nnconv.ops.sampling import Sampling
 from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
+from nnconv.sizes import fixed, is_fixed, is_static, maximum
 
 Axis = tuple[Size, Size, float | None]
 """The old size, the new size, and the scale if it is not their ratio."""

@@ -11,8 +11,8 @@ from nnconv.formats.backend import windows
 from nnconv.formats.onnx.file.nodes import opset_of
 from nnconv.formats.onnx.lower.emitter import decomposes
 from nnconv.ir import Node, Value
-from nnconv.ir.sizes import fixed
 from nnconv.rewrite import Replacement
+from nnconv.sizes import fixed
 
 _FIRST_DILATED_AVERAGE = 19
 

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from nnconv.ir import sizes
-from nnconv.ir.sizes import FreeSizeError, evaluate, free, lower_bound, maximum, minimum
+from nnconv import sizes
+from nnconv.sizes import FreeSizeError, evaluate, free, lower_bound, maximum, minimum
 
 H, W = free("h"), free("w")
 POINTS = [{"h": h, "w": w} for h in (1, 2, 7, 32) for w in (1, 3, 16, 45)]
