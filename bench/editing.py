@@ -22,7 +22,7 @@ _RENAME = """async (name) => {
   await new Promise((done) => {
     new MutationObserver(done).observe(status, { childList: true });
     field.value = name;
-    field.dispatchEvent(new Event('change'));
+    field.dispatchEvent(new KeyboardEvent('keydown', { key: 'Enter' }));
   });
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   return performance.now() - start;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from nnconv.ir import CONSTANT, OUTPUT, Graph, Port, Shape, Value
 from nnconv.ir.sizes import is_fixed
 
 FORMAT_VERSION = 1
+_MAX_PORTS = 12
 
 
 class PortReport(NamedTuple):
@@ -54,6 +55,18 @@ class Report(NamedTuple):
         fields["timings"] = [{"step": step, "seconds": seconds} for step, seconds in self.timings]
         return json.dumps(fields, indent=2) + "\n"
 
+    def port_lines(self, verbose: bool) -> Iterator[str]:
+        """How to feed the model, in words."""
+        sides = {"input": self.inputs, "output": self.outputs, "constant": self.constants}
+        for side, ports in sides.items():
+            listed = ports if verbose else ports[:_MAX_PORTS]
+            for port in listed:
+                yield f"{side:<6} {_port_line(port, self, side == 'output', verbose)}"
+            if len(listed) < len(ports):
+                yield f"and {len(ports) - len(listed)} more {side}s, which -v lists"
+        if any(None in (port.shape or ()) for port in self.inputs):
+            yield "? is a free size, which each run takes from its inputs"
+
 
 def report_of(graph: Graph, files: Sequence[Path]) -> Report:
     """Describe a graph that has just been written."""
@@ -91,3 +104,22 @@ def _port_report(port: Port, value: Value) -> PortReport:
 
 def _sizes(shape: Shape | None) -> list[int | None] | None:
     return None if shape is None else [int(size) if is_fixed(size) else None for size in shape]
+
+
+def _port_line(port: PortReport, report: Report, is_output: bool, verbose: bool) -> str:
+    line = f"{port.name!r}: {port.dtype}[{_shape_in_words(port.shape)}]"
+    if port.layout:
+        line += f" as {', '.join(port.layout)}"
+    elif port.axes and port.source_shape and 0 not in port.axes:
+        line += " without the batch axis"
+    if is_output and port.name in report.states:
+        line += f"; state: feed it to {report.states[port.name]!r} on the next run"
+    elif not is_output and port.name in report.states.values():
+        line += "; state: zeros on the first run"
+    if verbose:
+        line += f"; in the source {port.source_name!r} [{_shape_in_words(port.source_shape)}]"
+    return line
+
+
+def _shape_in_words(shape: Sequence[int | None] | None) -> str:
+    return "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import re
 import sys
 from collections.abc import Callable, Container, Sequence
@@ -16,6 +15,7 @@ from nnconv.cli.summary import print_notes, summary
 from nnconv.edit.apply import apply_edits
 from nnconv.edit.script import Step, read_script
 from nnconv.edit.session import Session
+from nnconv.edit.text import parse_size, parse_value
 from nnconv.ir import Graph
 
 
@@ -48,15 +48,8 @@ def _rename(old: str, new: str) -> dict[str, Any]:
 
 
 def _set(place: str, given: str) -> dict[str, Any]:
-    """The value is JSON, numbers with commas between them, or else plain text."""
     node, _, name = place.rpartition(".")
-    value: Any = given
-    for spelling in (f"[{given}]", given):
-        try:
-            value = json.loads(spelling)
-        except (ValueError, RecursionError):
-            continue
-    return {"op": "set_attribute", "node": node, "name": name, "value": value if given else ""}
+    return {"op": "set_attribute", "node": node, "name": name, "value": parse_value(given)}
 
 
 def _weight(name: str, file: str) -> dict[str, Any]:
@@ -73,7 +66,7 @@ _EDITS: dict[str, tuple[str, str, Callable[[str], Any]]] = {
     "--batch": (
         "SIZE",
         "a number, or a name for a free size",
-        lambda n: {"op": "batch", "size": int(n) if n.removeprefix("-").isdecimal() else n},
+        lambda n: {"op": "batch", "size": parse_size(n)},
     ),
     "--delete": (
         "NODE",

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 from nnconv.errors import printable
 
 if TYPE_CHECKING:
-    from nnconv.api.report import PortReport, Report
-
-_MAX_PORTS = 12
+    from nnconv.api.report import Report
 
 
 def size_in_words(size: float) -> str:
@@ -21,10 +19,6 @@ def size_in_words(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.2f} GB"
-
-
-def shape_in_words(shape: Sequence[int | None] | None) -> str:
-    return "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)
 
 
 def print_notes(notes: Iterable[str], prefix: str = "") -> None:
@@ -47,15 +41,7 @@ def summary(report: Report, other_files: Sequence[str], verbose: bool) -> Iterat
         yield f"on phones, {amount} of the multiply-adds leave float16 to stay right; see --protect"
     if verbose:
         yield "  " + ", ".join(f"{count} {kind}" for kind, count in report.layer_counts.items())
-    sides = {"input": report.inputs, "output": report.outputs, "constant": report.constants}
-    for side, ports in sides.items():
-        listed = ports if verbose else ports[:_MAX_PORTS]
-        for port in listed:
-            yield f"  {side:<6} {_port_line(port, report, side == 'output', verbose)}"
-        if len(listed) < len(ports):
-            yield f"  and {len(ports) - len(listed)} more {side}s, which -v lists"
-    if any(None in (port.shape or ()) for port in report.inputs):
-        yield "  ? is a free size, which each run takes from its inputs"
+    yield from (f"  {line}" for line in report.port_lines(verbose))
 
 
 def _with_size(path: str) -> str:
@@ -63,18 +49,3 @@ def _with_size(path: str) -> str:
         return f"{path} ({size_in_words(Path(path).stat().st_size)})"
     except FileNotFoundError:  # another conversion is replacing it
         return path
-
-
-def _port_line(port: PortReport, report: Report, is_output: bool, verbose: bool) -> str:
-    line = f"{port.name!r}: {port.dtype}[{shape_in_words(port.shape)}]"
-    if port.layout:
-        line += f" as {', '.join(port.layout)}"
-    elif port.axes and port.source_shape and 0 not in port.axes:
-        line += " without the batch axis"
-    if is_output and port.name in report.states:
-        line += f"; state: feed it to {report.states[port.name]!r} on the next run"
-    elif not is_output and port.name in report.states.values():
-        line += "; state: zeros on the first run"
-    if verbose:
-        line += f"; in the source {port.source_name!r} [{shape_in_words(port.source_shape)}]"
-    return line

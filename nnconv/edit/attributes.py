@@ -55,22 +55,23 @@ def _check_kind(layer: Node, known: dict[str, Any], name: str, value: Any) -> No
 
 
 def _ncnn_params(layer: Node, name: str, value: Any) -> dict[int, Any]:
-    if name not in map(str, range(32)):
-        raise EditError(f"ncnn's parameters are numbered from 0 to 31, and {name!r} is not")
-    params = {key: own for key, own in layer.attrs["params"].items() if key != int(name)}
+    from nnconv.formats.ncnn.parameters import parameter_number
+
+    number = parameter_number(layer, name)
+    params = {key: own for key, own in layer.attrs["params"].items() if key != number}
     if value is None:
         return params
     is_list = isinstance(value, list | tuple)
     is_text = isinstance(value, str) and value.isprintable() and '"' not in value
     if not (is_text or all(map(_is_number, value if is_list else [value]))):
         raise EditError(f"an ncnn parameter cannot be {value!r}")
-    old = layer.attrs["params"].get(int(name))
+    old = layer.attrs["params"].get(number)
     if isinstance(old, list) and not is_text:
         value, is_list = value if is_list else [value], True
     # ncnn tells a float by its spelling, and would read the bits of 1 as one.
     if not is_text and float in map(type, old if isinstance(old, list) else [old]):
         value = list(map(float, value)) if is_list else float(value)
-    return params | {int(name): list(value) if is_list else value}
+    return params | {number: list(value) if is_list else value}
 
 
 def _computation(graph: Graph, layer: Node) -> list[Any] | None:

@@ -35,21 +35,33 @@ def read_script(file: str | PathLike[str]) -> list[Step]:
     try:
         if path.stat().st_size > MAX_SCRIPT_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_SCRIPT_BYTES:,} bytes")
-        script = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
+        text = path.read_bytes()
+    except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise EditError(f"cannot read the script {str(path)!r}: {reason}") from None
+    return [
+        Step(edit, path.parent, f"step {number} of {path.name}")
+        for number, edit in enumerate(parse_script(text, str(path)), 1)
+    ]
+
+
+def parse_script(text: str | bytes, name: str) -> list[Any]:
+    try:
+        script = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise EditError(f"cannot read the script {name!r}: {error}") from None
     if not isinstance(script, dict) or not isinstance(script.get("edits"), list):
-        raise EditError(f'{str(path)!r} is not an edit script: it has no list of "edits"')
+        raise EditError(f'{name!r} is not an edit script: it has no list of "edits"')
     found = script.get("format_version")
     if type(found) is not int or found != FORMAT_VERSION:
         raise EditError(
-            f"{str(path)!r} has format_version {found!r}, and this nnconv reads {FORMAT_VERSION}"
+            f"{name!r} has format_version {found!r}, and this nnconv reads {FORMAT_VERSION}"
         )
-    return [
-        Step(edit, path.parent, f"step {number} of {path.name}")
-        for number, edit in enumerate(script["edits"], 1)
-    ]
+    return script["edits"]
+
+
+def script_text(edits: Iterable[Edit]) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, "edits": list(edits)}, indent=2) + "\n"
 
 
 def as_steps(edits: Iterable[Edit | Step]) -> list[Step]:

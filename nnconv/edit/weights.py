@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from nnconv.edit.script import Edit, Step, checked_fields
 from nnconv.edit.session import Session, operation
 from nnconv.errors import EditError
-from nnconv.ir import FLOAT32
+from nnconv.ir import FLOAT32, Graph
 from nnconv.ir.types import DType
 from nnconv.tensor import Strided
 
@@ -48,6 +49,20 @@ def _array(session: Session, values: Any, file: str | None, npy: str | None) -> 
     if not array.size and not session.is_onnx:
         raise EditError("a weight cannot be empty")
     return array
+
+
+def with_file_embedded(graph: Graph, step: Step) -> Edit:
+    """The same edit of `graph`, but holding the weight that it names by file."""
+    try:
+        fields = checked_fields(step.edit)
+        if fields.get("file") is None:
+            return step.edit
+        given = map(fields.get, ("values", "file", "npy"))
+        np.save(data := io.BytesIO(), _array(Session(graph, step.folder), *given))
+    except EditError as error:
+        raise EditError(f"{step.place}: {error.args[0]}") from error
+    kept = {key: value for key, value in step.edit.items() if key != "file"}
+    return kept | {"npy": base64.b64encode(data.getvalue()).decode()}
 
 
 def _tensor(array: Any, dtype: DType) -> Strided:

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from nnconv.errors import OptionError, did_you_mean
 from nnconv.formats.interface import SourceFormat, TargetFormat
+
+if TYPE_CHECKING:
+    from nnconv.ir import Graph, Node
 
 TARGET_SUFFIXES = {"ncnn": ".param", "onnx": ".onnx", "barracuda": ".nn"}
 
 
 def source_format(name: str) -> SourceFormat:
     return import_module(f"nnconv.formats.{name}.source")
+
+
+def attributes_of(graph: Graph, node: Node) -> dict[str, Any]:
+    """As users know them. A source that keeps them in another form has its own `attributes_of`."""
+    own = getattr(source_format(graph.info.source_format), "attributes_of", None)
+    return own(graph, node) if own else node.attrs
 
 
 def read_ahead(path: Path) -> None:

@@ -1,76 +1,76 @@
-"""A graph as the page needs it. No weight's data travels."""
+"""A workspace and its graph as the page needs them. No weight's data travels."""
 
 from __future__ import annotations
 
-from math import isfinite
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nnconv import api, formats, ops
-from nnconv.edit.session import Session
+from nnconv import formats, ops
 from nnconv.edit.source_types import Types
-from nnconv.errors import EditError, NnconvError
-from nnconv.ir import Graph, Node, Type, Value
+from nnconv.errors import NnconvError
+from nnconv.ir import Graph, Node, Size, Value
 from nnconv.ir.sizes import is_fixed, leaves
-
-_MAX_SHOWN_VALUES = 256
-_MAX_TEXT = 2000
-_BINS = 32
-_MAX_WIDENED_ELEMENTS = 2**22
+from nnconv.viewer.fields import edit_in_words, field_of
+from nnconv.viewer.workspace import Snapshot
 
 
-def _plain(item: Any) -> Any:
-    """As JSON, or else as text."""
-    if isinstance(item, dict):
-        return {str(key): _plain(value) for key, value in item.items()}
-    if type(item) in (list, tuple):
-        return list(map(_plain, item))
-    is_json = (
-        item is None or isinstance(item, int | str) or (isinstance(item, float) and isfinite(item))
-    )
-    return item if is_json else str(item)[:_MAX_TEXT]
+def state_of(now: Snapshot) -> dict[str, Any]:
+    info, draft = now.edited.info, now.draft
+    return {
+        "revision": now.revision,
+        "version": draft.version,
+        "exportKey": now.export_key,
+        "file": Path(info.path).name,
+        "format": info.source_format,
+        "notes": info.notes,
+        "metadata": {str(key): field_of(value)["text"] for key, value in info.metadata.items()},
+        "edits": list(map(edit_in_words, draft.edits)),
+        "staged": list(map(edit_in_words, draft.staged)),
+        "stagedFault": draft.fault,
+        "canUndo": now.position > 0,
+        "canRedo": now.position < len(now.history) - 1,
+        "settings": now.settings._asdict(),
+        "targets": list(formats.TARGET_SUFFIXES),
+        "previewFault": now.preview_fault,
+        "graph": _graph(now.shown, now.types),
+    }
 
 
-def _shape(type: Type) -> list[int | str] | None:
-    if type.shape is None:
-        return None
-    return [
-        int(size)
-        if is_fixed(size)
-        else "?"
-        if any(a.kind == "unknown" for a in leaves(size))
-        else str(size)
-        for size in type.shape
-    ]
+def layer_ids(graph: Graph) -> dict[Node, str]:
+    """Producers first. A layer keeps its id when it is renamed or others are edited."""
+    seen: Counter[int | None] = Counter()
+    ids = {}
+    for node in graph.sorted()[:-1]:
+        if node.op is not ops.Constant:
+            position = node.position if node.origins else None
+            ids[node] = f"{position}.{seen[position]}"
+            seen[position] += 1
+    return ids
 
 
-def _kind(node: Node) -> str:
-    if node.op is ops.Activated:
-        return " + ".join(step.op.name for step in ops.steps_of(node) if step)
-    return node.op.name
-
-
-def graph_of(graph: Graph, types: Types) -> dict[str, Any]:
-    order = graph.sorted()[:-1]
-    values = [value for node in order for value in node.outputs]
+def _graph(graph: Graph, types: Types) -> dict[str, Any]:
+    values = [value for node in graph for value in node.outputs]
     numbers = {value: number for number, value in enumerate(values)}
 
     def tensor(value: Value) -> dict[str, Any]:
-        type = types.get(value, value.type)
+        dtype, shape = types.get(value, value.type)
+        const = value.const
         return {
             "name": value.label.name if value.label else "",
-            "dtype": None if type.dtype is None else str(type.dtype),
-            "shape": _shape(type),
-            "weight": value.const is not None,
+            "dtype": None if dtype is None else str(dtype),
+            "shape": None if shape is None else list(map(_size, shape)),
+            "isWeight": const is not None,
+            "bytes": 0 if const is None else const.size * const.dtype.itemsize,
         }
 
-    def layer(node: Node) -> dict[str, Any]:
+    def layer(node: Node, id: str) -> dict[str, Any]:
         return {
+            "id": id,
             "name": node.name,
             "kind": _kind(node),
-            "attributes": {} if node.op is ops.Input else _plain(node.attrs),
+            "port": "input" if node.op is ops.Input else None,
+            "attributes": [] if node.op is ops.Input else _attributes(graph, node),
             "inputs": [numbers[value] for value in node.inputs],
             "outputs": [numbers[value] for value in node.outputs],
             "fused": [origin.name for origin in node.origins[1:]],
@@ -78,44 +78,29 @@ def graph_of(graph: Graph, types: Types) -> dict[str, Any]:
 
     ends = zip(graph.output_ports, graph.outputs)
     return {
-        "file": Path(graph.info.path).name,
-        "format": graph.info.source_format,
-        "metadata": _plain(graph.info.metadata),
         "tensors": list(map(tensor, values)),
-        "layers": [layer(node) for node in order if node.op is not ops.Constant],
+        "layers": [layer(node, id) for node, id in layer_ids(graph).items()],
         "outputs": [{"name": port.name, "tensor": numbers[value]} for port, value in ends],
     }
 
 
-def blockers(graph: Graph, target: str) -> dict[str, Any]:
-    """Why the graph does not convert to a target, by layer where a layer is the cause."""
+def _attributes(graph: Graph, node: Node) -> list[dict[str, Any]]:
     try:
-        api.target_ports(graph, target, formats.target_format(target).TARGET.default_io_layout)
-    except NnconvError as error:
-        problems = getattr(error, "problems", ())
-        return {"message": error.args[0], "layers": [[p.layer, p.reason] for p in problems]}
-    return {"message": "", "layers": []}
+        return [
+            {"name": name}
+            | ({"graph": _graph(value, {})} if isinstance(value, Graph) else field_of(value))
+            for name, value in formats.attributes_of(graph, node).items()
+        ]
+    except NnconvError as error:  # a faulty model is shown, so that it can be repaired
+        return [{"name": "cannot be read", "text": error.args[0], "editable": False}]
 
 
-def statistics(graph: Graph, name: str) -> dict[str, Any]:
-    tensor = Session(graph, None).tensor(name).const
-    if tensor is None or tensor.dtype.kind not in "fiub":
-        raise EditError(f"{name!r} is not a weight of numbers")
-    array = tensor.numpy()
-    finite = array[np.isfinite(array)].astype(
-        np.float64 if array.size < _MAX_WIDENED_ELEMENTS else np.float32
-    )
-    figures: dict[str, Any] = {
-        "minimum": np.min,
-        "maximum": np.max,
-        "mean": np.mean,
-        "deviation": np.std,
-    }
-    summary = {key: float(figure(finite)) for key, figure in figures.items()} if finite.size else {}
-    return {
-        "summary": _plain(
-            summary | {"zeros": int((finite == 0).sum()), "not finite": array.size - finite.size}
-        ),
-        "histogram": np.histogram(finite.astype(np.float64, copy=False), _BINS)[0].tolist(),
-        "values": _plain(array.tolist()) if array.size <= _MAX_SHOWN_VALUES else None,
-    }
+def _size(size: Size) -> str:
+    is_unknown = not is_fixed(size) and any(leaf.kind == "unknown" for leaf in leaves(size))
+    return "?" if is_unknown else str(size)
+
+
+def _kind(node: Node) -> str:
+    if node.op is ops.Activated:
+        return " + ".join(step.op.name for step in ops.steps_of(node) if step)
+    return node.op.name

@@ -53,6 +53,8 @@ def test_an_attribute(target):
     expected = result("model.h5", ".onnx", IMAGE, setting("conv", "strides", [1, 2]))
     edits = [setting("conv", "3", 2), setting("conv", "15", 0)]
     assert_close(result("model.param", target, PLANES, *edits), expected)
+    edits = [setting("conv", "stride_w", 2), setting("conv", "pad_right", 0)]
+    assert_close(result("model.param", target, PLANES, *edits), expected)
     edits = [setting("conv:0", "stride", [2, 1])]
     assert_close(result("model.nn", target, IMAGE, *edits), expected)
 

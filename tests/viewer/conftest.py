@@ -1,3 +1,7 @@
+import shutil
+import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -5,9 +9,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from playwright.sync_api import Error, expect, sync_playwright
 
 import nnconv
 from nnconv.viewer.server import Server
+from nnconv.viewer.workspace import Workspace
+from tests.support.page import PATIENCE, visit
 
 
 @pytest.fixture
@@ -15,14 +22,71 @@ def serve():
     servers = []
 
     def start(path):
-        server = Server(nnconv.load(path, without_data=True))
+        server = Server(Workspace(nnconv.load(path, without_data=True)), 0, {"framework": False})
         threading.Thread(target=server.serve, daemon=True).start()
         servers.append(server)
         return server
 
     yield start
     for server in servers:
-        server.stop()
+        threading.Thread(target=server.stop).start()  # each takes up to half a second
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Starts `nnconv view`. The process has the `address` that it printed."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    processes = []
+
+    def start(*arguments):
+        process = subprocess.Popen(
+            [sys.executable, "-m", "nnconv", "view", "--no-browser", *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A test run in the background would pass on its own deafness to the signal.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        processes.append(process)
+        process.address = process.stdout.readline().strip()
+        return process
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture(scope="package", params=["chromium", "firefox-esr"])
+def browser(request):
+    if not (path := shutil.which(request.param)):
+        pytest.skip(f"needs {request.param}")
+    with sync_playwright() as playwright:
+        if request.param == "chromium":
+            yield playwright.chromium.launch(executable_path=path)
+            return
+        firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        try:
+            firefox.new_page().close()
+        except Error as error:
+            pytest.skip(f"this Playwright cannot drive this Firefox: {error.message}")
+        yield firefox
+
+
+@pytest.fixture
+def page(browser):
+    expect.set_options(timeout=PATIENCE)
+    with browser.new_context(viewport={"width": 1280, "height": 760}) as context:
+        context.set_default_timeout(PATIENCE)
+        page, errors = context.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+    assert errors == []
+
+
+@pytest.fixture
+def view(page, serve):
+    return lambda path: visit(page, serve(path).address)
 
 
 @pytest.fixture

@@ -1,71 +1,17 @@
-import json
-import shutil
-import subprocess
-import sys
+"""Edits on the page, and what it exports."""
 
 import numpy as np
-import onnxruntime
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.onnx_models import node, saved
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def view(browser, serve):
-    page = browser.new_page()
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-
-    def open_model(path):
-        page.goto(serve(path).address)
-        expect_edits(page, 0)
-        return page
-
-    yield open_model
-    page.close()
-    assert errors == []
-
-
-def expect_edits(page, count):
-    expect(page.locator("#status")).to_contain_text(f", {count} edit", timeout=20_000)
-
-
-def select(page, name):
-    page.fill("#search", name)
-    page.press("#search", "Enter")
-
-
-def enter(page, label, text):
-    field = page.get_by_label(label, exact=True).locator("visible=true")
-    field.fill(text)
-    field.press("Enter")
-
-
-def download(page, button, path):
-    with page.expect_download() as started:
-        page.click(button)
-    started.value.save_as(path)
-    return path
-
-
-def assert_replays(page, source, folder):
-    page.select_option("#target", "onnx")
-    exported = download(page, "#export", folder / "exported.onnx")
-    script = download(page, "#script", folder / "edits.json")
-    replayed = folder / "replayed.onnx"
-    command = [sys.executable, "-m", "nnconv", "edit", source, replayed, "--script", script]
-    subprocess.run(command, check=True)
-    assert exported.read_bytes() == replayed.read_bytes()
-    return onnxruntime.InferenceSession(exported), json.loads(script.read_text())["edits"]
+from tests.support.page import (
+    assert_replays,
+    enter,
+    expect_edits,
+    script_of,
+    select,
+    submit,
+)
 
 
 def test_edit_undo_export_and_replay(view, onnx_file, tmp_path):
@@ -96,10 +42,10 @@ def test_a_staged_group_changes_the_class_count(view, tiny, tmp_path):
     enter(page, "units", "3")
     page.get_by_text("Stage it and go on").click()
     kernel, bias = (page.locator(".card", has_text=role) for role in ("kernel", "bias"))
-    kernel.get_by_text("Statistics and values").click()
-    kernel.get_by_label("From .npy").set_input_files(tmp_path / "kernel.npy")
+    expect(page.locator("#staged")).to_contain_text("1 staged")
+    kernel.get_by_label("Replace from .npy").set_input_files(tmp_path / "kernel.npy")
     page.get_by_text("Stage it and go on").click()
-    expect(page.locator("#message")).to_contain_text("2 staged")
+    expect(page.locator("#staged")).to_contain_text("2 staged")
     expect_edits(page, 0)
     bias.get_by_text("Statistics and values").click()
     bias.get_by_label("Values").fill("0, 1, 2")
@@ -110,6 +56,7 @@ def test_a_staged_group_changes_the_class_count(view, tiny, tmp_path):
     np.testing.assert_allclose(probs[0], np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum(), rtol=1e-5)
     page.click("#undo")
     expect_edits(page, 0)
+    expect(page.locator("#staged")).to_contain_text("2 staged")
 
 
 def test_a_refusal_changes_nothing(view, tiny, tmp_path):
@@ -119,18 +66,14 @@ def test_a_refusal_changes_nothing(view, tiny, tmp_path):
     expect(page.locator("#message")).to_contain_text("'norm'")
     expect(page.get_by_label("input 0")).to_have_value("norm")
     expect(page.locator("#undo")).to_be_disabled()
-    assert json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"] == []
+    assert script_of(page, tmp_path) == []
 
 
 def test_large_integers_keep_their_digits(view, onnx_file, tmp_path):
     page = view(onnx_file())
-    form = page.locator("details", has_text="Add a weight")
-    form.locator("summary").click()
-    for label, text in (("Name", "end"), ("Values", f"[{2**63 - 1}]"), ("Type", "int64")):
-        form.get_by_label(label).fill(text)
-    form.get_by_text("Apply").click()
+    submit(page, "Add a weight", Name="end", Values=f"[{2**63 - 1}]", Type="int64")
     expect_edits(page, 1)
-    [edit] = json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"]
+    [edit] = script_of(page, tmp_path)
     assert edit["values"] == [2**63 - 1]
 
 
@@ -140,23 +83,20 @@ def test_an_edit_never_writes_a_rounded_attribute(view, tmp_path):
     select(page, "Slice")
     enter(page, "ends", page.get_by_label("ends", exact=True).input_value().replace("[2,", "[3,"))
     expect_edits(page, 1)
-    # An older browser does not show a reviver the text of a number.
-    page.evaluate("const parse = JSON.parse; void (JSON.parse = (text) => parse(text))")
-    enter(page, "ends", f"1, {large}")
-    expect(page.locator("#message")).to_contain_text("rounds integers")
-    [edit] = json.loads(download(page, "#script", tmp_path / "e.json").read_text())["edits"]
+    [edit] = script_of(page, tmp_path)
     assert edit["value"] == [3, large]
 
 
 def test_search_and_preview(view, tiny):
     page = view(tiny)
     select(page, "batchnorm")
-    expect(page.locator("#matches")).to_have_text("1 found")
+    expect(page.locator("#matches")).to_have_text("1 of 1")
     expect(page.locator(".node.match.selected .name")).to_have_text("norm")
     page.click("#preview")
     expect(page.locator("#status")).to_contain_text("after the passes")
     expect(page.locator("#matches")).to_have_text("0 found")
-    expect(page.get_by_label("Batch size")).to_be_disabled()
+    expect(page.locator(".node.selected .name")).to_have_text("conv")
+    expect(page.locator("#panel input")).to_have_count(0)
     page.click("#preview")
     expect(page.locator("#matches")).to_have_text("1 found")
 

@@ -10,12 +10,13 @@ from nnconv.formats.ncnn.inputs import input_type
 from nnconv.formats.ncnn.lifting import lift
 from nnconv.formats.ncnn.net import layer_op
 from nnconv.formats.ncnn.param import ParamLayer, parse_param
+from nnconv.formats.ncnn.parameters import attributes_of
 from nnconv.formats.ncnn.paths import find_weights
 from nnconv.formats.ncnn.vocabulary import FEATURE_MASK, Param
 from nnconv.formats.ncnn.weights import Arrays, about, read_arrays
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Value
 
-__all__ = ["lift", "read"]
+__all__ = ["attributes_of", "lift", "read"]
 
 
 def read(path: Path, options: ReadOptions) -> Graph:

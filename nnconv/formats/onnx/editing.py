@@ -129,8 +129,12 @@ def change_attribute(graph: Graph, node: Node, name: str, value: Any) -> None:
     if value is not None and kind == _Kind.TENSOR:
         import onnx
 
-        is_whole = all(isinstance(item, int) for item in np.ravel(value).tolist())
-        tensor = onnx.numpy_helper.from_array(np.array(value, "i8" if is_whole else "f4", ndmin=1))
+        try:
+            is_whole = all(isinstance(item, int) for item in np.ravel(value).tolist())
+            array = np.array(value, "i8" if is_whole else "f4", ndmin=1)
+        except (ValueError, TypeError):
+            raise EditError(f"{name!r} takes numbers, in lists of equal lengths") from None
+        tensor = onnx.numpy_helper.from_array(array)
         proto.attribute.add(name=name, type=kind, t=tensor)
     elif value is not None:
         if len({isinstance(item, str) for item in items}) > 1 or not all(

@@ -8,13 +8,14 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.onnx import lifting, rules  # noqa: F401
 from nnconv.formats.onnx.context import check_sizes, computed_dtype
+from nnconv.formats.onnx.inner_graphs import attributes_of
 from nnconv.formats.onnx.nodes import DOMAIN
 from nnconv.formats.onnx.reader import read_graph
 from nnconv.formats.onnx.types import PLAIN_CODES
 from nnconv.ir import Graph, Port, Target, Type
 from nnconv.ir.sizes import is_fixed
 
-__all__ = ["lift", "read"]
+__all__ = ["attributes_of", "lift", "read"]
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
