@@ -45,7 +45,8 @@ def field_of(value: Any) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Tensor) and value.size <= MAX_SHOWN_VALUES:
-        return _plain(value.numpy().tolist())
+        numbers = value.numpy().tolist()
+        return numbers if value.dtype == np.float64 else _plain(numbers)
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, float):
@@ -58,12 +59,12 @@ def _plain(value: Any) -> Any:
 
 def edit_in_words(edit: Edit) -> str:
     def shown(field: str, value: Any) -> str:
-        if field == "npy":
+        if field == "npy" and value:
             return f"from a .npy file of {len(value.rstrip('=')) * 3 // 4:,} bytes"
-        text = field_of(value)["text"]
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         text = text if len(text) <= _MAX_LISTED_TEXT else f"{text[:_MAX_LISTED_TEXT]}…"
         return f"{field} {text}"
 
-    fields = [(key, value) for key, value in edit.items() if value not in (None, "", [], {})]
+    fields = [(key, value) for key, value in edit.items() if value not in ("", [], {})]
     listed = ", ".join(shown(key, value) for key, value in fields if key != "op")
     return f"{edit['op']}: {listed}" if listed else edit["op"]

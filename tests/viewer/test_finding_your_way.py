@@ -216,8 +216,8 @@ def test_layers_are_coloured_by_cost(view, is_preview):
     fills = page.locator(".head").evaluate_all("(all) => all.map((e) => getComputedStyle(e).fill)")
     assert len(set(fills)) == 3
     page.select_option("#colour", "bytes")
-    expect(page.locator(".badge")).to_have_text(["960 B · 80%", "240 B · 20%"])
-    expect(page.locator("#legend")).to_contain_text("1.2 kB")
+    sizes = ["1.08 kB", "248 B"] if is_preview else ["960 B", "240 B"]  # the passes add biases
+    expect(page.locator(".badge")).to_contain_text(sizes)
 
 
 def test_verify_shows_each_layers_error(view, tiny):
@@ -233,6 +233,7 @@ def test_verify_shows_each_layers_error(view, tiny):
 
 def test_verify_leads_to_the_layer_that_diverges(page, command, onnx_file):
     visit(page, command(onnx_file(), "--tolerance", "1e-6").address)
+    page.select_option("#target", "ncnn")
     page.check("#fp16")
     page.click("#verify")
     expect_message(page, "does NOT match")

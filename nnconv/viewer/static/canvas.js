@@ -59,6 +59,7 @@ export class Canvas {
   }
 
   select(selected) {
+    this.viewport.anchor = this.boxes.get(selected);
     this.mark('selected', (item) => item === selected);
     for (const { ends, element } of this.#lines) element.classList.toggle('selected', ends.includes(selected));
   }

@@ -11,7 +11,8 @@ function byShare(items, valueOf, unit, legend) {
   const values = items.map((item) => [item, valueOf(item)]).filter(([, value]) => value > 0);
   const most = values.reduce((found, [, value]) => Math.max(found, value), 0);
   const total = values.reduce((sum, [, value]) => sum + value, 0);
-  const shade = (value) => ({ heat: Math.sqrt(value / most), text: `${amount(value, unit)} · ${Number(((100 * value) / total).toPrecision(2))}%` });
+  const share = (percent) => (percent < 0.1 ? '' : ` · ${Number(percent.toPrecision(2))}%`);
+  const shade = (value) => ({ heat: Math.sqrt(value / most), text: amount(value, unit) + share((100 * value) / total) });
   return { shades: new Map(values.map(([item, value]) => [item, shade(value)])), ends: ['0', amount(most, unit)], legend: legend(amount(total, unit)) };
 }
 
@@ -75,7 +76,7 @@ export class Findings {
   shading(measure, items) {
     if (measure === 'bytes') {
       const bytes = (item) => [...new Set(item.weights)].reduce((sum, weight) => sum + weight.bytes, 0);
-      return byShare(items, bytes, 'B', (total) => `${total} of weights`);
+      return byShare(items, bytes, 'B', (total) => `${total} of weights in all`);
     }
     if (measure === 'cost') return this.#byCost(items);
     return measure === 'error' && this.verification ? this.#byError(items) : null;
@@ -86,7 +87,7 @@ export class Findings {
     const costs = this.#answer('costs', `${exportKey} ${settings.preview}`);
     if (!costs?.assumed) return { shades: new Map(), legend: costs?.message ?? 'Counting…' };
     const assumed = Object.entries(costs.assumed).map(([name, size]) => `${name} = ${size}`).join(', ');
-    return byShare(items, (item) => costs.layers[item.id], '', (total) => `${total} multiply-adds${assumed && `, with ${assumed}`}`);
+    return byShare(items, (item) => costs.layers[item.id], '', (total) => `${total} multiply-adds in all${assumed && `, with ${assumed}`}`);
   }
 
   #byError(items) {

@@ -1,6 +1,6 @@
 // A weight's statistics, which are asked for when their section opens.
 
-import { folded, row } from './controls.js';
+import { folded, isTyped, row } from './controls.js';
 import { fill, html } from './dom.js';
 
 function histogram(counts) {
@@ -19,7 +19,9 @@ export function statistics(session, name, valuesField, ...fields) {
   const show = (found) => {
     if (!found) return;
     fill(figures, histogram(found.histogram), Object.entries(found.summary).map(([label, text]) => row(label, text)));
-    valuesField.control.defaultValue = found.values;
+    const input = valuesField.control;
+    input.defaultValue = found.values;
+    if (input === document.activeElement && !isTyped(input)) input.select(); // so that typing replaces them
   };
   const explain = (error) => fill(figures, html('p', { className: 'blocker' }, error.message));
   details.addEventListener('toggle', () => session.ask('weight', { name }).then(show, explain), { once: true });

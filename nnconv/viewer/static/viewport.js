@@ -4,6 +4,8 @@ const MARGIN = 24, READABLE = 0.8, DRAG = 5;
 const clamped = (value, least, most) => Math.min(Math.max(value, least), most);
 
 export class Viewport {
+  /** A point that stays on screen when a message or a smaller window takes room away. */
+  anchor = null;
   #view = { x: 0, y: 0, scale: 1 };
   #bounds = null;
   #size;
@@ -13,9 +15,10 @@ export class Viewport {
     const measure = () => { this.#size = { width: element.clientWidth, height: element.clientHeight }; };
     measure();
     new ResizeObserver(() => {
-      const { width } = this.#size;
+      const [{ width }, wasShown] = [this.#size, this.anchor && this.#shows(this.anchor)];
       measure();
       this.pan((this.#size.width - width) / 2, 0);
+      if (wasShown && !this.#shows(this.anchor)) this.centre(this.anchor);
     }).observe(element);
 
     let last = null, travelled = 0;
@@ -75,9 +78,12 @@ export class Viewport {
 
   /** Moves only if the point is near the edge or beyond it, or too small to read. */
   reveal(point) {
+    if (!this.#shows(point) || this.#view.scale < READABLE) this.centre(point, Math.max(this.#view.scale, READABLE));
+  }
+
+  #shows(point) {
     const { x, y, width, height } = this.area;
-    const isInside = Math.abs(point.x - x - width / 2) < width / 2 - 100 && Math.abs(point.y - y - height / 2) < height / 2 - 40;
-    if (!isInside || this.#view.scale < READABLE) this.centre(point, Math.max(this.#view.scale, READABLE));
+    return Math.abs(point.x - x - width / 2) < width / 2 - 100 && Math.abs(point.y - y - height / 2) < height / 2 - 40;
   }
 
   get #fittingScale() {
