@@ -1,13 +1,17 @@
 """Uses the page of `nnconv view` as a person would."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnxruntime
 from playwright.sync_api import expect
 
-PATIENCE = 20_000
+PATIENCE, _POLL = 20_000, 50
+DOWNLOADS = TemporaryDirectory(prefix="nnconv-downloads-")
 
 
 def visit(page, address):
@@ -60,10 +64,17 @@ def submit(page, title, **texts):
 
 
 def download(page, button, path):
-    with page.expect_download() as started:
-        page.click(button)
-    started.value.save_as(path)
-    return path
+    """Watches the folder, since Playwright has no event for Firefox's download of a blob."""
+    folder = Path(DOWNLOADS.name)
+    before = set(folder.iterdir())
+    page.click(button)
+    for _ in range(PATIENCE // _POLL):
+        new = set(folder.iterdir()) - before
+        is_done = all(file.suffix not in (".part", ".crdownload") for file in new)
+        if len(new) == 1 and is_done and (file := new.pop()).stat().st_size:
+            return shutil.copyfile(file, path)
+        page.wait_for_timeout(_POLL)
+    raise AssertionError(f"nothing was downloaded: {page.text_content('#message')}")
 
 
 def script_of(page, folder):

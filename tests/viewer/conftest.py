@@ -14,7 +14,7 @@ from playwright.sync_api import Error, expect, sync_playwright
 import nnconv
 from nnconv.viewer.server import Server
 from nnconv.viewer.workspace import Workspace
-from tests.support.page import PATIENCE, visit
+from tests.support.page import DOWNLOADS, PATIENCE, visit
 
 
 @pytest.fixture
@@ -58,29 +58,33 @@ def command(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="package", params=["chromium", "firefox-esr"])
-def browser(request):
+def context(request):
     if not (path := shutil.which(request.param)):
         pytest.skip(f"needs {request.param}")
+    places = {"executable_path": path, "downloads_path": DOWNLOADS.name}
     with sync_playwright() as playwright:
         if request.param == "chromium":
-            yield playwright.chromium.launch(executable_path=path)
-            return
-        firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+            browser = playwright.chromium.launch(**places)
+        else:
+            browser = playwright.firefox.launch(channel="moz-firefox", **places)
         try:
-            firefox.new_page().close()
+            context = browser.new_context(viewport={"width": 1280, "height": 760})
         except Error as error:
-            pytest.skip(f"this Playwright cannot drive this Firefox: {error.message}")
-        yield firefox
+            if "unknown command" not in error.message:
+                raise
+            pytest.skip(f"this Playwright cannot drive this browser: {error.message}")
+        context.set_default_timeout(PATIENCE)
+        expect.set_options(timeout=PATIENCE)
+        yield context
 
 
 @pytest.fixture
-def page(browser):
-    expect.set_options(timeout=PATIENCE)
-    with browser.new_context(viewport={"width": 1280, "height": 760}) as context:
-        context.set_default_timeout(PATIENCE)
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
+def page(context):
+    page, errors = context.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    for opened in context.pages:
+        opened.close()
     assert errors == []
 
 
