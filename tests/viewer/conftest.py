@@ -66,7 +66,11 @@ def context(request):
         if request.param == "chromium":
             browser = playwright.chromium.launch(**places)
         else:
-            browser = playwright.firefox.launch(channel="moz-firefox", **places)
+            # Its list of downloads would take the focus, which a driven click does not win back.
+            quiet = {"browser.download.alwaysOpenPanel": False}
+            browser = playwright.firefox.launch(
+                channel="moz-firefox", firefox_user_prefs=quiet, **places
+            )
         try:
             context = browser.new_context(viewport={"width": 1280, "height": 760})
         except Error as error:
