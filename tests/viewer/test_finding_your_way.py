@@ -176,7 +176,11 @@ def test_ncnn_parameters_are_named_fields(view, onnx_file, tmp_path):
 def test_a_subgraph_is_drawn(view):
     text = """(bool c, float[4] x) => (float[4] y) {
         [choice] y = If(c) <
-            then_branch = a () => (float[4] z) { [first] h = Neg(x) [second] z = Exp(h) },
+            then_branch = a () => (float[4] z) {
+                k = Constant<value = float {2.0}>()
+                [first] h = Mul(x, k)
+                [second] z = Exp(h)
+            },
             else_branch = b () => (float[4] z) { z = Abs(x) }
         >
     }"""

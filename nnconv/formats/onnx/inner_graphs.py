@@ -8,6 +8,7 @@ from nnconv.formats.onnx.nodes import DOMAIN, attribute_value, captured_names, d
 from nnconv.formats.onnx.proto import pb
 from nnconv.formats.onnx.types import declared_type
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Value
+from nnconv.tensor import Tensor
 
 
 def attributes_of(graph: Graph, node: Node) -> dict[str, Any]:
@@ -40,10 +41,14 @@ def _graph_of(body: pb.GraphProto, outer: ModelInfo) -> Graph:
         read(info.name)
     for position, proto in enumerate(body.node, 1):
         outputs = [name for name in proto.output if name]
+        attrs = {own.name: attribute_value(own, tensors) for own in proto.attribute}
+        if proto.op_type == "Constant" and outputs and isinstance(attrs.get("value"), Tensor):
+            define(outputs[0], graph.add_constant(attrs["value"]))
+            continue
         node = graph.add(
             node_op(proto.op_type, domain_of(proto)),
             [read(name) for name in (*proto.input, *captured_names(proto)) if name],
-            {own.name: attribute_value(own, tensors) for own in proto.attribute},
+            attrs,
             [types.get(name, UNKNOWN) for name in outputs],
             (Origin(position, proto.name or next(iter(outputs), ""), proto.op_type),),
         )

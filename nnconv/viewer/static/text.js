@@ -1,6 +1,5 @@
 // Numbers, shapes and names as text that fits its place.
 
-const ruler = document.createElement('canvas').getContext('2d');
 const WORD = /[^\p{L}\p{N}]*(?:\p{Lu}?\p{Ll}+|\p{L}+|\p{N}+|$)/gu;
 const MAX_WORDS = 60;
 const SIZE_NAME = /^\w{1,10}$/;
@@ -20,16 +19,14 @@ export function amount(number, unit = '') {
 /** Measures and shortens text in one of the style sheet's fonts. */
 export class Fitter {
   #widths = new Map();
+  #ruler = document.createElement('canvas').getContext('2d');
 
   constructor(font) {
-    this.font = `${font} system-ui, sans-serif`;
+    this.#ruler.font = `${font} system-ui, sans-serif`;
   }
 
   width(text) {
-    if (!this.#widths.has(text)) {
-      ruler.font = this.font;
-      this.#widths.set(text, ruler.measureText(text).width);
-    }
+    if (!this.#widths.has(text)) this.#widths.set(text, this.#ruler.measureText(text).width);
     return this.#widths.get(text);
   }
 
