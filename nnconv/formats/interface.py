@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from nnconv.edit.session import Session
     from nnconv.formats.backend.staging import StagedFiles
     from nnconv.formats.frontend.editor import Editor
-    from nnconv.ir import Graph, Target
+    from nnconv.ir import Graph, Node, Target
 
 Arrays = dict[str, Any]
 
@@ -125,6 +125,8 @@ class Format(NamedTuple):
     """If it can tell more types than `lift` does, such as those after a layer with no rule."""
     supported: Callable[[], Mapping[str, Iterable[str]]] = dict
     """Titled lists of what it lifts, for `nnconv ops`."""
+    attributes: Callable[[Graph, Node], Mapping[str, Any]] = lambda graph, node: node.attrs
+    """A layer's attributes as users know them, with a subgraph as a `Graph`."""
     editor: Callable[[Session], Editor] = lazy("nnconv.formats.frontend.editor.Editor")
 
     target: Callable[[], Target] | None = None

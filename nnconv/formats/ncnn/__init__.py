@@ -42,6 +42,7 @@ FORMAT = Format(
     read=lazy("nnconv.formats.ncnn.lift.source.read"),
     lift=lazy("nnconv.formats.ncnn.lift.lifting.lift"),
     supported=_supported,
+    attributes=lazy("nnconv.formats.ncnn.parameters.attributes_of"),
     editor=lazy("nnconv.formats.ncnn.editing.NcnnEditor"),
     target=partial(imported, "nnconv.formats.ncnn.lower.target.TARGET"),
     lower=lazy("nnconv.formats.ncnn.lower.lowering.lower"),

@@ -6,6 +6,7 @@ from typing import Any
 
 from nnconv.errors import EditError
 from nnconv.formats.frontend.editor import Editor, is_number
+from nnconv.formats.ncnn.parameters import parameter_number
 from nnconv.ir import Node, Value
 
 
@@ -21,19 +22,18 @@ class NcnnEditor(Editor):
 
 
 def _params(layer: Node, name: str, value: Any) -> dict[int, Any]:
-    if name not in map(str, range(32)):
-        raise EditError(f"ncnn's parameters are numbered from 0 to 31, and {name!r} is not")
-    params = {key: own for key, own in layer.attrs["params"].items() if key != int(name)}
+    number = parameter_number(layer, name)
+    params = {key: own for key, own in layer.attrs["params"].items() if key != number}
     if value is None:
         return params
     is_list = isinstance(value, list | tuple)
     is_text = isinstance(value, str) and value.isprintable() and '"' not in value
     if not (is_text or all(map(is_number, value if is_list else [value]))):
         raise EditError(f"an ncnn parameter cannot be {value!r}")
-    old = layer.attrs["params"].get(int(name))
+    old = layer.attrs["params"].get(number)
     if isinstance(old, list) and not is_text:
         value, is_list = value if is_list else [value], True
     # ncnn tells a float by its decimal point or exponent, and would read the bits of 1 as one.
     if not is_text and float in map(type, old if isinstance(old, list) else [old]):
         value = list(map(float, value)) if is_list else float(value)
-    return params | {int(name): list(value) if is_list else value}
+    return params | {number: list(value) if is_list else value}

@@ -37,6 +37,7 @@ FORMAT = Format(
     lift=lazy("nnconv.formats.onnx.lift.source.lift"),
     lift_for_types=lazy("nnconv.formats.onnx.lift.source.lift_for_types"),
     supported=_supported,
+    attributes=lazy("nnconv.formats.onnx.inner_graphs.attributes_of"),
     editor=lazy("nnconv.formats.onnx.editing.editor.OnnxEditor"),
     target=partial(imported, "nnconv.formats.onnx.lower.target.TARGET"),
     lower=lazy("nnconv.formats.onnx.lower.lowering.lower"),
