@@ -27,11 +27,26 @@ if TYPE_CHECKING:
         RunError,
         UnsupportedError,
     )
+    from nnconv.formats import register_format
+    from nnconv.formats.interface import Format, Runtime
     from nnconv.formats.keras.extension import Layer, keras_activation, keras_layer
     from nnconv.formats.ncnn.extension import NcnnLayer, ncnn_layer
     from nnconv.formats.onnx.extension import OnnxNode, onnx_op
     from nnconv.inspection import Inspection, inspect
-    from nnconv.ir import Graph, Node, Op, Port, Shape, Size, Trait, Type, Use, Value
+    from nnconv.ir import (
+        Graph,
+        Node,
+        Op,
+        Origin,
+        Port,
+        Shape,
+        Size,
+        Target,
+        Trait,
+        Type,
+        Use,
+        Value,
+    )
     from nnconv.ops import Builder
     from nnconv.passes.manager.registry import register_group, register_pass, register_rules
     from nnconv.rewrite import Replacement, Rewriter, Rule, apply_rules, rule
@@ -42,6 +57,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Builder",
     "EditError",
+    "Format",
     "Graph",
     "Inspection",
     "Layer",
@@ -53,6 +69,7 @@ __all__ = [
     "OnnxNode",
     "Op",
     "OptionError",
+    "Origin",
     "OutputError",
     "PassError",
     "Port",
@@ -62,8 +79,10 @@ __all__ = [
     "Rewriter",
     "Rule",
     "RunError",
+    "Runtime",
     "Shape",
     "Size",
+    "Target",
     "Trait",
     "Tuning",
     "Type",
@@ -87,6 +106,7 @@ __all__ = [
     "optimize",
     "read_script",
     "redefine_input",
+    "register_format",
     "register_group",
     "register_pass",
     "register_rules",
@@ -99,6 +119,8 @@ __all__ = [
 
 _HOMES = (
     "errors",
+    "formats",
+    "formats.interface",
     "ir",
     "ops",
     "rewrite",
