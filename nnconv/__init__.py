@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nnconv import ops, testing
     from nnconv.api import Protection, Report, convert, load, load_plugin, optimize, save
     from nnconv.api.custom_ops import custom_op
+    from nnconv.api.text import dump, parse
     from nnconv.edit.apply import apply_edits
     from nnconv.edit.script import read_script
     from nnconv.errors import (
@@ -94,6 +95,7 @@ __all__ = [
     "apply_rules",
     "convert",
     "custom_op",
+    "dump",
     "inspect",
     "keras_activation",
     "keras_layer",
@@ -104,6 +106,7 @@ __all__ = [
     "onnx_op",
     "ops",
     "optimize",
+    "parse",
     "read_script",
     "redefine_input",
     "register_format",
@@ -128,6 +131,7 @@ _HOMES = (
     "passes.manager.registry",
     "api",
     "api.custom_ops",
+    "api.text",
     "inspection",
     "verification",
     "tuning",

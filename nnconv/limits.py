@@ -43,10 +43,13 @@ MAX_JSON_PARTS = 2**21
 """Objects and lists in the JSON of a Keras model. A layer has up to about 25."""
 
 MAX_DESCRIPTION_BYTES = 2**28
-"""Bytes of an Espresso or Keras JSON file, once unpacked."""
+"""Bytes of an Espresso or Keras JSON file, once unpacked, or of the IR's text."""
 
 FREE_DESCRIPTION_BYTES = 2**24
 """`FREE_INFLATION` for JSON, which takes many times its size once it is parsed."""
+
+MAX_STATEMENT_LENGTH = 2**22
+"""Characters of one statement in the IR's text."""
 
 MAX_PREPROCESSING_BYTES = 2**20
 """Size of an Espresso model's `model/coremldata.bin`. An image input takes about 200 bytes."""

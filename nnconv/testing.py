@@ -4,16 +4,53 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from difflib import unified_diff
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from nnconv import api, formats, ops
 from nnconv.api.conversion import FilePath
+from nnconv.api.text import parse
 from nnconv.ir import Graph
+from nnconv.ir.text.dump import Dump
+from nnconv.ir.verifier import verify
 from nnconv.verification.check import verifier
 
-__all__ = ["check_passes", "count_ops"]
+__all__ = ["after_passes", "check_passes", "check_rewrite", "count_ops"]
+
+
+def after_passes(
+    text: str, passes: str | Iterable[str], target: str = "ncnn", *, run: bool = True
+) -> str:
+    """The brief text of a graph after the passes. With `run`, its numbers are checked too."""
+    return Dump(_rewritten(text, passes, target, run), brief=True, types=False).text
+
+
+def check_rewrite(
+    before: str,
+    passes: str | Iterable[str],
+    after: str | None = None,
+    target: str = "ncnn",
+    *,
+    run: bool = True,
+) -> None:
+    """Raise AssertionError unless the passes turn one text into the other, or else leave it.
+
+    The two may differ in the names of values, and in which ops are nested.
+    """
+    graphs = parse(after or before, target), _rewritten(before, passes, target, run)
+    texts = [Dump(graph, brief=True, types=False, names=False).text for graph in graphs]
+    if texts[0] != texts[1]:
+        lines = unified_diff(*map(str.splitlines, texts), "expected", "found", lineterm="")
+        raise AssertionError("\n".join([f"the passes {passes!r} give another graph", *lines]))
+
+
+def _rewritten(text: str, passes: str | Iterable[str], target: str, run: bool) -> Graph:
+    graph = parse(text, target)
+    result = check_passes(graph, passes, target) if run else api.optimize(graph, passes, target)
+    verify(result)
+    return result
 
 
 def check_passes(

@@ -139,7 +139,13 @@ def load(
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
         info = graph.info
-        info.path, info.source_format = info.path or str(path), format.name
+        info.path = info.path or str(path)
+        if not info.is_text:
+            info.source_format = format.name
+        elif graph.target and (inputs or outputs or input_shapes):
+            raise OptionError(
+                f"it was optimised for {graph.target.name}, so cut or resize its source instead"
+            )
         info.source_layers = info.source_layers or len({n.origins for n in graph if n.origins})
         cut(graph, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
         graph.info.input_shapes = with_batch_axes(graph, input_shapes or {})
@@ -176,6 +182,8 @@ def optimize(
             raise OptionError("io_layout can be chosen only when a graph is first optimised")
         else:
             graph = graph.copy()
+        if graph.info.needs_layout:
+            run_step("layout", _first_layout, graph, observer)
         run_passes(graph, chosen, max_rewrites, observer)
     return graph
 
@@ -232,9 +240,15 @@ def _lifted(
         name_image_axes(graph)
         if io_layout == "native":
             use_native_layout(graph, target.channels_last)
+        graph.info.needs_layout = True
         return graph
 
-    return run_step("layout", layout, run_step("lift", lift, source, observer), observer)
+    return run_step("layout", _first_layout, run_step("lift", lift, source, observer), observer)
+
+
+def _first_layout(graph: Graph) -> None:
+    layout(graph)
+    graph.info.needs_layout = False
 
 
 def _refusals_at_fixed_sizes(source: Graph, target: Target, io_layout: str) -> Iterator[set[str]]:

@@ -17,6 +17,7 @@ COMMANDS = {
     "edit": "edit a model, and write it in any format",
     "inspect": "list a model's layers, and what it converts to",
     "ops": "list what each source and target supports",
+    "opt": "run passes, and print the IR",
     "passes": "list the passes",
     "run": "run one model, and print or save its outputs",
     "tune": "benchmark orders of passes",

@@ -7,20 +7,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnconv.errors import NnconvError, OptionError, PassError, did_you_mean
-from nnconv.formats import barracuda, espresso, keras, ncnn, onnx
+from nnconv.formats import barracuda, espresso, keras, ncnn, onnx, text
 from nnconv.formats.interface import Format
 from nnconv.installed import load_installed, may_register
 
 if TYPE_CHECKING:
     from nnconv.ir import Graph, Target
 
-_BUILT_IN = (ncnn.FORMAT, keras.FORMAT, espresso.FORMAT, onnx.FORMAT, barracuda.FORMAT)
+_BUILT_IN = (ncnn.FORMAT, keras.FORMAT, espresso.FORMAT, onnx.FORMAT, barracuda.FORMAT, text.FORMAT)
 """Files are detected in this order, so those with a magic number come first."""
 
 FORMATS = {format.name: format for format in _BUILT_IN}
 DEFAULT_TARGET = ncnn.FORMAT
 INTERCHANGE = onnx.FORMAT
 """A model with no runtime of its own runs in this format, and edits add nodes of it."""
+TEXT = text.FORMAT
+"""The IR's own. It also stands for a graph that was built by hand, or is lifted already."""
 
 
 def register_format(format: Format) -> None:
@@ -67,7 +69,8 @@ def targets() -> list[Format]:
 
 
 def source_format(graph: Graph) -> Format:
-    return FORMATS[graph.info.source_format]
+    name = graph.info.source_format
+    return FORMATS[name] if name and not graph.is_lifted else TEXT
 
 
 def target_format(name: str) -> Format:

@@ -7,18 +7,21 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import networkx
+import numpy as np
 
 from nnconv.errors import ModelError, PassError
 from nnconv.ir.attributes import Attributes
-from nnconv.ir.model import ModelInfo, Port, Target
+from nnconv.ir.model import ModelInfo, Port, Target, plain_port
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value, WideNode
 from nnconv.ir.op import Op
+from nnconv.ir.sizes import Size, free
 from nnconv.ir.tally import Tally
-from nnconv.ir.types import Type
+from nnconv.ir.types import FLOAT32, Type
 from nnconv.limits import MAX_NODES
 
 if TYPE_CHECKING:
-    from nnconv.ir.sizes import Size
+    from numpy.typing import DTypeLike
+
     from nnconv.tensor import Tensor
 
 _MAX_NARROW_OPERANDS = 32
@@ -127,6 +130,16 @@ class Graph:
         self.inputs.append(value)
         return value
 
+    def input(self, name: str, shape: Iterable[Size | str], dtype: DTypeLike = FLOAT32) -> Value:
+        """Add an input to a graph that is built by hand. Text in its shape names a free size."""
+        sizes = tuple(free(size) if isinstance(size, str) else size for size in shape)
+        origins = (Origin(0, name, INPUT.name),)
+        return self.add_input(plain_port(name, sizes), Type(np.dtype(dtype), sizes), origins)
+
+    def output(self, name: str, value: Value) -> None:
+        """Add an output to a graph that is built by hand."""
+        self.add_output(value, plain_port(name, value.type.shape))
+
     def add_constant(self, tensor: Tensor) -> Value:
         return self.add(CONSTANT, (), {"value": tensor}, [Type(tensor.dtype, tensor.shape)]).output
 
@@ -233,7 +246,7 @@ class Graph:
             inputs = [values[value] for value in node.inputs]
             types = [value.type for value in node.outputs]
             new = twin.add(node.op, inputs, node.attrs, types, node.origins, node.detail)
-            new.refusal = node.refusal
+            new.refusal, new.position = node.refusal, node.position
             for value, copied in zip(node.outputs, new.outputs):
                 copied.label = value.label
                 values[value] = copied
@@ -281,6 +294,6 @@ class Graph:
         return self.copy()
 
     def __str__(self) -> str:
-        from nnconv.ir.dump import dump
+        from nnconv.ir.text.dump import Dump
 
-        return dump(self)
+        return Dump(self).text

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nnconv.ir.node import Node
     from nnconv.ir.op import Op
     from nnconv.ir.sizes import Shape
+    from nnconv.ir.text.notation import Notation
     from nnconv.ir.types import DType
 
 
@@ -32,6 +33,14 @@ class Port(NamedTuple):
     """Whether it is no output of the source, but a constant there that apps read by name."""
     axis_names: Mapping[int | None, str] = {}
     """For an image, what each source axis counts, such as "height"."""
+
+
+def plain_port(name: str, shape: Shape | None) -> Port:
+    """For a graph that is its own source. A first axis that is 1 or `batch` counts samples."""
+    if shape is None:
+        return Port(name, name)
+    has_batch = len(shape) > 1 and str(shape[0]) in ("1", "batch")
+    return Port(name, name, shape, tuple(range(len(shape))), has_batch)
 
 
 PLAIN_TYPES = frozenset(
@@ -70,6 +79,8 @@ class Target(NamedTuple):
     """Whether one of its `ops` exists in the version of the format that this graph needs."""
     restore: Callable[[Graph], None] | None = None
     """Turns core ops back into the nodes of a source in the target's own format, where it can."""
+    notation: Callable[[Graph], Notation] | None = None
+    """How the IR's text holds what it keeps of a source in its own format."""
 
     def holds(self, dtype: DType) -> bool:
         return self.element_types is None or dtype.name in self.element_types
@@ -98,6 +109,10 @@ class ModelInfo:
         self.source_layers = 0
         self.is_changed = False
         """Whether it was cut, so that its file no longer computes the same."""
+        self.is_text = False
+        """Whether it was parsed from the IR's text, whatever format that first came from."""
+        self.needs_layout = False
+        """Whether it was lifted, and the `layout` that always follows has yet to run."""
         self.input_changes: tuple[tuple[str, Callable[[Any], Any]], ...] = ()
         """In order, the inputs that passes redefined, and what turns an old array into a new."""
         self.rewrites = 0

@@ -81,6 +81,17 @@ class Op:
     ) -> tuple[Attributes, list[Type]]:
         """Check a use of a core op. Gives its attributes in full, and the types of its results."""
         assert self.infer is not None, f"{self} is not a core op"
+        filled = self.complete(attrs)
+        for name in self.axis_attrs:
+            axes = filled.get(name, ())
+            for axis in axes if isinstance(axes, tuple) else [axes]:
+                if not 0 <= axis < operands[0].rank:
+                    raise ModelError(f"its axis {axis} does not exist")
+        types = self.infer(*operands, **filled)
+        return Attributes(filled), [types] if isinstance(types, Type) else types
+
+    def complete(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes with their defaults, each checked and in its one form."""
         filled = {**self.defaults, **attrs}
         for name, value in attrs.items():
             if convert := self._converters.get(name):
@@ -89,13 +100,7 @@ class Op:
                 except (TypeError, ValueError, OverflowError):
                     wanted = described(self.hints[name])
                     raise ModelError(f"{self}'s {name} must be {wanted}, not {value!r}") from None
-        for name in self.axis_attrs:
-            axes = filled.get(name, ())
-            for axis in axes if isinstance(axes, tuple) else [axes]:
-                if not 0 <= axis < operands[0].rank:
-                    raise ModelError(f"its axis {axis} does not exist")
-        types = self.infer(*operands, **filled)
-        return Attributes(filled), [types] if isinstance(types, Type) else types
+        return filled
 
     @cached_property
     def hints(self) -> dict[str, Any]:

@@ -49,7 +49,8 @@ class Step(NamedTuple):
     attrs: dict[str, Any]
 
     def __repr__(self) -> str:
-        return f"{self.op}({', '.join(f'{key}={value!r}' for key, value in self.attrs.items())})"
+        attrs = ", ".join(f"{key}={value!r}" for key, value in sorted(self.attrs.items()))
+        return f"{self.op}({attrs})"
 
 
 def _unfused(build: Builder, *operands: Value, layer: Step, activation: Step) -> Value:

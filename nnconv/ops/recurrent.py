@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nnconv.errors import UnsupportedError
-from nnconv.ir import BOOL, Type, Value
+from nnconv.ir import BOOL, Graph, Type, Value
 from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.ir.types import same_size
 from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops.activations import Sigmoid
+from nnconv.ops.builder import Builder
 from nnconv.ops.define import op, require
 from nnconv.ops.elementwise import Tanh
 from nnconv.ops.library.indexing import stack
 from nnconv.ops.linear import Step
-
-if TYPE_CHECKING:
-    from nnconv.ops.builder import Builder
 
 __all__ = ["GATES", "USUAL_ACTIVATIONS", "Activation", "Composed", "Recurrent"]
 
@@ -39,6 +37,12 @@ class Composed(NamedTuple):
     name: str
     apply: Callable[..., Value]
     """(build, x) -> y"""
+
+    def as_call(self) -> tuple[str, list[Any], dict[str, Any]]:
+        """For the IR's text, which holds the ops that `apply` builds."""
+        graph = Graph()
+        graph.output("y", self.apply(Builder(graph), graph.input("x", ["batch", "units"])))
+        return "Composed", [self.name, "; ".join(str(graph).split("\n"))], {}
 
     def __repr__(self) -> str:
         return self.name

@@ -39,6 +39,12 @@ class Sampling(NamedTuple):
     window: tuple[float, ...] = (0.0, 1.0)
     """The part of the axis that tf_crop_and_resize reads."""
 
+    def as_call(self) -> tuple[str, list[Any], dict[str, Any]]:
+        """For the IR's text."""
+        usual = self._field_defaults
+        unusual = {key: own for key, own in self._asdict().items() if usual.get(key, own) != own}
+        return "Sampling", [self.mode], unusual
+
     def check(self) -> None:
         modes = ("nearest", "area", "cubic", *_FILTERS)
         for given, known in zip(self, (modes, _COORDINATES, tuple(_ROUNDINGS))):

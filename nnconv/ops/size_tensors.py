@@ -32,6 +32,10 @@ class Ratio:
         self.top, self.bottom = top // common, bottom // common
         self.is_signed = (is_signed or is_fixed(self.top)) and lower_bound(self.top) < 0
 
+    def as_call(self) -> tuple[str, list[Any], dict[str, Any]]:
+        """For the IR's text."""
+        return "Ratio", [self.top, self.bottom], {"is_signed": True} if self.is_signed else {}
+
     def __repr__(self) -> str:
         return str(self.top) if self.bottom == 1 else f"({self.top})/{self.bottom}"
 

@@ -14,6 +14,7 @@ import numpy as np
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
+from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import Graph
 from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted
@@ -90,6 +91,7 @@ def verifier(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[Verifier]:
     given = data if data is None or isinstance(data, Mapping) else feeding.load_feeds(Path(data))
+    source = as_source(source) if source.is_lifted else source
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:
         own.start(formats.INTERCHANGE.runtime)

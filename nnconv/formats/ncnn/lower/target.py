@@ -1,5 +1,6 @@
 """ncnn as a target."""
 
+from nnconv.formats.interface import lazy
 from nnconv.formats.ncnn.lower import rules  # noqa: F401
 from nnconv.formats.ncnn.lower.lowering import LOWERINGS
 from nnconv.formats.ncnn.lower.rules.activations import can_fuse
@@ -16,4 +17,5 @@ TARGET = Target(
     computes_in_half=True,
     divides_inexactly=True,
     keeps_own_nodes=True,
+    notation=lazy("nnconv.formats.ncnn.lower.notation.NcnnNotation"),
 )

@@ -1,5 +1,6 @@
 """ONNX as a target."""
 
+from nnconv.formats.interface import lazy
 from nnconv.formats.onnx.lower import rules  # noqa: F401
 from nnconv.formats.onnx.lower.lowering import RESPELLINGS, SPELLINGS, is_in_opset
 from nnconv.formats.onnx.passthrough.unchanged import restore_unchanged
@@ -13,6 +14,7 @@ TARGET = Target(
     default_io_layout="source",
     element_types=None,
     keeps_own_nodes=True,
+    notation=lazy("nnconv.formats.onnx.passthrough.notation.OnnxNotation"),
     writes_unlifted=True,
     offers=is_in_opset,
     restore=restore_unchanged,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nnconv.ir import CONSTANT, Graph, Node, Op, Value
@@ -74,15 +74,31 @@ def remember(source: Node, operands: Sequence[Value], results: Sequence[Value | 
         node.detail = _Membership(group, index)
 
 
-def restore_unchanged(graph: Graph) -> None:
-    groups: dict[_Group, dict[int, Node]] = {}
-    for node in graph:
+def originals_of(graph: Graph) -> Iterator[tuple[Node, list[Value], list[Value | None]]]:
+    """The source nodes that would be written back now, for `remember` to mark them again."""
+    held = {id(node.attrs): node.output for node in graph if node.outputs and not node.inputs}
+    for group, members, operands in _intact(graph.sorted()):
+        inputs = [
+            held.get(id(w.value.producer.attrs), w.value) if isinstance(w, _Known) else operands[w]
+            for w in group.operands
+        ]
+        results = [wire and members[wire.member].outputs[wire.output] for wire in group.results]
+        yield group.source, inputs, results
+
+
+def _intact(nodes: Iterable[Node]) -> Iterator[tuple[Any, dict[int, Node], dict[_Wire, Value]]]:
+    """Each group that is as it was made, with its members and its computed operands."""
+    groups: dict[Any, dict[int, Node]] = {}
+    for node in nodes:
         if isinstance(node.detail, _Membership):
             groups.setdefault(node.detail.group, {})[node.detail.member] = node
     for group, members in groups.items():
-        operands = _intact_operands(group, members)
-        if operands is None:
-            continue
+        if (operands := _intact_operands(group, members)) is not None:
+            yield group, members, operands
+
+
+def restore_unchanged(graph: Graph) -> None:
+    for group, members, operands in _intact(graph):
         inputs = [w.add_to(graph) if isinstance(w, _Known) else operands[w] for w in group.operands]
         results = [wire and members[wire.member].outputs[wire.output] for wire in group.results]
         source = group.source

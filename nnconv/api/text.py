@@ -1,0 +1,38 @@
+"""A graph to and from the IR's text."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnconv.api.conversion import FilePath
+from nnconv.errors import UnsupportedError, about
+from nnconv.formats.backend.staging import StagedFiles
+from nnconv.formats.text.file.parser import parse_text
+from nnconv.ir import Graph
+from nnconv.ir.text.dump import Dump
+from nnconv.tensor import write_chunks
+
+
+def parse(text: str, target: str | None = None) -> Graph:
+    """The graph that a text describes. `load` reads one from a file, with its weights.
+
+    With a target, given here or in the text, the passes get the graph exactly as it is written.
+    Without one it is a source like any other, which `optimize` lifts for any target.
+    """
+    return parse_text(text, target)
+
+
+def dump(graph: Graph, path: FilePath) -> list[Path]:
+    """Write the text, and any large constants to the same name plus `.bin`. Gives the files."""
+    path = Path(path)
+    weights = path.with_name(f"{path.name}.bin") if path.name else path
+    with about(graph.info.path):
+        made = Dump(graph, weights.name)
+        if made.fault:
+            raise UnsupportedError(f"it cannot be written as text, because {made.fault}")
+        is_in_place = graph.info.is_text and path.exists() and path.samefile(graph.info.path)
+        with StagedFiles([] if is_in_place else graph.info.files) as files:
+            files.stage(path).write_text(made.text + "\n", encoding="utf-8")
+            if made.chunks:
+                write_chunks(files.stage(weights, companion=True), made.chunks)
+    return files.paths

@@ -1,0 +1,1 @@
+"""Parses and writes the text and its file of weights."""

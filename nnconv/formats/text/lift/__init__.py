@@ -1,0 +1,1 @@
+"""Fits a graph that holds core ops already to a target."""
