@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -73,7 +74,7 @@ def test_print_pipeline(run):
 def test_print_ir_after_and_time_passes(run):
     out = run("-q --print-ir-after fuse model.h5 out.param")
     assert out.count("# after") == 1
-    assert "# 'conv', 'norm', 'relu'" in out
+    assert re.search(r"layer\('conv'.* @ layer\('norm'.* @ layer\('relu'", out)
     assert run("-q --passes none --print-ir-after all model.h5 out.param").count("# after") == 7
     timed = run("-q --passes prune --time-passes model.h5 out.param").split()[2::3]
     assert timed == [*run("--passes prune --print-pipeline").split()[::2], "total"]

@@ -25,18 +25,6 @@ def node(graph, name):
     return next(found for found in graph if found.name == name)
 
 
-def test_dump(graph):
-    assert str(graph).splitlines() == [
-        "%0: float32[1, 5] = Input('x0')",
-        "%1: float32[1, 5] = Relu(%0)  # 'a'",
-        "%2: float32[1, 5] = Add(%1, %1)  # 'b'",
-        "%3: float32[1, 5] = Mul(%2, 2.0)  # 'c'",
-        f"%4: float32[1, 3] = Dense(%3, <float32[3, 5]>, "
-        f"{node(graph, 'd').inputs[2].const.numpy().tolist()})  # 'd'",
-        "return 'y0': %4",
-    ]
-
-
 def test_each_operand_and_output_is_a_use(graph):
     assert not node(graph, "a").output.has_one_use
     assert node(graph, "a").output.users == [node(graph, "b")]

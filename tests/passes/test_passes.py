@@ -28,23 +28,17 @@ def residual(b, x):
 
 
 CASES = [
-    ("prune", lambda b, x: [b.Tanh(x), b.Relu(b.Identity(x))][1], "Relu"),
-    ("prune", lambda b, x: b.Mul(1, b.Sub(x, 0)), ""),
     ("prune", lambda b, x: b.Div(1, b.Sub(0, x)), "Sub Div"),
     ("prune", lambda b, x: b.Add(x, np.zeros((1, 1, 1, 1, 1))), "Add"),
     ("prune", lambda b, x: b.reshape(b.reshape(x, (1, -1)), x.shape), ""),
     ("prune", lambda b, x: b.slice(x, 1, 2, -1, -1), "Slice"),
-    ("fold", lambda b, x: b.Add(x, b.Exp(b.Neg(b.weights(5)))), "Add"),
     ("fold", lambda b, x: b.Expand(np.ones((1, 1)), shape=(300, 300)), "Expand"),
     ("fuse", lambda b, x: b.Relu(b.norm(b.Mul(b.conv(x), b.weights(4, 1, 1)))), "Activated"),
     ("fuse", lambda b, x: b.Div(b.Sub(2, b.dense(x)), b.weights(3)), "Dense"),
     ("fuse", lambda b, x: b.Div(2, b.dense(x)), "Dense Div"),
     ("fuse", lambda b, x: b.Mul(b.conv(x), b.weights(4, 1)), "Conv Mul"),
-    ("fuse", lambda b, x: b.norm(b.conv(x), axis=2), "Conv BatchNorm"),
     ("fuse", shared, "Conv BatchNorm Add"),
     ("fuse-activation,fuse", lambda b, x: b.norm(b.Relu(b.conv(x))), "Activated BatchNorm"),
-    ("fuse-pad", lambda b, x: b.conv(b.Pad(x, pads=BORDER), kernel=3), "Conv"),
-    ("fuse-pad", lambda b, x: b.conv(b.Pad(x, pads=BORDER, value=1.0)), "Pad Conv"),
     ("fuse-pad", lambda b, x: b.conv(b.Pad(x, pads=BORDER, mode="edge")), "Pad Conv"),
     (
         "fuse-pad",
@@ -57,7 +51,6 @@ CASES = [
         lambda b, x: b.pool(ops.MaxPool, b.Pad(b.Relu(x), pads=BORDER), (2, 2)),
         "Relu MaxPool",
     ),
-    ("pool-reshape", lambda b, x: b.pool(ops.MaxPool, x, (4, 5)), "GlobalPool"),
     (
         "pool-reshape",
         lambda b, x: b.reshape(b.reduce("mean", x, [2, 3], False), (1, 3, 1, 1)),
@@ -83,12 +76,6 @@ def test_what_remains(passes, layers, remaining):
     once = after(build.finish(layers(build, build.input(1, 3, 4, 5))), passes)
     assert kinds(once) == remaining
     assert str(after(once, passes)) == str(once)
-
-
-def test_an_output_is_not_fused_away():
-    build = Sketch()
-    y = build.conv(build.input(1, 3, 4, 5))
-    assert kinds(after(build.finish(y, build.Relu(y)), "fuse")) == "Conv Relu"
 
 
 def test_folding_a_long_chain_that_reuses_large_results():

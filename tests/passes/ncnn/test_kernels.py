@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.passes.texts import rewrites
 from tests.support.onnx_models import check, ints, model, node, weights
 
 RESPELLINGS = "as-2d,depth-multiplier,gemm"
@@ -91,3 +92,32 @@ def test_gemm_takes_the_rows_that_do_not_pack(rows, layer, passes):
     body = "a = Relu(x) m = MatMul(a, w) s = Add(m, b) y = Relu(s)"
     text = f"(float[1,{rows},64] x) => (y) {{ {body} }}"
     assert layer in layers(model(text, w=weights(64, 130), b=weights(130)), passes, sizes={"T": 7})
+
+
+def test_a_large_1d_convolution_gets_a_height():
+    before = "return Conv(x, random(64, 32, 3), random(64))"
+    after = """
+        image = Reshape(x, shape=(1, 32, 1, 200))
+        y = Conv(image, weight(float32[64, 32, 1, 3]), random(64))
+        return Reshape(y, shape=(1, 64, 198))
+    """
+    rewrites("as-2d", (1, 32, 200), before, after)
+
+
+def test_a_multiplier_is_a_convolution_of_copies():
+    before = """
+        y = Conv(x, random(32, 1, 3, 3), random(32), group=16)
+        return Conv(y, random(4, 32, 1, 1), random(4))
+    """
+    after = """
+        copies = Concat(x, x, axis=1)
+        y = Conv(copies, weight(float32[32, 1, 3, 3]), weight(float32[32]), group=32)
+        return Conv(y, weight(float32[4, 32, 1, 1]), random(4))
+    """
+    rewrites("depth-multiplier", (1, 16, 9, 9), before, after)
+
+
+def test_rows_that_do_not_pack_go_to_gemm():
+    before = "return Dense(x, random(130, 64), random(130))"
+    after = "return Gemm(x, random(130, 64), random(130))"
+    rewrites("gemm", (1, 33, 64), before, after)

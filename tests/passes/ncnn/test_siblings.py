@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.passes.texts import rewrites
 from tests.support.onnx_models import check, model, weights
 
 TWINS = "a = Conv<pads=[1,1,1,1]>(x, u, p) b = Conv<pads=[1,1,1,1]>(x, v)"
@@ -40,3 +41,17 @@ def test_siblings_of_a_merged_layer_merge_too():
 )
 def test_unlike_or_wide_siblings_stay(body, options):
     assert convolutions(body, "a, b", **options) == 2
+
+
+def test_one_convolution_is_split():
+    before = """
+        a = Conv(x, random(4, 64, 1, 1), random(4))
+        b = Conv(x, random(8, 64, 1, 1), random(8))
+        return a, b
+    """
+    after = """
+        y = Conv(x, weight(float32[12, 64, 1, 1]), weight(float32[12]))
+        a, b = Split(y, axis=1, sizes=(4, 8))
+        return a, b
+    """
+    rewrites("merge-siblings,fold", (1, 64, 3, 3), before, after)

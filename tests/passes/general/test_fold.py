@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nnconv.ir.sizes import evaluate, free, lower_bound
+from tests.passes.texts import rewrites
 from tests.support.onnx_models import check, convert, ints, model, weights
 
 TARGETS = pytest.mark.parametrize("target", [".param", ".onnx"])
@@ -130,3 +131,9 @@ def test_stepped_slices_from_every_start(length, step):
     text = f"(float[1,2,{length}] x) => ({', '.join(f'y{i}' for i in starts)}) {{ {body} }}"
     constants = {f"s{i}": ints(i) for i in starts}
     check(model(text, constants, end=ints(99 * step), axis=ints(2), step=ints(step)))
+
+
+def test_constants_are_computed():
+    before = "return Add(x, Neg(Add([1, 2, 3, 4, 5], 1)))"
+    after = "return Add(x, [-2, -3, -4, -5, -6])"
+    rewrites("fold", (1, 3, 4, 5), before, after)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.passes.texts import rewrites
 from tests.support.onnx_models import check, ints, model, weights
 
 NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "eps": 1e-3}
@@ -169,3 +170,15 @@ def test_a_bias_crosses_a_move_only_along_its_own_axis(move, is_absorbed):
     text = f"(float[1,4,3] x) => (y) {{ a = MatMul(x, w) b = {move} y = Add(b, bias) }}"
     source = model(text, w=weights(3, 8), bias=weights(8, 1), same=ints(1, 8, 4))
     assert ("BinaryOp" not in check(source).layer_counts) == is_absorbed
+
+
+def test_a_gated_input_is_a_swish():
+    before = "return Mul(x, Sigmoid(x))"
+    after = "return Swish(x)"
+    rewrites("composites", (1, 3, 4, 5), before, after)
+
+
+def test_mish():
+    before = "return Mul(x, Tanh(Softplus(x)))"
+    after = "return Mish(x)"
+    rewrites("composites", (1, 3, 4, 5), before, after)

@@ -1,0 +1,1 @@
+from tests.api.conftest import own_passes  # noqa: F401

@@ -1,0 +1,134 @@
+"""A graph that is parsed from its dump converts to the same bytes."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import nnconv
+from nnconv.cli import main
+from nnconv.testing import after_passes, check_rewrite
+from tests.passes.graphs import SUFFIXES
+from tests.passes.test_random_graphs import random_graph, random_passes
+from tests.support.onnx_models import model, weights
+
+TEXT = (
+    "x: float32[1, 3, H, 8] = Input()\nc = Conv(x, random(4, 3, 3, 3), random(4))\nreturn Relu(c)"
+)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def converted(source, target):
+    report = nnconv.convert(source, f"out{SUFFIXES[target]}")
+    return [Path(file).read_bytes() for file in report.files]
+
+
+@pytest.mark.parametrize("target", ["ncnn", "onnx"])
+def test_random_graphs(target):
+    for seed in range(25):
+        passes = random_passes(random.Random(seed))
+        graph = nnconv.optimize(random_graph(seed, target=target), passes, target).copy()
+        nnconv.dump(graph, "m.nnir")
+        assert str(nnconv.load("m.nnir")) == str(graph), seed
+        assert converted("m.nnir", target) == converted(graph, target), seed
+
+
+@pytest.mark.parametrize("target", SUFFIXES)
+def test_an_activation_of_several_ops(target):
+    body = """y = RNN<hidden_size=5, activations=["ScaledTanh"], activation_alpha=[2.0],
+        activation_beta=[0.5]>(x, w, r)"""
+    text = f"(float[3,1,4] x) => (y) {{ {body} }}"
+    onnx.save(model(text, w=weights(1, 5, 4), r=weights(1, 5, 5)), "m.onnx")
+    assert main(["opt", "m.onnx", "--to", target, "--passes", "prune", "-o", "m.nnir"]) == 0
+    assert converted("m.nnir", target) == converted("m.onnx", target)
+
+
+def test_a_graph_built_by_hand():
+    graph = nnconv.Graph()
+    x = graph.input("x", [1, "n"])
+    graph.output("y", nnconv.Builder(graph).Mul(x, np.float32(2)))
+    assert converted(nnconv.parse(str(graph)), "ncnn") == converted(graph, "ncnn")
+
+
+def test_written_text_is_a_source_for_any_target(capsys):
+    Path("m.nnir").write_text(TEXT.replace("Relu(c)", "Reshape(Relu(c), shape=(1, 24*H - 48))"))
+    assert main(["m.nnir", "m.param", "--input-shape", "x=1,3,5,8", "--verify"]) == 0
+    assert main(["opt", "m.nnir", "--passes", "cse,fuse-activation", "--diff"]) == 0
+    out = capsys.readouterr().out
+    assert "# cse changed nothing" in out and "+++ after fuse-activation" in out
+
+
+def test_a_lifted_text_is_not_cut_or_edited():
+    nnconv.dump(nnconv.parse(TEXT, "ncnn"), "m.nnir")
+    with pytest.raises(nnconv.OptionError, match="optimised for ncnn"):
+        nnconv.load("m.nnir", outputs=["c"])
+    with pytest.raises(nnconv.EditError, match="optimised for ncnn"):
+        nnconv.apply_edits(nnconv.load("m.nnir"), [])
+
+
+def test_the_helpers_tell_a_wrong_graph_and_wrong_numbers(own_passes):
+    assert "= Activated(x, random(4, 3, 3, 3), random(4)," in after_passes(TEXT, "fuse")
+    with pytest.raises(AssertionError, match="another graph"):
+        check_rewrite(TEXT, "fuse", run=False)
+    drop = nnconv.rule(nnconv.ops.Relu)(lambda node, build: node.inputs[0])
+    nnconv.register_rules("wrong", "", drop)
+    with pytest.raises(AssertionError, match="has an error"):
+        after_passes(TEXT, "wrong")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("y = Rellu(x)", "Did you mean 'Relu'"),
+        ("y = Relu(z)", "no line before it makes 'z'"),
+        ("y: float32[1, 5] = Relu(x)", r"is float32\[1, 4\], and not"),
+        ("y = Softmax(x)", "Softmax missing .* 'axis'"),
+        ("y = Reshape(x, shape=(n, 4))", "no free size"),
+        ("y = open('made', 'w')", "no op or function"),
+        ("y = Add(x, [n for n in x])", "not part of the IR"),
+        ("y = Add(x, random(99999, 99999))", "may have"),
+        ("y = Relu(x", "never closed"),
+        ("y = " + "-" * 9000 + "1", "nested"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_errors_name_the_line(line, cause):
+    with pytest.raises(nnconv.ModelError, match=f"line 2: .*{cause}"):
+        nnconv.parse(f"x: float32[1, 4] = Input()\n{line}\nreturn y")
+
+
+def test_weights_come_only_from_the_file_beside_the_text():
+    Path("inner").mkdir()
+    nnconv.dump(nnconv.parse(TEXT), "m.nnir")
+    text = Path("m.nnir").read_text()
+    with pytest.raises(nnconv.ModelError, match="not in the text"):
+        converted(nnconv.parse(text), "ncnn")
+    Path("inner/m.nnir.bin").symlink_to("../m.nnir.bin")
+    for name in ("m.nnir.bin", "../m.nnir.bin"):
+        Path("inner/m.nnir").write_text(text.replace("m.nnir.bin", name))
+        with pytest.raises(nnconv.ModelError, match="not in the folder"):
+            nnconv.load("inner/m.nnir")
+    Path("m.nnir").write_text(text.replace("at=0", "at=64"))
+    with pytest.raises(nnconv.ModelError, match="outside the file"):
+        nnconv.load("m.nnir")
+
+
+def test_only_core_ops_parse_back():
+    refused = []
+
+    def observer(step, graph):
+        try:
+            nnconv.parse(str(graph))
+        except nnconv.ModelError as error:
+            assert "only for reading" in str(error)
+            refused.append(step)
+
+    source = Path(__file__).parents[3] / "examples/tiny.h5"
+    nnconv.convert(source, "m.param", observer=observer)
+    assert refused == ["read", "lower", "split", "toposort"]
