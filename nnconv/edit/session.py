@@ -35,8 +35,6 @@ def name_of(value: Value) -> str:
 
 class Session:
     def __init__(self, graph: Graph, folder: Path | None) -> None:
-        if graph.target is not None:
-            raise EditError(f"it was optimised for {graph.target.name}, so edit its source instead")
         self.graph = graph
         self.folder = folder
         """Where the files that a script names must be; None if they may be anywhere."""

@@ -11,7 +11,14 @@ from nnconv.errors import NnconvError, printable
 from nnconv.ir.model import Port, plain_port
 from nnconv.ir.node import CONSTANT, INPUT, Label, Node, Origin, Value
 from nnconv.ir.text.literals import MAX_INLINE_ELEMENTS, OFFSET, Literals
-from nnconv.ir.text.notation import VERSION, Call, is_anonymous, is_plain_name, notation_of
+from nnconv.ir.text.notation import (
+    FORMAT_NAME,
+    VERSION,
+    Call,
+    is_anonymous,
+    is_plain_name,
+    notation_of,
+)
 
 if TYPE_CHECKING:
     from nnconv.ir.graph import Graph
@@ -79,7 +86,8 @@ class Dump:
         graph, info = self._graph, self._graph.info
         facts: dict[str, Any] = {}
         if graph.target:
-            facts = {"target": graph.target.name, "source": info.source_format}
+            facts["target"] = graph.target.name
+            facts["source"] = "" if info.source_format == FORMAT_NAME else info.source_format
             facts |= {"layers": info.source_layers, "needs_layout": info.needs_layout}
             facts["unlifted"] = not graph.is_lifted
         facts |= {"metadata": info.metadata, "notes": info.notes}

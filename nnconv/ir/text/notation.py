@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nnconv.ir.graph import Graph
     from nnconv.ir.node import Node, Value
 
+FORMAT_NAME = "text"
 VERSION = 1
 DTYPES = {name: np.dtype(name) for name in sorted(PLAIN_TYPES | {"float16", "float64"})}
 WORDS: dict[str, Any] = {**DTYPES, "inf": np.inf, "nan": np.nan}

@@ -68,7 +68,7 @@ def test_a_lifted_text_is_not_cut_or_edited():
     nnconv.dump(nnconv.parse(TEXT, "ncnn"), "m.nnir")
     with pytest.raises(nnconv.OptionError, match="optimised for ncnn"):
         nnconv.load("m.nnir", outputs=["c"])
-    with pytest.raises(nnconv.EditError, match="optimised for ncnn"):
+    with pytest.raises(nnconv.EditError, match="before `optimize`"):
         nnconv.apply_edits(nnconv.load("m.nnir"), [])
 
 
