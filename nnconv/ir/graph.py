@@ -14,10 +14,10 @@ from nnconv.ir.attributes import Attributes
 from nnconv.ir.model import ModelInfo, Port, Target, plain_port
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value, WideNode
 from nnconv.ir.op import Op
-from nnconv.ir.sizes import Size, free
 from nnconv.ir.tally import Tally
 from nnconv.ir.types import FLOAT32, Type
 from nnconv.limits import MAX_NODES
+from nnconv.sizes import Size, free
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnconv.ir import CONSTANT, Size, Value
-from nnconv.ir.sizes import is_static, product
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.elementwise import Add, Cast, Mul
 from nnconv.ops.movement import Identity, Reshape, Slice, Span
 from nnconv.ops.size_tensors import Range, sizes_of
+from nnconv.sizes import is_static, product
 from nnconv.tensor import Strided
 
 if TYPE_CHECKING:
@@ -86,7 +86,8 @@ def span_listed_by(indices: Value) -> Span | None:
         elif x.op in (Add, Mul):
             other = node.inputs[1]
             number = other.scalar if product(other.shape) == 1 else None
-            if number is None or number < (x.op is Mul) or not (whole := sizes_of(other)):
+            least = 1 if x.op is Mul else 0
+            if number is None or number < least or not (whole := sizes_of(other)):
                 return None
             if x.op is Add:
                 start += step * whole[0]

@@ -1,4 +1,4 @@
-"""Recurrent layers: one op for RNN, GRU and LSTM, and the unrolling that spells it."""
+"""Recurrent layers: one op for RNN, GRU and LSTM, and the unrolling that expands it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import BOOL, Graph, Type, Value
-from nnconv.ir.sizes import fixed, is_fixed, static
 from nnconv.ir.types import same_size
 from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops.activations import Sigmoid
@@ -20,6 +19,7 @@ from nnconv.ops.define import op, require
 from nnconv.ops.elementwise import Tanh
 from nnconv.ops.library.indexing import stack
 from nnconv.ops.linear import Step
+from nnconv.sizes import fixed, is_fixed, static
 
 __all__ = ["GATES", "USUAL_ACTIVATIONS", "Activation", "Composed", "Recurrent"]
 
@@ -273,7 +273,7 @@ def Recurrent(
     """
     require(x.rank == recurrence.rank == 3, "its input is not a batch of sequences of vectors")
     batch, length, width = x.shape
-    count, units = 1 + (direction == "bidirectional"), recurrence.shape[2]
+    count, units = 2 if direction == "bidirectional" else 1, recurrence.shape[2]
     rows, states = GATES[cell] * units, state_names(cell)
     require(
         [len(each) for each in activations] == [len(USUAL_ACTIVATIONS[cell])] * count,

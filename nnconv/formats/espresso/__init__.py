@@ -55,7 +55,8 @@ def _check_core_ml_folder(path: Path) -> None:
 
 
 def _supported() -> dict[str, list[str]]:
-    from nnconv.formats.espresso.lift.source import LAYER_RULES
+    from nnconv.formats.espresso.lift import rules  # noqa: F401
+    from nnconv.formats.espresso.lift.registry import LAYER_RULES
 
     return {"layers": list(LAYER_RULES)}
 

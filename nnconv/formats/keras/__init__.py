@@ -46,11 +46,11 @@ def _read_ahead(path: Path) -> None:
 def _supported() -> dict[str, list[str]]:
     from nnconv.formats.keras.lift.activations import ACTIVATIONS
     from nnconv.formats.keras.lift.functions.table import FUNCTIONS
-    from nnconv.formats.keras.lift.layers.refused import refuse
-    from nnconv.formats.keras.lift.registry import all_rules
+    from nnconv.formats.keras.lift.rules import all_rules, nesting, refused
 
+    hidden = (refused.refuse, nesting.batch_to_time, nesting.time_to_batch)
     return {
-        "layers": [name for name, rule in all_rules().items() if rule.function is not refuse],
+        "layers": [name for name, rule in all_rules().items() if rule.function not in hidden],
         "activations": list(ACTIVATIONS),
         "functions, as layers or inside a Lambda": list(FUNCTIONS),
     }

@@ -9,7 +9,6 @@ import numpy as np
 
 from nnconv.errors import NnconvError, printable
 from nnconv.ir.op import Op
-from nnconv.ir.sizes import Atom, Expr
 from nnconv.ir.text.notation import (
     DTYPES,
     Absent,
@@ -21,6 +20,7 @@ from nnconv.ir.text.notation import (
 )
 from nnconv.ir.text.weights import WeightsFile
 from nnconv.ir.types import FLOAT32, DType, Type
+from nnconv.sizes import Atom, Expr
 from nnconv.tensor import Strided, Tensor
 from nnconv.tensor.lazy import Joined
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Size, Value
-from nnconv.ir.sizes import at_most, ceil_divide, fixed, is_fixed, is_static, maximum, minimum
 from nnconv.limits import MAX_PARTS
 from nnconv.ops.builder import Builder, normal_axis
 from nnconv.ops.define import require
 from nnconv.ops.movement import Span, replaced
+from nnconv.sizes import at_most, ceil_divide, fixed, is_fixed, is_static, maximum, minimum
+from nnconv.tensor import Tensor, concatenate
 
 
 def _from_start(index: Size, size: Size) -> Size:
@@ -114,8 +115,14 @@ def split_evenly(build: Builder, x: Value, count: int, axis: int) -> list[Value]
     require(0 < count <= MAX_PARTS, f"it cannot split into {count} parts")
     size = x.shape[normal_axis(axis, x.rank)]
     left_over = size % count if is_fixed(size) else 0
-    sizes = [size // count + at_most(part + 1, left_over) for part in range(count)]
+    sizes = [size // count + (1 if at_most(part + 1, left_over) else 0) for part in range(count)]
     return list(build.split(x, axis, sizes))
+
+
+def reorder_gates(tensor: Tensor, order: Sequence[int], axis: int = 0) -> Tensor:
+    """The equal parts of a recurrent layer's weight, in another order."""
+    gates = tensor.split(len(order), axis)
+    return concatenate([gates[gate] for gate in order], axis)
 
 
 def flip(build: Builder, x: Value, axes: Sequence[int]) -> Value:

@@ -10,7 +10,6 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Size, Value
-from nnconv.ir.sizes import at_most, product, static
 from nnconv.ir.types import same_size
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
@@ -18,6 +17,7 @@ from nnconv.ops.define import require
 from nnconv.ops.known import as_span, elements_of, span_listed_by
 from nnconv.ops.library.indexing import one_hot
 from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
+from nnconv.sizes import at_most, product, static
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -125,7 +125,7 @@ def scatter_nd(build: Builder, x: Value, indices: Value, updates: Value, kind: s
 
 
 def _listed_box(indices: Value) -> list[Span] | None:
-    """The slices that PyTorch spells as one broadcast range for each coordinate."""
+    """The slices that PyTorch writes as one broadcast range for each coordinate."""
     is_joined = indices.op is Concat and indices.producer.attrs["axis"] == indices.rank - 1
     box, varying = [], []
     for column in indices.producer.inputs if is_joined else [indices]:
@@ -199,7 +199,7 @@ def _put_rows(
         raise UnsupportedError("too many of its updates go to one place")
     parts, lists = [x, updates], np.repeat(touched[:, None], depth, 1)
     if kind in ("sum", "prod"):
-        parts.append(build.full(replaced(x.shape, 0, 1), kind == "prod", x.dtype))
+        parts.append(build.full(replaced(x.shape, 0, 1), 1 if kind == "prod" else 0, x.dtype))
         lists[:, 1:] = size + len(places)
     turns = np.arange(len(places)) - np.repeat(firsts, counts)
     lists[np.repeat(np.arange(len(touched)), counts), turns + 1] = size + order

@@ -1,5 +1,7 @@
 """Barracuda as a target."""
 
+from __future__ import annotations
+
 from nnconv.formats.barracuda.lower import rules  # noqa: F401
 from nnconv.formats.barracuda.lower.lowering import LOWERINGS
 from nnconv.formats.barracuda.lower.rules.elementwise import can_fuse

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nnconv.formats.ncnn.file.layouts import slots_of
-from nnconv.formats.ncnn.file.storage import Decoded
-from nnconv.formats.ncnn.lower.net import Weight, layer_op
+from nnconv.formats.ncnn.file.storage import Decoded, Weight
+from nnconv.formats.ncnn.file.vocabulary import layer_op
 from nnconv.ir import Node, Op
 from nnconv.ir.text.notation import Absent, Call, Notation, tensor_of
 from nnconv.ops.define import require

@@ -1,5 +1,7 @@
 """ncnn as a target."""
 
+from __future__ import annotations
+
 from nnconv.formats.interface import lazy
 from nnconv.formats.ncnn.lower import rules  # noqa: F401
 from nnconv.formats.ncnn.lower.lowering import LOWERINGS

@@ -1,15 +1,17 @@
 """ONNX as a target."""
 
+from __future__ import annotations
+
 from nnconv.formats.interface import lazy
 from nnconv.formats.onnx.lower import rules  # noqa: F401
-from nnconv.formats.onnx.lower.lowering import RESPELLINGS, SPELLINGS, is_in_opset
+from nnconv.formats.onnx.lower.lowering import LOWERINGS, is_in_opset
 from nnconv.formats.onnx.passthrough.unchanged import restore_unchanged
 from nnconv.ir import Target
 
 TARGET = Target(
     "onnx",
-    ops=SPELLINGS,
-    rules=RESPELLINGS,
+    ops=LOWERINGS,
+    rules=LOWERINGS.rules,
     default_passes="prune,fold,cse,fuse-scale,composites,fuse,layout,prune",
     default_io_layout="source",
     element_types=None,

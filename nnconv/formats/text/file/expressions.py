@@ -16,11 +16,11 @@ from nnconv.errors import ModelError, did_you_mean
 from nnconv.formats.text.file.constants import Constants
 from nnconv.installed import look_up
 from nnconv.ir import FLOAT32, Graph, Op, Size, Trait, Type
-from nnconv.ir.sizes import Atom, Expr, free, maximum, minimum, of_atom, unknown
 from nnconv.ir.text.notation import DTYPES, WORDS, tensor_of, usual_attributes
 from nnconv.ops.define import require
 from nnconv.ops.sampling import Sampling
 from nnconv.ops.size_tensors import Ratio
+from nnconv.sizes import Atom, Expr, free, maximum, minimum, of_atom, unknown
 
 _OPERATORS = {
     ast.Add: operator.add,

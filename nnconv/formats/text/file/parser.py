@@ -24,11 +24,11 @@ from nnconv.formats.text.file.ports import port_from
 from nnconv.formats.text.lift.lifting import rebuilt
 from nnconv.installed import look_up
 from nnconv.ir import CONSTANT, UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Type, Value
-from nnconv.ir.sizes import is_fixed
 from nnconv.ir.text.dump import usual_origins
 from nnconv.ir.text.notation import VERSION, WORDS, Original, is_anonymous, notation_of, tensor_of
 from nnconv.limits import MAX_COMPUTED_ELEMENTS, MAX_NODES, MAX_STATEMENT_LENGTH
 from nnconv.ops.define import require
+from nnconv.sizes import is_fixed
 
 _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 

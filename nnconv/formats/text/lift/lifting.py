@@ -11,8 +11,8 @@ import numpy as np
 from nnconv import ops, rewrite
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Graph, Node, Port, Size, Target, Value
-from nnconv.ir.sizes import Expr, evaluate
 from nnconv.ops.size_tensors import Ratio, tensor_of
+from nnconv.sizes import Expr, evaluate
 
 
 def lift(source: Graph, target: Target | None) -> Graph:

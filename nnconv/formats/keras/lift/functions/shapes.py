@@ -25,9 +25,9 @@ from nnconv.formats.keras.lift.functions.arguments import (
 )
 from nnconv.formats.keras.lift.functions.table import function
 from nnconv.ir import INT32, Value
-from nnconv.ir.sizes import is_fixed, product
 from nnconv.ops import Builder
 from nnconv.ops.library import indexing
+from nnconv.sizes import is_fixed, product
 
 
 @function("tf,K.shape")
@@ -114,7 +114,9 @@ def concat(build: Builder, x: Any, axis: Any = 0) -> Value:
 
 function("K.concatenate")(lambda build, x, axis=-1: concat(build, x, axis))
 function("ops,np.append")(lambda build, x, y, axis=None: concat(build, [x, y], axis))
-function("ops,np.hstack")(lambda build, x: concat(build, x, int(tensor(build, x[0]).rank > 1)))
+function("ops,np.hstack")(
+    lambda build, x: concat(build, x, 1 if tensor(build, x[0]).rank > 1 else 0)
+)
 
 
 @function("tf,K,ops,np.stack")

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.lift.context import OnnxNode, known_ints
-from nnconv.formats.onnx.lift.registry import onnx_op
+from nnconv.formats.onnx.lift.context import known_ints
+from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import BOOL, INT64, Value
-from nnconv.ir.sizes import fixed
 from nnconv.limits import MAX_NODES, MAX_UNROLLED_STEPS
 from nnconv.ops import Builder
 from nnconv.ops.library.indexing import stack, unstack
+from nnconv.sizes import fixed
 
 _TOO_LONG = f"it has to be unrolled over more than {MAX_UNROLLED_STEPS:,} steps"
 
@@ -98,7 +98,8 @@ def scan(
         for x, axis, back in zip(values[kept:], scan_input_axes or ins, backwards, strict=True):
             if fixed(x.shape[axis], "the length that it scans") > MAX_UNROLLED_STEPS:
                 raise UnsupportedError(_TOO_LONG)
-            steps.append(unstack(build, x, axis)[:: -1 if back else 1])
+            parts = unstack(build, x, axis)
+            steps.append(parts[::-1] if back else parts)
         rows: list[list[Value]] = []
         for step in zip(*steps, strict=True):
             before = len(build.graph)
@@ -108,7 +109,7 @@ def scan(
             rows.append(results[kept:])
         ways = zip(zip(*rows), scan_output_axes or outs, scan_output_directions or outs)
         return states + [
-            _stacked(build, parts[:: -1 if back else 1], axis) for parts, axis, back in ways
+            _stacked(build, row[::-1] if back else row, axis) for row, axis, back in ways
         ]
 
     if node.opset > 8:
