@@ -40,9 +40,9 @@ def check_rewrite(
     The two may differ in the names of values, and in which ops are nested.
     """
     graphs = parse(after or before, target), _rewritten(before, passes, target, run)
-    texts = [Dump(graph, brief=True, types=False, names=False).text for graph in graphs]
-    if texts[0] != texts[1]:
-        lines = unified_diff(*map(str.splitlines, texts), "expected", "found", lineterm="")
+    dumps = [Dump(graph, brief=True, types=False, names=False) for graph in graphs]
+    expected, found = (dump.text.split("\n") for dump in dumps)
+    if lines := list(unified_diff(expected, found, "expected", "found", lineterm="")):
         raise AssertionError("\n".join([f"the passes {passes!r} give another graph", *lines]))
 
 

@@ -24,8 +24,13 @@ class Constants:
         self._seeds = self._made_elements = self._used_bytes = 0
 
     def functions(self) -> dict[str, Callable[..., Tensor]]:
-        own = {"random": self.random, "weight": self.weight}
-        return {**own, "view": _view, "joined": _joined, "computed": _computed}
+        return {
+            "random": self.random,
+            "weight": self.weight,
+            "view": _view,
+            "joined": _joined,
+            "computed": _computed,
+        }
 
     def open(self, beside: Path, name: str, size: int | None) -> Path:
         folder = beside.parent.resolve()

@@ -55,7 +55,8 @@ def parse_text(text: str, target: str | None = None, path: Path | None = None) -
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
     """Apart, since the tree of a whole model would take a hundred times its text."""
-    first, lines = 1, []
+    first = 1
+    lines: list[str] = []
     for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1):
         if line[:1] not in ("", " ", "\t", ")", "]", "}", "#"):
             yield first, "\n".join(lines)
