@@ -13,6 +13,7 @@ import numpy as np
 from nnconv import api
 from nnconv.api.ports import InputShapes, fix_input_shapes, input_ranks
 from nnconv.errors import ModelError, OptionError, RunError, UnsupportedError
+from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import FLOAT32, Graph, Port, Type
 from nnconv.sizes import free, is_static
 from nnconv.verification import feeds as feeding
@@ -35,7 +36,7 @@ class Run(NamedTuple):
 
 def run_source(source: Graph, given: Given, seed: int, framework: bool, timeout: float) -> Run:
     with TemporaryDirectory() as scratch, Runner(timeout) as runner:
-        reference = Reference(source, runner, Path(scratch), framework)
+        reference = Reference(as_source(source), runner, Path(scratch), framework)
         if given is None:
             feeds = made_up_samples(reference, {}, seed)[0].feeds
         else:

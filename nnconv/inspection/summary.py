@@ -10,6 +10,7 @@ from nnconv.api.conversion import FilePath, target_ports
 from nnconv.edit.session import name_of
 from nnconv.edit.source_types import source_types, types_in
 from nnconv.errors import ModelError, Problem, UnsupportedError
+from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import CONSTANT, INPUT, Graph, Node, Origin, Size, Type, Value
 from nnconv.ops.costs import multiply_adds
 from nnconv.sizes import is_fixed
@@ -66,7 +67,7 @@ class Inspection(NamedTuple):
 
 def inspect(source: FilePath | Graph) -> Inspection:
     """Describe a model file, or what `load` returned. Large weights are not read."""
-    graph = source if isinstance(source, Graph) else api.load(source)
+    graph = as_source(source if isinstance(source, Graph) else api.load(source))
     types, costs, notes = _analysed(graph)
     nodes = layer_nodes(graph)
 

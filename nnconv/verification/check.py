@@ -91,7 +91,7 @@ def verifier(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[Verifier]:
     given = data if data is None or isinstance(data, Mapping) else feeding.load_feeds(Path(data))
-    source = as_source(source) if source.is_lifted else source
+    source = as_source(source)
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:
         own.start(formats.INTERCHANGE.runtime)

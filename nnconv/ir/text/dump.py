@@ -212,7 +212,8 @@ class Dump:
         elif not self._has_names:
             wanted = None
         elif self._brief and wanted is None and node.origins:
-            wanted = f"{node.name}_{node.op.name.lower()}"
+            suffix = f"_{node.op.name.lower()}"
+            wanted = node.name.removesuffix(suffix) + suffix
         stem = ""
         if wanted is not None:
             stem = re.sub(r"\W+", "_", wanted, flags=re.ASCII)[-_MAX_NAME_LENGTH:]

@@ -64,8 +64,9 @@ def test_written_text_is_a_source_for_any_target(capsys):
     assert "# cse changed nothing" in out and "+++ after fuse-activation" in out
 
 
-def test_a_lifted_text_is_not_cut_or_edited():
+def test_a_lifted_text_is_inspected_and_run_but_not_cut_or_edited():
     nnconv.dump(nnconv.parse(TEXT, "ncnn"), "m.nnir")
+    assert main(["inspect", "m.nnir"]) == main(["run", "m.nnir"]) == 0
     with pytest.raises(nnconv.OptionError, match="optimised for ncnn"):
         nnconv.load("m.nnir", outputs=["c"])
     with pytest.raises(nnconv.EditError, match="before `optimize`"):

@@ -297,6 +297,10 @@ class _Parser:
             return self.values[tree.id]
         node = self._node(tree)
         require(len(node.outputs) == 1, f"the results of {node.op} need names")
+        if node.origins:
+            position, name, _ = node.origins[0]
+            own = Origin(position, f"{name}_{node.op.name.lower()}", node.op.name)
+            self.graph.set_origins(node, (own,))
         return node.output
 
     def _node(self, tree: ast.expr) -> Node:

@@ -11,6 +11,7 @@ import numpy as np
 from nnconv import ops, rewrite
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Graph, Node, Port, Size, Target, Value
+from nnconv.ir.text.notation import FORMAT_NAME
 from nnconv.ops.size_tensors import Ratio, tensor_of
 from nnconv.sizes import Expr, evaluate
 
@@ -32,13 +33,16 @@ def lift(source: Graph, target: Target | None) -> Graph:
 
 
 def as_source(graph: Graph) -> Graph:
-    """A copy of a lifted graph that any target can take, with its ports in the order they have."""
+    """One that any target can take. A lifted graph is copied, with its ports as they now lie."""
+    if not graph.is_lifted:
+        return graph
     if kept := next((node for node in graph if node.op.domain), None):
         raise UnsupportedError(f"layer {kept.name!r} is {kept.op.domain}'s own, and no core op")
     twin = graph.copy()
     twin.target, twin.is_lifted = None, False
     info = twin.info
-    info.source_format, info.detail, info.is_changed, info.needs_layout = "", None, True, False
+    info.source_format, info.detail = FORMAT_NAME, None
+    info.is_changed, info.needs_layout = True, False
     for value, port in zip(twin.inputs, twin.input_ports):
         twin.update(value.producer, attrs={"port": _as_it_lies(port, value)})
     twin.set_outputs(twin.outputs, map(_as_it_lies, twin.output_ports, twin.outputs))
