@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from nnconv.formats.onnx.target import TARGET
 
 import nnconv
 from nnconv import ops

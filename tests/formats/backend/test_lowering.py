@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from nnconv.formats.ncnn.target import TARGET
 
 from nnconv import UnsupportedError, ops
 from nnconv.formats.backend import windows

@@ -1,6 +1,7 @@
 """A source format made of nothing but the shared table and lifter."""
 
 import pytest
+from nnconv.formats.onnx.target import TARGET
 
 from nnconv import ops
 from nnconv.errors import ModelError, PassError, UnsupportedError
