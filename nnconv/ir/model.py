@@ -106,6 +106,8 @@ class ModelInfo:
         """If the target computes in half precision, the share of multiply-adds that left it."""
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
+        self.rewrite_counts: list[tuple[str, int]] = []
+        """For each optional pass, in the order run, its name and how many rewrites it made."""
 
     @property
     def files(self) -> list[Path]:
@@ -120,5 +122,5 @@ class ModelInfo:
         twin = ModelInfo()
         vars(twin).update(vars(self))
         twin.metadata, twin.notes = dict(self.metadata), list(self.notes)
-        twin.timings = list(self.timings)
+        twin.timings, twin.rewrite_counts = list(self.timings), list(self.rewrite_counts)
         return twin

@@ -57,7 +57,7 @@ def unsplit(graph: Graph) -> None:
 
 
 def _run(chosen: Pass, graph: Graph) -> None:
-    graph.rewrites.is_watching = True
+    graph.rewrites.is_watching, before = True, graph.rewrites.count
     try:
         with suppress(RewriteLimitReached):
             result = chosen.function(graph, **chosen.options)
@@ -74,6 +74,7 @@ def _run(chosen: Pass, graph: Graph) -> None:
         raise PassError(f"pass {chosen.name!r} failed: {cause}") from error
     finally:
         graph.rewrites.is_watching = False
+    graph.info.rewrite_counts.append((chosen.name, graph.rewrites.count - before))
 
 
 def _place(chosen: Pass, error: BaseException) -> str:
