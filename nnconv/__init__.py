@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from nnconv import ops, testing
+    from nnconv import ops, sizes, tensor, testing
     from nnconv.api import Protection, Report, convert, load, load_plugin, optimize, save
     from nnconv.api.custom_ops import custom_op
+    from nnconv.drawing import Plot, plot
     from nnconv.edit.apply import apply_edits
     from nnconv.edit.script import read_script
     from nnconv.errors import (
@@ -72,6 +73,7 @@ __all__ = [
     "Origin",
     "OutputError",
     "PassError",
+    "Plot",
     "Port",
     "Protection",
     "Replacement",
@@ -104,6 +106,7 @@ __all__ = [
     "onnx_op",
     "ops",
     "optimize",
+    "plot",
     "read_script",
     "redefine_input",
     "register_format",
@@ -112,6 +115,8 @@ __all__ = [
     "register_rules",
     "rule",
     "save",
+    "sizes",
+    "tensor",
     "testing",
     "tune",
     "verify",
@@ -133,6 +138,7 @@ _HOMES = (
     "tuning",
     "edit.script",
     "edit.apply",
+    "drawing",
 )
 _FORMAT_NAMES = {
     **dict.fromkeys(("Layer", "keras_activation", "keras_layer"), "keras"),
@@ -142,7 +148,7 @@ _FORMAT_NAMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "testing"):
+    if name in ("ops", "sizes", "tensor", "testing"):
         return import_module(f"nnconv.{name}")
     if name in _FORMAT_NAMES:
         return getattr(import_module(f"nnconv.formats.{_FORMAT_NAMES[name]}.extension"), name)

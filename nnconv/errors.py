@@ -30,6 +30,9 @@ class OptionError(NnconvError):
 class PassError(NnconvError):
     """A pass, rule or plug-in raised, or left an invalid graph."""
 
+    place = ""
+    """The file and line of the plug-in that was at fault, if one was."""
+
 
 class EditError(NnconvError):
     """An edit names what does not exist, or a group of edits would leave an invalid model."""

@@ -6,27 +6,16 @@ therefore only add names: one that replaced a known name would apply in some run
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Container, Mapping
 from typing import TypeVar
 
-from nnconv.errors import NnconvError, PassError
+from nnconv.blame import blaming
 
 ENTRY_POINT_GROUP = "nnconv.plugins"
 
 Entry = TypeVar("Entry")
 
 _is_loaded = _is_loading = False
-
-
-@contextmanager
-def loading(plugin: str) -> Iterator[None]:
-    """Blame a plug-in for whatever its import raises."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        cause = str(error) if isinstance(error, NnconvError) else repr(error)
-        raise PassError(f"plug-in {plugin!r} failed to load: {cause}") from error
 
 
 def load_installed() -> None:
@@ -38,7 +27,7 @@ def load_installed() -> None:
     _is_loading = True
     try:
         for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
-            with loading(entry.name):
+            with blaming(f"loading the plug-in {entry.name!r}"):
                 entry.load()
         _is_loaded = True
     finally:

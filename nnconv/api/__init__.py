@@ -1,6 +1,14 @@
 """The Python API: `convert`, or in steps `load`, `optimize` and `save`."""
 
-from nnconv.api.conversion import convert, load, optimize, pipeline_steps, save, target_ports
+from nnconv.api.conversion import (
+    convert,
+    load,
+    opened,
+    optimize,
+    pipeline_steps,
+    save,
+    target_ports,
+)
 from nnconv.api.plugins import load_plugin
 from nnconv.api.report import Report
 from nnconv.formats.interface import Protection
@@ -11,6 +19,7 @@ __all__ = [
     "convert",
     "load",
     "load_plugin",
+    "opened",
     "optimize",
     "pipeline_steps",
     "save",

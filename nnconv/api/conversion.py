@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
+from typing import Any, cast
 
 from nnconv import formats
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.report import Report, report_of
+from nnconv.api.sources import FilePath, Source, Spool
 from nnconv.edit.cut import cut
 from nnconv.errors import ModelError, NnconvError, OptionError, UnsupportedError, about
 from nnconv.formats.backend.staging import StagedFiles
@@ -24,13 +26,11 @@ from nnconv.passes.general.layout import layout
 from nnconv.passes.general.legalize import legalize
 from nnconv.passes.general.ordering import split, toposort
 from nnconv.passes.manager.pipeline import Observer, run_passes, run_step, unsplit
-from nnconv.passes.manager.registry import parse_passes
+from nnconv.passes.manager.registry import Passes, listed_passes, parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
 from nnconv.sizes import is_fixed
 from nnconv.stamps import unchanging
-
-FilePath = str | PathLike[str]
 
 _TRIAL_SIZES = (32, 256)
 
@@ -49,10 +49,10 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def convert(
-    source: FilePath | Graph,
+    source: Source | Graph,
     target: FilePath,
     *,
-    passes: str | Iterable[str] = "default",
+    passes: Passes = "default",
     fp16: bool = False,
     keep_fp32: str | Iterable[str] = (),
     protect: str | Protection = "auto",
@@ -69,46 +69,55 @@ def convert(
     max_rewrites: int | None = None,
     observer: Observer | None = None,
 ) -> Report:
-    """Convert a model file. The source's format is told by content, the target's by suffix."""
+    """Convert a model. The source's format is told by content, the target's by suffix."""
     target_name = formats.target_name(Path(target))
-    passes = passes if isinstance(passes, str) else list(passes)
+    passes = listed_passes(passes)
     pipeline_steps(target_name, passes)  # an unknown pass should not wait for the model
     options = _write_options(target_name, fp16, keep_fp32, protect)
     if plot is not None:
         from nnconv import drawing
 
         drawing.check_plot(Path(plot))
-    if not isinstance(source, Graph):
-        graph = load(
-            source,
-            inputs=inputs,
-            outputs=outputs,
-            input_shapes=input_shapes,
-            architecture=architecture,
-            keras_backend=keras_backend,
-            preprocessing=preprocessing,
-        )
-    elif inputs or outputs or input_shapes or architecture or keras_backend or not preprocessing:
+    is_told_how = inputs or outputs or input_shapes or architecture or keras_backend
+    if isinstance(source, Graph) and (is_told_how or not preprocessing):
         raise OptionError("this graph is read already: give the options for reading to `load`")
-    else:
-        graph = source
-    if observer:
-        observer("read", graph)
-    extras = {} if plot is None else {Path(plot): partial(drawing.draw, graph)}
-    graph = optimize(
-        graph,
-        passes,
-        target_name,
-        io_layout=io_layout,
-        max_rewrites=max_rewrites,
-        observer=observer,
-    )
-    return _finish(graph, Path(target), options, blob_names, report, observer, extras)
+    with opened(
+        source,
+        inputs=inputs,
+        outputs=outputs,
+        input_shapes=input_shapes,
+        architecture=architecture,
+        keras_backend=keras_backend,
+        preprocessing=preprocessing,
+    ) as graph:
+        if observer:
+            observer("read", graph)
+        extras = {} if plot is None else {Path(plot): partial(drawing.draw, graph)}
+        graph = optimize(
+            graph,
+            passes,
+            target_name,
+            io_layout=io_layout,
+            max_rewrites=max_rewrites,
+            observer=observer,
+        )
+        return _finish(graph, Path(target), options, blob_names, report, observer, extras)
+
+
+@contextmanager
+def opened(source: Source | Graph, **options: Any) -> Iterator[Graph]:
+    """The graph of any source, for a call that keeps none. A temporary file ends with the block."""
+    graph = source if isinstance(source, Graph) else load(source, **options)
+    try:
+        yield graph
+    finally:
+        if graph is not source and graph.info.spool:
+            graph.info.spool.remove()
 
 
 @_collector_paused()
 def load(
-    source: FilePath,
+    source: Source,
     *,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
@@ -122,15 +131,19 @@ def load(
 
     With `without_data`, an ONNX model opens even if its external data is missing.
     """
-    start, path = perf_counter(), Path(source)
+    start = perf_counter()
     options = ReadOptions(
         None if architecture is None else Path(architecture),
         keras_backend,
         preprocessing,
         without_data,
     )
-    formats.read_ahead(path)
-    with about(str(path)):
+    spool = None if isinstance(source, str | PathLike) else Spool(source)
+    path = spool.path if spool else Path(cast(FilePath, source))
+    with ExitStack() as on_failure, about(spool.name if spool else str(path)):
+        if spool:
+            on_failure.callback(spool.remove)
+        formats.read_ahead(path)
         try:
             with unchanging(path):
                 format = detect_format(path)
@@ -139,11 +152,13 @@ def load(
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror or error}") from error
         info = graph.info
+        info.spool = spool
         info.path, info.source_format = info.path or str(path), format.name
         info.source_layers = info.source_layers or len({n.origins for n in graph if n.origins})
         cut(graph, *([names] if isinstance(names, str) else names for names in (inputs, outputs)))
         graph.info.input_shapes = with_batch_axes(graph, input_shapes or {})
         fix_input_shapes(graph, graph.info.input_shapes)
+        on_failure.pop_all()
     graph.info.timings.append(("read", perf_counter() - start))
     return graph
 
@@ -151,7 +166,7 @@ def load(
 @_collector_paused()
 def optimize(
     graph: Graph,
-    passes: str | Iterable[str] = "default",
+    passes: Passes = "default",
     target: str = "ncnn",
     *,
     io_layout: str | None = None,
@@ -161,7 +176,7 @@ def optimize(
     """A new graph of core ops for a target, after the given passes. `graph` stays as it was."""
     goal = formats.target(target)
     chosen = parse_passes(passes, goal.default_passes)
-    with about(graph.info.path):
+    with about(graph.info.name):
         if graph.target is not None and graph.target.name != target:
             raise OptionError(f"the graph was optimised for {graph.target.name}, not {target}")
         if not graph.is_lifted:
@@ -202,12 +217,12 @@ def save(
 def target_ports(source: Graph, target: str, io_layout: str) -> tuple[list[Port], list[Port]]:
     """The inputs and outputs that a conversion would have."""
     graph = optimize(source, "none", target, io_layout=io_layout)
-    with about(graph.info.path):
+    with about(graph.info.name):
         graph = _lowered(graph, None)
     return graph.input_ports, graph.output_ports
 
 
-def pipeline_steps(target: str, passes: str | Iterable[str] = "default") -> list[str]:
+def pipeline_steps(target: str, passes: Passes = "default") -> list[str]:
     """Every step of a conversion, in order."""
     goal = formats.target(target)
     chosen = map(str, parse_passes(passes, goal.default_passes))
@@ -314,7 +329,7 @@ def _finish(
     """Run the target's own steps on a graph that nobody else holds, and write it with `extras`."""
     write = formats.target_format(formats.target_name(path)).write
     assert write is not None
-    with about(graph.info.path):
+    with about(graph.info.name):
         name_ports(graph, blob_names)
         graph = _lowered(graph, observer)
         made = {extra: make(graph) for extra, make in extras.items()}

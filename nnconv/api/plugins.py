@@ -8,8 +8,8 @@ import sys
 from os import PathLike
 from pathlib import Path
 
+from nnconv.blame import blaming
 from nnconv.errors import OptionError
-from nnconv.installed import loading
 
 
 def load_plugin(plugin: str | PathLike[str]) -> None:
@@ -18,7 +18,7 @@ def load_plugin(plugin: str | PathLike[str]) -> None:
     is_file = path.suffix == ".py" or path.is_file()
     if is_file and not path.is_file():
         raise OptionError(f"the plug-in file {str(plugin)!r} does not exist")
-    with loading(str(plugin)):
+    with blaming(f"loading the plug-in {str(plugin)!r}"):
         if is_file:
             _run_file(path)
         else:
@@ -26,6 +26,9 @@ def load_plugin(plugin: str | PathLike[str]) -> None:
 
 
 def _run_file(path: Path) -> None:
+    # It comes last, so that no file there hides an installed module, and stays for late imports.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     name = f"nnconv_plugin_{path.stem}"
     loader = importlib.machinery.SourceFileLoader(name, str(path))
     spec = importlib.util.spec_from_loader(name, loader)

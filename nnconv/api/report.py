@@ -46,12 +46,15 @@ class Report(NamedTuple):
     """For each output that is streaming state, the input that takes it on the next run."""
     float32_share: float | None = None
     """The share of the multiply-adds that phones compute in float32, to be right."""
+    rewrites: Sequence[tuple[str, int]] = ()
+    """(pass, count) for each optional pass, in the order run."""
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **self._asdict()}
         for key in ("inputs", "outputs", "constants"):
             fields[key] = [port._asdict() for port in getattr(self, key)]
         fields["timings"] = [{"step": step, "seconds": seconds} for step, seconds in self.timings]
+        fields["rewrites"] = [{"pass": name, "count": count} for name, count in self.rewrites]
         return json.dumps(fields, indent=2) + "\n"
 
 
@@ -63,7 +66,7 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
     outputs = list(zip(graph.output_ports, graph.outputs))
     inputs = {port.source_name: port.name for port in graph.input_ports}
     return Report(
-        info.path,
+        info.name,
         info.source_format,
         graph.target.name,
         [str(path) for path in files],
@@ -78,6 +81,7 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
         [_port_report(port, value) for port, value in outputs if port.is_setting],
         {port.name: inputs[port.feeds] for port, _ in outputs if port.feeds in inputs},
         info.float32_share,
+        info.rewrite_counts,
     )
 
 

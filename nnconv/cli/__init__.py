@@ -16,7 +16,7 @@ COMMANDS = {
     "batch": "convert many models in one run",
     "edit": "edit a model, and write it in any format",
     "inspect": "list a model's layers, and what it converts to",
-    "ops": "list what each source and target supports",
+    "ops": "list what each source and target supports, or describe an op",
     "passes": "list the passes",
     "run": "run one model, and print or save its outputs",
     "tune": "benchmark orders of passes",
@@ -26,6 +26,7 @@ COMMANDS = {
 """Each has a module with a `main`, named like it or in _MODULES. Anything else is a conversion."""
 
 _MODULES = {"run": "run_model"}  # a module called `run` would hide the function below
+_VERBOSE = {"-v", "--verbose", "-d", "--debug"}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
         try:
             return command.main(arguments[1:] if is_command else arguments)
         except NnconvError as error:
-            print_failure(error)
+            print_failure(error, verbose=not _VERBOSE.isdisjoint(arguments))
             return 1
 
 

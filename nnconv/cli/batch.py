@@ -104,7 +104,7 @@ def main(arguments: Sequence[str]) -> int:
         except BrokenPipeError:
             raise
         except Exception as error:
-            print_failure(error, source)
+            print_failure(error, source, args.verbose)
             failed.append(source)
         sys.stdout.flush()
         _free_graphs()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -141,12 +141,12 @@ def _convert(
 
 
 def _ir_printer(wanted: Sequence[str], steps: Sequence[str]) -> Observer | None:
-    from nnconv.passes.manager.registry import GROUPS
+    from nnconv.passes.manager.registry import GROUPS, group_members
 
     known = [step.partition(":")[0] for step in steps[:-1]]
     names = set()
     for name in (name.strip() for item in wanted for name in item.split(",")):
-        members = GROUPS[name].members if name in GROUPS else [name]
+        members = group_members(name) if name in GROUPS else [name]
         ran = known if name == "all" else [step for step in known if step in members][-1:]
         if not ran:
             raise OptionError(f"no step {name!r} runs in this pipeline.{did_you_mean(name, known)}")
@@ -159,10 +159,20 @@ def _ir_printer(wanted: Sequence[str], steps: Sequence[str]) -> Observer | None:
     return show if names else None
 
 
+def _timing_lines(report: Report) -> Iterator[str]:
+    steps, counts = [step for step, _ in report.timings], [count for _, count in report.rewrites]
+    first_pass = steps.index("layout") + 1 if counts else 0
+    rewrites = dict(enumerate(counts, first_pass)) | {len(steps): sum(counts)}
+    width = max(map(len, steps))
+    total = ("total", sum(seconds for _, seconds in report.timings))
+    for index, (step, seconds) in enumerate([*report.timings, total]):
+        made = f"{rewrites[index]:6} rewrites" if index in rewrites else ""
+        yield f"{seconds * 1000:9.2f} ms  {step:<{width}}{made}".rstrip()
+
+
 def _show(report: Report, args: argparse.Namespace) -> None:
     if args.time_passes:
-        for step, seconds in [*report.timings, ("total", sum(s for _, s in report.timings))]:
-            print(f"{seconds * 1000:9.2f} ms  {step}")
+        print(*_timing_lines(report), sep="\n")
     if not args.quiet:
         print(
             *summary(report, list(filter(None, [args.report, args.plot])), args.verbose), sep="\n"

@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("pass debugging").add_argument
     add("--print-pipeline", action="store_true", help="list the steps that run")
     add("--print-ir-after", action="append", default=[], metavar="STEP", help="a step, or 'all'")
-    add("--time-passes", action="store_true", help="print the time of each step")
+    add("--time-passes", action="store_true", help="print each step's time and rewrites")
     add("--max-rewrites", type=count, metavar="N", help="stop optimising after N rewrites")
     return parser
 

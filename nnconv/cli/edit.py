@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv import api, formats
-from nnconv.cli.options import add_source_options, input_shape, load_plugins, load_source
+from nnconv.cli.options import (
+    add_source_options,
+    add_traceback_option,
+    input_shape,
+    load_plugins,
+    load_source,
+)
 from nnconv.cli.summary import print_notes, summary
 from nnconv.edit.apply import apply_edits
 from nnconv.edit.script import Step, read_script
@@ -146,6 +152,7 @@ def main(arguments: Sequence[str]) -> int:
     add("--report", metavar="FILE.json", help="write how to feed the result; - prints it")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
     add_source_options(parser, cuts=False)
+    add_traceback_option(parser)
     args = parser.parse_intermixed_args(arguments)
     load_plugins(args.plugin)
     api.pipeline_steps(formats.target_name(Path(args.target)), args.passes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnconv.cli.arrays import save_arrays, show_array
-from nnconv.cli.options import add_source_options, load_plugins, load_source
+from nnconv.cli.options import add_source_options, add_traceback_option, load_plugins, load_source
 from nnconv.cli.summary import print_notes
 from nnconv.cli.tables import table
 from nnconv.cli.vocabulary import save_vocabulary
@@ -31,6 +31,7 @@ def main(arguments: Sequence[str]) -> int:
     view.add_argument("--layer", metavar="NAME", help="show one layer's attributes and weights")
     parser.add_argument("--save", type=Path, metavar="FILE", help="save its weights or vocabulary")
     add_source_options(parser)
+    add_traceback_option(parser)
     args = parser.parse_intermixed_args(arguments)
     if args.save and args.layer is None:
         parser.error("--save needs --layer NAME")

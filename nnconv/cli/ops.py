@@ -7,8 +7,11 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from nnconv import formats
-from nnconv.cli.options import add_plugin_option, load_plugins
+from nnconv.cli.op_reference import page
+from nnconv.cli.options import add_plugin_option, add_traceback_option, load_plugins
+from nnconv.errors import OptionError, did_you_mean
 from nnconv.installed import load_installed
+from nnconv.ir.reference import entry
 from nnconv.ops import CORE_OPS
 
 _PREFACE = """# What is supported
@@ -19,13 +22,20 @@ are refused, with the reason. For anything else, see [custom layers](keras-custo
 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
-        prog="nnconv ops", description="List what each source and target supports."
+        prog="nnconv ops",
+        description="List what each source and target supports, or describe core ops.",
     )
+    parser.add_argument("names", nargs="*", metavar="OP", help="core ops to describe, such as Conv")
+    parser.add_argument("--reference", action="store_true", help="describe all, as a page")
     parser.add_argument("--markdown", action="store_true", help="print a documentation page")
     add_plugin_option(parser)
-    args = parser.parse_args(arguments)
+    add_traceback_option(parser)
+    args = parser.parse_intermixed_args(arguments)
     load_plugins(args.plugin)
     load_installed()
+    if args.names or args.reference:
+        print("\n\n".join(map(_entry, args.names)) or page())
+        return 0
     blocks = [_PREFACE] if args.markdown else []
     for title, unsorted in _sections():
         names = sorted(unsorted, key=lambda name: (name.lower(), name))
@@ -35,6 +45,13 @@ def main(arguments: Sequence[str]) -> int:
             blocks.append(f"{title} ({len(names)}):\n{_wrapped(names, '  ')}")
     print("\n\n".join(blocks))
     return 0
+
+
+def _entry(name: str) -> str:
+    op = CORE_OPS.get(name) or {key.lower(): op for key, op in CORE_OPS.items()}.get(name.lower())
+    if op is None:
+        raise OptionError(f"there is no core op {name!r}.{did_you_mean(name, CORE_OPS)}")
+    return entry(op)
 
 
 def _sections() -> Iterator[tuple[str, Iterable[str]]]:

@@ -23,6 +23,11 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_traceback_option(parser: argparse.ArgumentParser) -> None:
+    """For the commands in which -v has no other meaning."""
+    parser.add_argument("-v", "--verbose", action="store_true", help="show a plug-in's traceback")
+
+
 def load_plugins(plugins: Iterable[str]) -> None:
     for plugin in plugins:
         from nnconv.api import load_plugin

@@ -1,4 +1,4 @@
-"""The command as a process: quick to start and stop, and never a traceback."""
+"""The command as a process: quick to start and stop, and no traceback unless asked."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from nnconv.cli.terminal import controls_escaped
-from nnconv.errors import NnconvError
+from nnconv.errors import NnconvError, PassError
 
 _INTERRUPTED = 130
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -19,9 +19,11 @@ _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "S
 _is_interrupted = False
 
 
-def print_failure(error: Exception, path: str | None = None) -> None:
+def print_failure(error: Exception, path: str | None = None, verbose: bool = False) -> None:
     if _is_interrupted:  # a library may turn the interrupt into an error of its own
         raise KeyboardInterrupt
+    if verbose and isinstance(error, PassError):
+        _print_traceback(error)
     if isinstance(error, NnconvError):
         cause, path = str(error), None if error.path else path
     elif isinstance(error, MemoryError):
@@ -31,6 +33,15 @@ def print_failure(error: Exception, path: str | None = None) -> None:
     else:
         cause = f"internal error: {error!r}; the Python API shows where"
     print("nnconv", *filter(None, [path]), cause, sep=": ", file=sys.stderr)
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Of what the pass or plug-in itself raised."""
+    from traceback import print_exception
+
+    while isinstance(error, PassError) and error.__cause__:
+        error = error.__cause__
+    print_exception(error)
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:

@@ -7,7 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnconv.cli.arrays import save_arrays, show_array
-from nnconv.cli.options import add_check_options, add_source_options, load_plugins, load_source
+from nnconv.cli.options import (
+    add_check_options,
+    add_source_options,
+    add_traceback_option,
+    load_plugins,
+    load_source,
+)
 from nnconv.cli.summary import print_notes
 from nnconv.errors import OptionError, printable
 from nnconv.formats import written_as
@@ -22,6 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("--save", type=Path, metavar="FILE.npz", help="save the outputs")
     add_source_options(parser)
+    add_traceback_option(parser)
     add_check_options(parser)
     args = parser.parse_intermixed_args(arguments)
     if args.tolerance is not None:

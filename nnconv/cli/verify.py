@@ -115,7 +115,7 @@ def check_conversion(
             if error.path == str(path):  # and not the source
                 tolerance = args.tolerance or default_tolerance(args.fp16)
                 error.args = (f"{error.args[0].rstrip('.')}.{blame(tolerance)}",)
-                error.path = source.info.path
+                error.path = source.info.name
             raise
         show(result, args.quiet, args.verbose)
         if not result.matches:

@@ -8,7 +8,13 @@ import webbrowser
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from nnconv.cli.options import add_source_options, count, load_plugins, load_source
+from nnconv.cli.options import (
+    add_source_options,
+    add_traceback_option,
+    count,
+    load_plugins,
+    load_source,
+)
 from nnconv.errors import NnconvError
 
 
@@ -20,6 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--port", type=count, default=0, help="by default, any free one")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     add_source_options(parser, cuts=False)
+    add_traceback_option(parser)
     args = parser.parse_args(arguments)
     if not all(map(find_spec, ("flask", "netron"))):
         raise NnconvError("the page needs flask and netron: pip install 'nnconv[view]'")

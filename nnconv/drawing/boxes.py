@@ -71,13 +71,28 @@ def columns(text: str) -> int:
     return sum(2 if east_asian_width(c) in "WF" else 1 for c in text)
 
 
-def panels_of(source: Graph, converted: Graph) -> list[Panel]:
-    counts = [_layer_count(graph) for graph in (source, converted)]
+def panel_of(graph: Graph) -> Panel:
+    """One graph alone: a source's layers, or core ops."""
+    (count,) = _checked_counts(graph)
+    boxes = _boxes(graph, {} if graph.is_lifted else source_types(graph))
+    _assign_rows(boxes, {})
+    name = shown(Path(graph.info.name).name, _LINE_LENGTH)
+    kind = f"for {graph.target.name}" if graph.target else graph.info.source_format
+    return Panel(f"{name} ({kind}): {count} layers".lstrip(), boxes)
+
+
+def _checked_counts(*graphs: Graph) -> list[int]:
+    counts = [_layer_count(graph) for graph in graphs]
     if sum(counts) > MAX_PLOT_LAYERS:
         raise OptionError(
-            f"{counts[0]:,} + {counts[1]:,} layers are too many to plot; the limit is "
-            f"{MAX_PLOT_LAYERS:,}. Cut out a part with --inputs and --outputs."
+            f"{' + '.join(f'{count:,}' for count in counts)} layers are too many to plot; the "
+            f"limit is {MAX_PLOT_LAYERS:,}. Cut out a part with --inputs and --outputs."
         )
+    return counts
+
+
+def panels_of(source: Graph, converted: Graph) -> list[Panel]:
+    counts = _checked_counts(source, converted)
     before, after = _boxes(source, source_types(source)), _boxes(converted, {})
     by_origin = {origin: box for box in reversed(before) for origin in box.origins}
     _mark_changes(before, after, by_origin)
@@ -91,7 +106,7 @@ def panels_of(source: Graph, converted: Graph) -> list[Panel]:
     outputs = [[box for box in boxes if box.kind == "output"] for boxes in (before, after)]
     _assign_rows(after, wanted | {new: old.row for old, new in zip(*outputs)})
     assert converted.target is not None
-    name = shown(Path(source.info.path).name, _LINE_LENGTH)
+    name = shown(Path(source.info.name).name, _LINE_LENGTH)
     return [
         Panel(f"{name} ({source.info.source_format}): {source.info.source_layers} layers", before),
         Panel(f"converted ({converted.target.name}): {counts[1]} layers", after),
@@ -120,7 +135,8 @@ def _boxes(graph: Graph, types: Mapping[Value, Type]) -> list[Box]:
         else:
             origins = tuple(sorted(set(node.origins)))
             name, style = (node.name, "layer") if origins else ("", "added")
-            box = Box(node.op.name, name, shapes, style, parents(*node.inputs), origins)
+            kind = "+".join(step.op.name for step in ops.steps_of(node) if step)
+            box = Box(kind, name, shapes, style, parents(*node.inputs), origins)
         boxes[node] = box
     return [
         *boxes.values(),

@@ -16,7 +16,7 @@ from nnconv.ir import CONSTANT, Graph, Shape, Type, Value
 
 def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
     """A new graph with the edits made in order. `graph`, which `load` gave, stays as it was."""
-    with about(graph.info.path):
+    with about(graph.info.name):
         return edited_with_types(graph, edits)[0]
 
 

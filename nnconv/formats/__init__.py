@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnconv.blame import blaming
 from nnconv.errors import NnconvError, OptionError, PassError, did_you_mean
 from nnconv.formats import barracuda, espresso, keras, ncnn, onnx
 from nnconv.formats.interface import Format
@@ -44,12 +45,9 @@ def register_format(format: Format) -> None:
 
 def _blaming(name: str, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def blamed(*args: Any) -> Any:
-        try:
+        what = f"`{step}` of the format {name!r}"
+        with blaming(what, function, but=(NnconvError, OSError, MemoryError)):
             return function(*args)
-        except (NnconvError, OSError, MemoryError):
-            raise
-        except Exception as error:
-            raise PassError(f"`{step}` of the format {name!r} raised {error!r}") from error
 
     return blamed
 

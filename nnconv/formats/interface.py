@@ -117,6 +117,8 @@ class Format(NamedTuple):
     """The same on weaker grounds, such as a suffix. Asked only if nothing else knows the file."""
     read_ahead: Callable[[Path], None] | None = None
     """Starts the slow part of reading a file with one of its suffixes, before other imports."""
+    store: Callable[[object, Path], Path | None] = lambda model, folder: None
+    """If an object is a model of its framework, saves it in a folder and gives the file."""
     read: Callable[[Path, ReadOptions], Graph] | None = None
     """One node for each source layer, with the source's own attributes and weights."""
     lift: Callable[[Graph, Target | None], Graph] = lazy("nnconv.formats.frontend.core_ops.lift")

@@ -19,7 +19,7 @@ class LayerContents(NamedTuple):
 
 def read_layer(graph: Graph, name: str) -> LayerContents:
     nodes = {node.name: node for node in reversed(layer_nodes(graph))}
-    with about(graph.info.path):
+    with about(graph.info.name):
         if name not in nodes:
             raise OptionError(f"it has no layer {name!r}.{did_you_mean(name, nodes)}")
         node = nodes[name]

@@ -43,7 +43,7 @@ def run_source(source: Graph, given: Given, seed: int, framework: bool, timeout:
         try:
             outputs = reference.run(feeds)
         except RunError as error:
-            error.path = source.info.path  # not the scratch copy's
+            error.path = source.info.name  # not the scratch copy's
             raise
         notes = source.info.notes + reference.notes
         return Run(reference.name, feeds, outputs, notes, source.info.files)

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from nnconv import api, formats
-from nnconv.api.conversion import FilePath, target_ports
+from nnconv.api.conversion import target_ports
+from nnconv.api.sources import Source
 from nnconv.edit.session import name_of
 from nnconv.edit.source_types import source_types, types_in
 from nnconv.errors import ModelError, Problem, UnsupportedError
@@ -64,9 +65,13 @@ class Inspection(NamedTuple):
         return json.dumps({"format_version": FORMAT_VERSION, **_plain(self)}, indent=2)
 
 
-def inspect(source: FilePath | Graph) -> Inspection:
-    """Describe a model file, or what `load` returned. Large weights are not read."""
-    graph = source if isinstance(source, Graph) else api.load(source)
+def inspect(source: Source | Graph) -> Inspection:
+    """Describe what `load` takes or returns. Large weights are not read."""
+    with api.opened(source) as graph:
+        return _inspection(graph)
+
+
+def _inspection(graph: Graph) -> Inspection:
     types, costs, notes = _analysed(graph)
     nodes = layer_nodes(graph)
 
@@ -88,7 +93,7 @@ def inspect(source: FilePath | Graph) -> Inspection:
         )
 
     return Inspection(
-        graph.info.path,
+        graph.info.name,
         graph.info.source_format,
         [described(port.source_name, v) for port, v in zip(graph.input_ports, graph.inputs)],
         [described(port.source_name, v) for port, v in zip(graph.output_ports, graph.outputs)],

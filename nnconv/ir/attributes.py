@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum
+from inspect import Parameter, signature, unwrap
 from numbers import Real
 from operator import index
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, SimpleNamespace, UnionType
 from typing import Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from nnconv.sizes import Size
+
 Convert = Callable[[Any], Any]
 """Gives a value in its one form, such as a tuple for a list, or raises an error."""
+
+REQUIRED = Parameter.empty
 
 
 class Attributes(dict[str, Any]):
@@ -25,6 +32,31 @@ class Attributes(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Attributes, (dict(self),)
+
+
+def keyword_defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    """The keyword-only parameters, each with its default or `REQUIRED`."""
+    parameters = signature(function).parameters.values()
+    return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+
+
+def keyword_hints(function: Callable[..., Any], from_defaults: bool = True) -> dict[str, Any]:
+    """The type of each keyword-only parameter: its annotation, else that of its default."""
+    parameters, names = signature(function).parameters, getattr(unwrap(function), "__globals__", {})
+    hints: dict[str, Any] = {}
+    for name, default in keyword_defaults(function).items():
+        hints[name] = _type_of(default) if from_defaults else Any
+        if (annotation := parameters[name].annotation) not in (REQUIRED, tuple, list):
+            alone: Any = SimpleNamespace(__annotations__={name: annotation})
+            with suppress(NameError):  # such as one that is imported only for type checkers
+                hints[name] = get_type_hints(alone, names)[name]
+    return hints
+
+
+def _type_of(default: Any) -> Any:
+    if isinstance(default, tuple | list):
+        return GenericAlias(tuple, (_type_of(default[0]) if default else str, ...))
+    return type(default) if isinstance(default, int | float | str | Enum) else Any
 
 
 def converter(hint: Any) -> Convert:
@@ -58,10 +90,12 @@ def described(hint: Any) -> str:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Literal:
         return " | ".join(map(repr, arguments))
+    if hint == Size:
+        return "Size"
     if origin in (Union, UnionType):
         return " | ".join(map(described, arguments))
-    if origin is tuple:
-        return f"tuple[{', '.join(map(described, arguments))}]"
+    if origin in (tuple, list):
+        return f"{origin.__name__}[{', '.join(map(described, arguments))}]"
     return {...: "...", NoneType: "None"}.get(hint) or hint.__name__
 
 

@@ -84,6 +84,8 @@ class ModelInfo:
     def __init__(self, path: str = "", source_format: str = "") -> None:
         self.path = path
         self.source_format = source_format
+        self.spool: Any = None
+        """For a model that was given as an object, what keeps its temporary file in being."""
         self.companions: Sequence[Path] = ()
         """Further files that the model is read from."""
         self.metadata: dict[str, Any] = {}
@@ -108,6 +110,11 @@ class ModelInfo:
         self.timings: list[tuple[str, float]] = []
         self.rewrite_counts: list[tuple[str, int]] = []
         """For each optional pass, in the order run, its name and how many rewrites it made."""
+
+    @property
+    def name(self) -> str:
+        """What messages call the model: its path, or the kind of object that it was given as."""
+        return self.spool.name if self.spool else self.path
 
     @property
     def files(self) -> list[Path]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from enum import Enum, auto
+from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_type_hints
 
 from nnconv.errors import ModelError
 from nnconv.ir.attributes import Attributes, Convert, converter, described
+from nnconv.ir.reference import Docstring
 from nnconv.ir.types import Type
 
 if TYPE_CHECKING:
@@ -18,20 +19,13 @@ if TYPE_CHECKING:
 class Trait(Enum):
     """Facts about an op that passes ask for, so that none keeps a list of op names."""
 
-    ELEMENTWISE = auto()
-    """Each output element depends on the same element of its broadcast operands."""
-    ANY_LAYOUT = auto()
-    """Works in any axis order once its axis attributes follow."""
-    KEEPS_AXES = auto()
-    """Output axis i stands for axis i of the data operands."""
-    IMAGE = auto()
-    """Takes and gives (batch, channel, *space)."""
-    WEIGHTED = auto()
-    """Linear in operands (x, weight, bias), with the output channel on axis 0 of the last two."""
-    MOVES_DATA = auto()
-    """Only copies elements."""
-    RANDOM = auto()
-    """Two nodes with the same operands give different results."""
+    ELEMENTWISE = "Each result element depends on the same element of its broadcast operands."
+    ANY_LAYOUT = "Works in any axis order once its axis attributes follow."
+    KEEPS_AXES = "Axis i of the result stands for axis i of the data operands."
+    IMAGE = "Takes and gives (batch, channel, *space)."
+    WEIGHTED = "Linear in (x, weight, bias), with the output channel on axis 0 of the last two."
+    MOVES_DATA = "Only copies elements."
+    RANDOM = "Two nodes with the same operands give different results."
 
 
 class Op:
@@ -40,8 +34,10 @@ class Op:
     `infer(*operands, **attrs)` gives the output type or types. `fold(*arrays, **attrs)` computes
     with NumPy, `view(*tensors, **attrs)` with lazy tensors, and `expand(build, *operands, **attrs)`
     builds a composite out of other core ops. The annotations of `infer` say what each attribute
-    may be.
+    may be, and its docstring is the op's meaning.
     """
+
+    __doc__ = Docstring(__doc__)  # type: ignore[assignment]
 
     def __init__(
         self,

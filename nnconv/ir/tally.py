@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 
 class RewriteLimitReached(BaseException):
     """Ends a pass between two rewrites. It is no `Exception`, so that the pass cannot catch it."""
@@ -12,6 +14,8 @@ class Tally:
         self.count = 0
         self.limit: int | None = None
         self.last = ""
+        self.rules: list[Any] = []
+        """Those that the current pass has tried."""
         self.is_watching = False
         """True while a pass runs with no rewrite open, when any change counts as one."""
 

@@ -3,7 +3,7 @@
 Static operands are attributes, axes are non-negative, and defaults are filled in.
 """
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F401, F403, F405
 from nnconv.ir import CONSTANT as Constant
 from nnconv.ir import INPUT as Input
 from nnconv.ir import OUTPUT as Output
@@ -28,3 +28,9 @@ from nnconv.ops.size_tensors import *
 from nnconv.ops.transcendental import *
 from nnconv.ops.windows import *
 from nnconv.ops.winograd import winograd_tile
+
+RECOGNISED = (
+    *(Gelu, HardSigmoid, HardSwish, Mish, Swish),
+    *(LayerNorm, RMSNorm, MultiHeadAttention, DepthToSpace, SpaceToDepth),
+)
+"""The composites that the pass `composites` forms out of their steps, where the target has them."""

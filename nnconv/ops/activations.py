@@ -55,23 +55,32 @@ def _softmax(build: Builder, x: Value, axis: int) -> Value:
     return build.Div(powers, build.reduce("sum", powers, [axis]))
 
 
-Relu = unary("Relu", lambda x: np.maximum(x, 0))
-LeakyRelu = unary("LeakyRelu", None, _leaky, alpha=0.01)
-PRelu = binary("PRelu", None, _leaky)
-Clip = unary("Clip", None, _clip, low=-inf, high=inf)
-Sigmoid = unary("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
-HardSigmoid = unary("HardSigmoid", None, _hard_sigmoid, alpha=0.2, beta=0.5)
+Relu = unary("Relu", "max(x, 0)", lambda x: np.maximum(x, 0))
+LeakyRelu = unary("LeakyRelu", "x if x > 0, else alpha * x.", None, _leaky, alpha=0.01)
+PRelu = binary("PRelu", "a if a > 0, else a * b. The slopes b broadcast.", None, _leaky)
+Clip = unary("Clip", "min(max(x, low), high)", None, _clip, low=-inf, high=inf)
+Sigmoid = unary("Sigmoid", "1 / (1 + exp(-x))", lambda x: 1 / (1 + np.exp(-x)))
+HardSigmoid = unary(
+    "HardSigmoid", "clip(alpha * x + beta, 0, 1)", None, _hard_sigmoid, alpha=0.2, beta=0.5
+)
 HardSwish = unary(
     "HardSwish",
+    "x * clip(alpha * x + beta, 0, 1)",
     None,
     lambda build, x, **line: build.Mul(x, build.HardSigmoid(x, **line)),
     alpha=1 / 6,
     beta=0.5,
 )
-Swish = unary("Swish", None, lambda build, x: build.Mul(x, build.Sigmoid(x)))
-Elu = unary("Elu", None, _elu, alpha=1.0)
+Swish = unary(
+    "Swish",
+    "x * sigmoid(x), also called SiLU.",
+    None,
+    lambda build, x: build.Mul(x, build.Sigmoid(x)),
+)
+Elu = unary("Elu", "x if x > 0, else alpha * (exp(x) - 1).", None, _elu, alpha=1.0)
 Selu = unary(
     "Selu",
+    "gamma * x if x > 0, else gamma * alpha * (exp(x) - 1).",
     None,
     lambda build, x, alpha, gamma: build.Mul(build.Elu(x, alpha=alpha), gamma),
     alpha=1.6732632423543772,
@@ -79,23 +88,39 @@ Selu = unary(
 )
 Celu = unary(
     "Celu",
+    "max(x, 0) + min(alpha * (exp(x / alpha) - 1), 0)",
     None,
     lambda build, x, alpha: build.Add(
         build.Relu(x), build.Min(build.Mul(build.Sub(build.Exp(build.Div(x, alpha)), 1), alpha), 0)
     ),
     alpha=1.0,
 )
-Gelu = unary("Gelu", None, _gelu, approximate=False)
-Softplus = unary("Softplus", None, _softplus)
-Softsign = unary("Softsign", None, lambda build, x: build.Div(x, build.Add(build.Abs(x), 1)))
-Mish = unary("Mish", None, lambda build, x: build.Mul(x, build.Tanh(build.Softplus(x))))
+Gelu = unary(
+    "Gelu",
+    "x * (1 + erf(x / sqrt(2))) / 2, or if `approximate` its form with tanh.",
+    None,
+    _gelu,
+    approximate=False,
+)
+Softplus = unary("Softplus", "log(1 + exp(x))", None, _softplus)
+Softsign = unary(
+    "Softsign", "x / (1 + |x|)", None, lambda build, x: build.Div(x, build.Add(build.Abs(x), 1))
+)
+Mish = unary(
+    "Mish",
+    "x * tanh(softplus(x))",
+    None,
+    lambda build, x: build.Mul(x, build.Tanh(build.Softplus(x))),
+)
 
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), expand=_softmax)
 def Softmax(x: Value, *, axis: int) -> Type:
+    """exp(x) / sum(exp(x)) along `axis`."""
     return x.type
 
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), expand=_log_softmax)
 def LogSoftmax(x: Value, *, axis: int) -> Type:
+    """x - log(sum(exp(x))) along `axis`."""
     return x.type

@@ -25,7 +25,12 @@ def _attention(build: Builder, q: Value, k: Value, v: Value, *mask: Value, scale
 
 @op(expand=_attention)
 def Attention(q: Value, k: Value, v: Value, *mask: Value, scale: float) -> Type:
-    """softmax(q @ k.T * scale + mask) @ v on (..., steps, width). Leading axes broadcast."""
+    """softmax(q @ k.T * scale + mask) @ v
+
+    q is (..., queries, width), k (..., keys, width) and v (..., keys, outputs). The one optional
+    mask broadcasts to (..., queries, keys). Leading axes broadcast, and the result is (...,
+    queries, outputs).
+    """
     require(min(q.rank, k.rank, v.rank) >= 2, "its operands must be matrices")
     same_size(q.shape[-1], k.shape[-1], "the widths of its queries and keys")
     keys = same_size(k.shape[-2], v.shape[-2], "the lengths of its keys and values")
@@ -47,10 +52,11 @@ def _multi_head(build: Builder, *operands: Value, heads: int, scale: float) -> V
 def MultiHeadAttention(
     q: Value, k: Value, v: Value, *rest: Value, heads: int, scale: float
 ) -> Type:
-    """Attention with its projections, on (batch, steps, width).
+    """Attention with its projections, on q, k and v of (batch, steps, width).
 
-    After the data come a weight and a bias, as for Dense, for each of the queries, keys, values and
-    result, and then perhaps a mask that broadcasts to (batch, heads, queries, keys).
+    `rest` is a weight and a bias, as for Dense, for each of the queries, keys, values and result,
+    and then perhaps a mask that broadcasts to (batch, heads, queries, keys). Each projection is cut
+    into `heads` equal parts, and `scale` multiplies the scores.
     """
     require(q.rank == k.rank == v.rank == 3, "its inputs are not sequences")
     for x, weight in zip((q, k, v), rest[:6:2]):

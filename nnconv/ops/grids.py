@@ -18,7 +18,12 @@ def GridSample(
     padding: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = False,
 ) -> Type:
-    """The grid is (batch, *space, axes): places from -1 to 1, with the last axis of x first."""
+    """Reads x at the places in grid, interpolating by `mode`.
+
+    x is (batch, channel, *space), grid (batch, *new space, axes) and the result (batch, channel,
+    *new space). Places run from -1 to 1, with the last axis of x first. With `align_corners` those
+    are the centres of the outer cells, otherwise their edges. `padding` says what lies outside.
+    """
     require(x.rank == grid.rank > 2, "its grid does not fit the rank of its input")
     same_size(grid.shape[-1], x.rank - 2, "the axes of its grid and its input")
     batch = same_size(x.shape[0], grid.shape[0], "the batches of its grid and its input")

@@ -22,7 +22,10 @@ def _dense_by_matmul(build: Builder, x: Value, weight: Value, bias: Value) -> Va
 
 @op(Trait.WEIGHTED, Trait.KEEPS_AXES, data_operands=1, expand=_dense_by_matmul)
 def Dense(x: Value, weight: Value, bias: Value) -> Type:
-    """x @ weight.T + bias on the last axis. The weight is (outputs, inputs)."""
+    """x @ weight.T + bias on the last axis.
+
+    x is (..., inputs), weight (outputs, inputs), bias (outputs,) and the result (..., outputs).
+    """
     outputs, inputs = weight.shape
     same_size(x.shape[-1], inputs, "the widths of its input and its kernel")
     require(bias.shape == (outputs,), "its bias does not match its kernel")
@@ -31,7 +34,10 @@ def Dense(x: Value, weight: Value, bias: Value) -> Type:
 
 @op(fold=np.matmul)
 def MatMul(a: Value, b: Value) -> Type:
-    """Both operands have rank 2 or more; leading axes broadcast."""
+    """a @ b
+
+    a is (..., m, k), b (..., k, n) and the result (..., m, n). Leading axes broadcast.
+    """
     require(a.rank >= 2 and b.rank >= 2, "its operands must be matrices")
     same_size(a.shape[-1], b.shape[-2], "the inner sizes of its operands")
     return Type(a.dtype, (*broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1]))
@@ -59,7 +65,12 @@ def _unfused(build: Builder, *operands: Value, layer: Step, activation: Step) ->
 
 @op(data_operands=1, expand=_unfused)
 def Activated(*operands: Value, layer: Step, activation: Step) -> Any:
-    """A weighted layer and its activation. It is not linear, so no rule may fold through it."""
+    """activation(layer(*operands)): a weighted layer and the activation that is fused into it.
+
+    The operands are the layer's (x, weight, bias), and each Step is an (op, attrs) pair. It is not
+    linear, so no rule may fold through it. `@rule(ops.Conv, fused=True)` matches the parts inside,
+    and `ops.steps_of(node)` gives them.
+    """
     require(Trait.WEIGHTED in layer.op.traits, f"{layer.op} is no weighted layer")
     require(Trait.ELEMENTWISE in activation.op.traits, f"{activation.op} is no activation")
     return layer.op.apply(operands, layer.attrs)[1]
@@ -81,5 +92,8 @@ def with_steps(build: Builder, layer: Step, activation: Step | None, *operands: 
 
 @op(Trait.KEEPS_AXES, data_operands=1, expand=lambda build, *operands: build.Dense(*operands))
 def Gemm(x: Value, weight: Value, bias: Value) -> Any:
-    """A Dense that a runtime should compute as one product of matrices, and not row by row."""
+    """A Dense that a runtime should compute as one product of matrices, and not row by row.
+
+    x is (..., inputs), weight (outputs, inputs), bias (outputs,) and the result (..., outputs).
+    """
     return Dense.apply([x, weight, bias], {})[1]

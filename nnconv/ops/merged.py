@@ -19,13 +19,19 @@ def _sum_of_products(build: Builder, *terms: Value, factors: tuple[float, ...]) 
 
 @op(Trait.KEEPS_AXES, expand=_sum_of_products)
 def WeightedSum(*terms: Value, factors: tuple[float, ...]) -> Type:
-    """The terms have one type: nothing broadcasts."""
+    """The sum of two or more terms, each times its number in `factors`.
+
+    The terms have one type: nothing broadcasts.
+    """
     require(len(terms) == len(factors) > 1, "it needs two or more terms, each with a factor")
     return terms[0].type
 
 
 @op(expand=lambda build, a, b: build.MatMul(a, build.move_axis(b, -1, -2)))
 def RowProducts(a: Value, b: Value) -> Type:
-    """A MatMul whose second operand has its last two axes swapped."""
+    """A MatMul whose second operand has its last two axes swapped.
+
+    a is (..., m, k), b (..., n, k) and the result (..., m, n).
+    """
     same_size(a.shape[-1], b.shape[-1], "the inner sizes of its operands")
     return Type(a.dtype, (*broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-2]))

@@ -40,18 +40,22 @@ def _check_sizes(sizes: Shape) -> None:
 
 @op(Trait.ELEMENTWISE, Trait.MOVES_DATA, view=lambda x: x)
 def Identity(x: Value) -> Type:
-    """A source layer that does nothing at inference, such as dropout."""
+    """x itself: a source layer that does nothing at inference, such as dropout."""
     return x.type
 
 
 @op()
 def Fanout(x: Value, *, count: int) -> list[Type]:
-    """The same value once for each user, for runtimes that free a value on its first use."""
+    """x as `count` results, one for each user, for runtimes that free a value on its first use.
+
+    `split` adds these, and they are taken out again before any later pass.
+    """
     return [x.type] * count
 
 
 @op(Trait.MOVES_DATA, view=lambda x, shape: x.reshape(*shape))
 def Reshape(x: Value, *, shape: Shape) -> Type:
+    """The elements of x, in row-major order, in another `shape`. No size is -1."""
     if differ(product(shape), product(x.shape)):
         require(False, f"it cannot reshape {list(x.shape)} to {list(shape)}")
     return Type(x.dtype, shape)
@@ -59,6 +63,7 @@ def Reshape(x: Value, *, shape: Shape) -> Type:
 
 @op(Trait.MOVES_DATA, view=lambda x, perm: x.transpose(*perm))
 def Transpose(x: Value, *, perm: tuple[int, ...]) -> Type:
+    """x with its axes reordered: axis i of the result is axis `perm[i]` of x."""
     shape = x.shape
     if sorted(perm) != list(range(len(shape))):
         require(False, f"{list(perm)} is not an order of {len(shape)} axes")
@@ -72,6 +77,7 @@ def Transpose(x: Value, *, perm: tuple[int, ...]) -> Type:
     view=lambda *parts, axis: concatenate(parts, axis),
 )
 def Concat(*parts: Value, axis: int) -> Type:
+    """The parts side by side along `axis`. Their other sizes and element types are equal."""
     first = parts[0]
     shape = replaced(first.shape, axis, 0)
     for part in parts[1:]:
@@ -90,6 +96,7 @@ def _split_by_slices(build: Builder, x: Value, axis: int, sizes: Shape) -> list[
 
 @op(Trait.ANY_LAYOUT, Trait.MOVES_DATA, axis_attrs=("axis",), expand=_split_by_slices)
 def Split(x: Value, *, axis: int, sizes: Shape) -> list[Type]:
+    """x cut along `axis` into one result for each of `sizes`, which add up to its size there."""
     _check_sizes(sizes)
     same_size(sum(sizes), x.shape[axis], "the sizes of its parts and its input")
     return [Type(x.dtype, replaced(x.shape, axis, size)) for size in sizes]
@@ -103,6 +110,10 @@ def _slice_view(x: Tensor, spans: tuple[tuple[int, int, int], ...]) -> Tensor:
 
 @op(Trait.ANY_LAYOUT, Trait.MOVES_DATA, per_axis_attrs=("spans",), view=_slice_view)
 def Slice(x: Value, *, spans: tuple[Span, ...]) -> Type:
+    """Part of x. `spans` has a (start, stop, step) for every axis, as for Python's `range`.
+
+    Every index must exist, so (size - 1, -1, -1) reverses an axis.
+    """
     require(len(spans) == x.rank, "it needs one span for each axis")
     shape = tuple(map(span_length, spans))
     require(not is_static(shape) or min(shape, default=0) >= 0, "it cuts off more than there is")
@@ -124,7 +135,11 @@ def Pad(
     mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
     value: float = 0.0,
 ) -> Type:
-    """Adds (before, after) cells to each axis, as NumPy's `pad` does."""
+    """Adds cells to x, as NumPy's `pad` does in that `mode`.
+
+    `pads` has a (before, after) pair for every axis, and none is negative. `value` fills the cells
+    if the mode is constant.
+    """
     require(len(pads) == x.rank, "it needs one pair of pads for each axis")
     require(all(lower_bound(pad) >= 0 for pair in pads for pad in pair), "a pad is negative")
     return Type(x.dtype, tuple([size + sum(pair) for size, pair in zip(x.shape, pads)]))
@@ -132,7 +147,7 @@ def Pad(
 
 @op(Trait.ANY_LAYOUT, Trait.MOVES_DATA, per_axis_attrs=("shape",), fold=np.broadcast_to)
 def Expand(x: Value, *, shape: Shape) -> Type:
-    """Repeats the axes of size 1."""
+    """Repeats the axes of x that have size 1, to give `shape`, which has the same rank."""
     require(len(shape) == x.rank, "it needs one size for each axis")
     _check_sizes(shape)
     broadcast([x.shape, shape])
@@ -146,6 +161,7 @@ def Expand(x: Value, *, shape: Shape) -> Type:
     fold=lambda x, repeats: np.tile(x, repeats),
 )
 def Tile(x: Value, *, repeats: Shape) -> Type:
+    """x laid end to end, `repeats[i]` times along axis i."""
     require(len(repeats) == x.rank, "it needs one count for each axis")
     _check_sizes(repeats)
     return Type(x.dtype, tuple([size * count for size, count in zip(x.shape, repeats)]))
@@ -153,6 +169,10 @@ def Tile(x: Value, *, repeats: Shape) -> Type:
 
 @op(fold=lambda x, indices, axis: np.take(x, indices, axis))
 def Gather(x: Value, indices: Value, *, axis: int = 0) -> Type:
+    """The slices of x at the integer indices along `axis`, as NumPy's `take`.
+
+    In the result, the axes of indices stand in the place of that axis.
+    """
     require(0 <= axis < x.rank, f"its axis {axis} does not exist")
     require(indices.dtype.kind in "iu", "its indices are not integers")
     return Type(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
@@ -169,7 +189,12 @@ def _depth_to_space(build: Builder, x: Value, block: int, blocks_first: bool) ->
 
 @op(Trait.IMAGE, Trait.MOVES_DATA, expand=_depth_to_space)
 def DepthToSpace(x: Value, *, block: int, blocks_first: bool = True) -> Type:
-    """`blocks_first` is the order of TensorFlow and of ONNX's DCR; otherwise PyTorch's."""
+    """Moves channels into squares of side `block`: a pixel shuffle.
+
+    x is (batch, channels * block * block, height, width), and the result (batch, channels, height *
+    block, width * block). With `blocks_first`, the channels of x count (row, column, channel), as
+    in TensorFlow and ONNX's DCR; otherwise (channel, row, column), as in PyTorch.
+    """
     batch, depth, height, width = x.shape
     require(
         block > 0 and not differ(depth % block**2, 0), "its block size does not divide the channels"
@@ -186,6 +211,11 @@ def _space_to_depth(build: Builder, x: Value, block: int, blocks_first: bool) ->
 
 @op(Trait.IMAGE, Trait.MOVES_DATA, expand=_space_to_depth)
 def SpaceToDepth(x: Value, *, block: int, blocks_first: bool = True) -> Type:
+    """Moves squares of side `block` into channels: the inverse of DepthToSpace.
+
+    x is (batch, channels, height * block, width * block), and the result (batch, channels * block *
+    block, height, width). `blocks_first` is as for DepthToSpace.
+    """
     batch, channels, height, width = x.shape
     fits = block > 0 and not differ(height % block, 0) and not differ(width % block, 0)
     require(fits, "its block size does not divide the image")

@@ -23,7 +23,10 @@ def _scale_and_shift(build: Builder, x: Value, scale: Value, shift: Value, axis:
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), data_operands=1, expand=_scale_and_shift)
 def BatchNorm(x: Value, scale: Value, shift: Value, *, axis: int) -> Type:
-    """x * scale + shift along one axis: a batch norm with its statistics multiplied out."""
+    """x * scale + shift along `axis`: a batch norm with its statistics multiplied out.
+
+    scale and shift are vectors as long as that axis.
+    """
     require(scale.rank == 1 and scale.shape == shift.shape, "its parameters differ in shape")
     same_size(x.shape[axis], scale.shape[0], "the channels of its input and its parameters")
     return x.type
@@ -56,13 +59,19 @@ def _along(x: Value, axis: int, *parameters: Value) -> Type:
 
 @op(Trait.KEEPS_AXES, data_operands=1, expand=_layer_norm)
 def LayerNorm(x: Value, scale: Value, shift: Value, *, epsilon: float) -> Type:
-    """Standardises the last axis, then scales and shifts. `normalize` takes any axes."""
+    """(x - mean(x)) / sqrt(variance(x) + epsilon) * scale + shift on the last axis.
+
+    scale and shift are vectors as long as that axis. `ops.normalize` takes any axes.
+    """
     return _along(x, -1, scale, shift)
 
 
 @op(Trait.KEEPS_AXES, data_operands=1, expand=_rms_norm)
 def RMSNorm(x: Value, scale: Value, *, epsilon: float) -> Type:
-    """x / sqrt(mean(x * x) + epsilon) * scale on the last axis."""
+    """x / sqrt(mean(x * x) + epsilon) * scale on the last axis.
+
+    scale is a vector as long as that axis.
+    """
     return _along(x, -1, scale)
 
 
@@ -116,7 +125,11 @@ def _group_norm(
 
 @op(Trait.KEEPS_AXES, data_operands=1, expand=_group_norm)
 def GroupNorm(x: Value, scale: Value, shift: Value, *, groups: int, epsilon: float) -> Type:
-    """On (batch, channel, *space). One group for each channel makes it an instance norm."""
+    """(x - mean) / sqrt(variance + epsilon) * scale + shift, over each group of channels.
+
+    x is (batch, channel, *space), and scale and shift are (channel,). The statistics are those of
+    one sample's space and group. As many `groups` as channels make it an instance norm.
+    """
     require(x.rank > 1, "its input has no channels")
     require(groups > 0 and scale.shape[0] % groups == 0, "its groups do not divide its channels")
     return _along(x, 1, scale, shift)
@@ -129,7 +142,7 @@ def _l2_normalize(build: Builder, x: Value, axes: tuple[int, ...], epsilon: floa
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axes",), expand=_l2_normalize)
 def L2Normalize(x: Value, *, axes: tuple[int, ...], epsilon: float = 1e-12) -> Type:
-    """x / sqrt(max(sum(x * x), epsilon))"""
+    """x / sqrt(max(sum(x * x), epsilon)), with the sum over `axes`."""
     return x.type
 
 
@@ -151,6 +164,9 @@ def _response_by_pooling(
 
 @op(expand=_response_by_pooling)
 def LRN(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Type:
-    """x / (bias + alpha * the mean square of `size` neighbouring channels) ** beta."""
+    """x / (bias + alpha * the mean square of `size` neighbouring channels) ** beta
+
+    x is (batch, channel, *space).
+    """
     require(x.rank >= 2 and size > 0, "it needs channels, and a positive size")
     return x.type

@@ -261,11 +261,14 @@ def Recurrent(
     """ONNX's RNN, GRU and LSTM with the batch first, for D directions, G gates and H units.
 
     x is (batch, time, I), weight (D, G*H, I), recurrence (D, G*H, H) and bias (D, 2*G*H), with the
-    gates z, r, h or i, o, f, c. `extras` names the further operands: the initial "h" and "c"
-    (batch, D, H), "peepholes" (D, 3*H) and a boolean "mask" (batch, time), as in `scan`.
-    `activations` has ONNX's list for each direction; `reset_after` is its linear_before_reset and
-    `coupled` its input_forget. The results are (batch, time, D, H), in the order of the input,
-    and the last h and, for an LSTM, c.
+    gates z, r, h or i, o, f, c, as `cell` says. D is 2 if the `direction` is both. `extras` names
+    the operands in `more`: the initial "h" and "c" (batch, D, H), "peepholes" (D, 3*H) and a
+    boolean "mask" (batch, time). A masked step keeps the states, and gives zeros or, with
+    `repeats_output`, the output before.
+
+    `activations` has ONNX's list for each direction, and `clip` bounds their inputs; `reset_after`
+    is its linear_before_reset and `coupled` its input_forget. The results are (batch, time, D, H),
+    in the order of the input, and the last h and, for an LSTM, c.
     """
     require(x.rank == recurrence.rank == 3, "its input is not a batch of sequences of vectors")
     batch, length, width = x.shape

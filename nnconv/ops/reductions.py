@@ -26,6 +26,7 @@ def _reduce(x: NDArray[Any], kind: str, axes: tuple[int, ...]) -> NDArray[Any]:
 def Reduce(
     x: Value, *, kind: Literal["sum", "mean", "max", "min", "prod"], axes: tuple[int, ...]
 ) -> Type:
+    """Combines the elements of x along `axes`, as `kind` says. Those axes stay, with size 1."""
     return Type(x.dtype, tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)]))
 
 
@@ -44,10 +45,14 @@ def _argmax_by_comparison(build: Builder, x: Value, axis: int, last: bool) -> Va
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), fold=_argmax, expand=_argmax_by_comparison)
 def ArgMax(x: Value, *, axis: int, last: bool = False) -> Type:
-    """`last` chooses among equals."""
+    """The int64 place of the greatest element of x along `axis`, which stays with size 1.
+
+    Among equals it is the first or, with `last`, the last.
+    """
     return Type(INT64, replaced(x.shape, axis, 1))
 
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), fold=np.cumsum)
 def CumSum(x: Value, *, axis: int) -> Type:
+    """The running sums of x along `axis`, each with its own element."""
     return x.type

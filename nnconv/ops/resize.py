@@ -51,7 +51,12 @@ def _resize_by_axis(
 
 @op(Trait.IMAGE, expand=_resize_by_axis)
 def Resize(x: Value, *, sizes: Shape, sampling: Sampling, scales: Scales | None = None) -> Type:
-    """`scales` place the samples where they differ from the ratio of the sizes."""
+    """x, of (batch, channel, *space), resampled to (batch, channel, *sizes).
+
+    `sampling` is an `ops.sampling.Sampling(mode, coordinates, ...)`, whose fields are those of
+    ONNX's Resize. `scales`, one for each spatial axis, place the samples where they differ from the
+    ratio of the sizes.
+    """
     sampling.check()
     require(len(sizes) == x.rank - 2, "it needs one size for each spatial axis")
     require(not any(at_most(size, 0) for size in sizes), "its output is empty")

@@ -38,7 +38,11 @@ class Ratio:
 
 @op()
 def Sizes(*, elements: tuple[Ratio, ...], shape: tuple[int, ...], dtype: DType) -> Type:
-    """At least one element depends on a free size; otherwise it would be a constant."""
+    """A tensor of `shape` and `dtype` whose `elements`, in row-major order, are sizes.
+
+    At least one depends on a free size; otherwise it would be a constant. `build.shape_of` makes
+    one, and `ops.sizes_of` reads it.
+    """
     return Type(dtype, shape)
 
 
@@ -48,7 +52,7 @@ def _range_by_sum(build: Builder, count: Size, dtype: DType) -> Value:
 
 @op(expand=_range_by_sum)
 def Range(*, count: Size, dtype: DType) -> Type:
-    """0, 1, ..., count - 1, for a count that is free or large."""
+    """0, 1, ..., count - 1 as a vector of `dtype`, for a count that is free or large."""
     return Type(dtype, (count,))
 
 

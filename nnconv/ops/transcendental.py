@@ -59,18 +59,19 @@ def _is_nan(build: Builder, x: Value) -> Value:
     return build.Not(build.Greater(build.Abs(x), -1))
 
 
-Expm1 = unary("Expm1", np.expm1, _expm1)
-Log1p = unary("Log1p", np.log1p, _log1p)
-Sinh = unary("Sinh", np.sinh, _sinh)
-Cosh = unary("Cosh", np.cosh, lambda build, x: build.Add(*_half_powers(build, x)))
-Asinh = unary("Asinh", np.arcsinh, _asinh)
-Acosh = unary("Acosh", np.arccosh, _acosh)
-Atanh = unary("Atanh", np.arctanh, _atanh)
-Atan2 = binary("Atan2", np.arctan2)
+Expm1 = unary("Expm1", "exp(x) - 1, accurate near zero.", np.expm1, _expm1)
+Log1p = unary("Log1p", "log(1 + x), accurate near zero.", np.log1p, _log1p)
+Sinh = unary("Sinh", "sinh(x)", np.sinh, _sinh)
+Cosh = unary("Cosh", "cosh(x)", np.cosh, lambda build, x: build.Add(*_half_powers(build, x)))
+Asinh = unary("Asinh", "arcsinh(x)", np.arcsinh, _asinh)
+Acosh = unary("Acosh", "arccosh(x)", np.arccosh, _acosh)
+Atanh = unary("Atanh", "arctanh(x)", np.arctanh, _atanh)
+Atan2 = binary("Atan2", "The angle of the point (b, a), from -pi to pi.", np.arctan2)
 
 
 @op(Trait.ELEMENTWISE, fold=np.isnan, expand=_is_nan)
 def IsNaN(x: Value) -> Type:
+    """Whether x is not a number, as booleans."""
     return Type(BOOL, x.shape)
 
 
@@ -80,4 +81,5 @@ def _is_inf(build: Builder, x: Value) -> Value:
 
 @op(Trait.ELEMENTWISE, fold=np.isinf, expand=_is_inf)
 def IsInf(x: Value) -> Type:
+    """Whether x is infinite, of either sign, as booleans."""
     return Type(BOOL, x.shape)

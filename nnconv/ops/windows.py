@@ -88,7 +88,16 @@ def Conv(
     pads: Padding,
     group: int = 1,
 ) -> Type:
-    """The weight is (outputs, inputs / group, *kernel)."""
+    """The cross-correlation of x with weight, plus bias, over any number of spatial axes.
+
+    x is (batch, inputs, *space), weight (outputs, inputs / group, *kernel), bias (outputs,) and the
+    result (batch, outputs, *new space). Inputs and outputs are cut into `group` runs, so it is
+    depthwise if that equals the inputs.
+
+    `strides` and `dilations` have one number for each spatial axis, and `pads` one (before, after)
+    pair. The padding is zeros. `pads` is a word only where it depends on a free size: the result is
+    then ceil(size / stride), with the odd cell at the end (upper) or the start (lower).
+    """
     space = _windows(x, kernel_of(weight), strides, dilations, pads)
     return Type(x.dtype, (x.shape[0], _channels(x, weight, bias, group), *space))
 
@@ -104,7 +113,14 @@ def ConvTranspose(
     pads: Pads,
     group: int = 1,
 ) -> Type:
-    """The weight is as Conv's. Pads crop the result; a negative one at the end extends it."""
+    """The transposed convolution of x with weight, plus bias.
+
+    x is (batch, inputs, *space), weight (outputs, inputs / group, *kernel) as for Conv and not as
+    in ONNX, bias (outputs,) and the result (batch, outputs, *new space).
+
+    `strides` and `dilations` have one number for each spatial axis, and `pads` one (before, after)
+    pair. Pads crop the result; a negative one at the end extends it.
+    """
     require(x.rank == weight.rank, "its kernel does not fit the rank of its input")
     require(min(*strides, *dilations) > 0, "its window sizes must be positive")
     space = [
@@ -119,6 +135,13 @@ def ConvTranspose(
 
 @op(Trait.IMAGE)
 def MaxPool(x: Value, *, kernel: Steps, strides: Steps, dilations: Steps, pads: Padding) -> Type:
+    """The greatest element in each window of x, which is (batch, channel, *space).
+
+    `kernel`, `strides` and `dilations` have one number for each spatial axis, and `pads` one
+    (before, after) pair. Padding never wins. `pads` is a word only where it depends on a free size:
+    the result is then ceil(size / stride), with the odd cell at the end (upper) or the start
+    (lower).
+    """
     return Type(x.dtype, (*x.shape[:2], *_windows(x, kernel, strides, dilations, pads)))
 
 
@@ -132,6 +155,13 @@ def AveragePool(
     pads: Padding,
     count_pads: bool = False,
 ) -> Type:
+    """The mean of each window of x, which is (batch, channel, *space).
+
+    `kernel`, `strides` and `dilations` have one number for each spatial axis, and `pads` one
+    (before, after) pair. Padding counts as zeros with `count_pads`, and is otherwise left out.
+    `pads` is a word only where it depends on a free size: the result is then ceil(size / stride),
+    with the odd cell at the end (upper) or the start (lower).
+    """
     return Type(x.dtype, (*x.shape[:2], *_windows(x, kernel, strides, dilations, pads)))
 
 
@@ -141,6 +171,10 @@ def _pool_by_reduction(build: Builder, x: Value, kind: str) -> Value:
 
 @op(Trait.IMAGE, expand=_pool_by_reduction)
 def GlobalPool(x: Value, *, kind: Literal["mean", "max"]) -> Type:
+    """The mean or the maximum, as `kind` says, of each channel of x.
+
+    x is (batch, channel, *space), and the result (batch, channel, 1, ...) of the same rank.
+    """
     require(x.rank > 2, "its input has no spatial axes")
     return Type(x.dtype, (*x.shape[:2], *[1] * (x.rank - 2)))
 

@@ -13,4 +13,7 @@ from nnconv.passes.general import (  # noqa: F401
     prune,
     slices,
 )
+from nnconv.passes.manager.registry import GROUPS, PASSES, RESERVED
 from nnconv.passes.ncnn import kernels, siblings, sums  # noqa: F401
+
+RESERVED.update(PASSES, GROUPS)

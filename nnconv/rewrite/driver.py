@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from nnconv.blame import blame, is_built_in, located
 from nnconv.errors import ModelError, PassError, UnsupportedError
 from nnconv.ir import Graph, Node, Op, Trait, Value
 from nnconv.limits import MAX_NODES
-from nnconv.ops import Builder
+from nnconv.ops import Activated, Builder
+from nnconv.rewrite.fused import through_fusion
 from nnconv.rewrite.rewriter import Rewriter
 
 Replacement: TypeAlias = Value | Sequence[Value] | None
@@ -35,15 +37,24 @@ class Rule(NamedTuple):
         return any(match is op or match in op.traits for match in self.matches)
 
 
-def rule(*matches: Op | Trait) -> Callable[[Callable[[Node, Builder], Replacement]], Rule]:
-    """Declare a rule for some ops, for the ops with a trait, or else for all core ops."""
+def rule(
+    *matches: Op | Trait, fused: bool = False
+) -> Callable[[Callable[[Node, Builder], Replacement]], Rule]:
+    """Declare a rule for some ops, for the ops with a trait, or else for all core ops.
+
+    With `fused`, it is also given the layer or the activation inside an `Activated`, as a plain
+    node, and the rest is put back around what it returns.
+    """
     if not all(isinstance(match, Op | Trait) for match in matches):
         raise PassError("write @nnconv.rule(nnconv.ops.Name, ...), with ops or traits")
-    return lambda function: Rule(function, matches)
 
+    def declare(function: Callable[[Node, Builder], Replacement]) -> Rule:
+        plain = Rule(function, matches)
+        if not fused:
+            return plain
+        return Rule(through_fusion(function, plain.applies_to), matches and (*matches, Activated))
 
-def is_built_in(function: Callable[..., Any]) -> bool:
-    return function.__module__.startswith("nnconv.")
+    return declare
 
 
 @np.errstate(all="ignore")  # weights may hold infinities, and runtimes do not warn of them
@@ -52,6 +63,9 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
 
     A rule that raises UnsupportedError marks its node as one that cannot be converted.
     """
+    if not all(isinstance(each, Rule) for each in rules):
+        raise PassError("write apply_rules(graph, [a, b]), with @nnconv.rule(...) rules")
+    graph.rewrites.rules += rules
     rules_by_op = {op: _rules_for(op, rules) for op in {node.op for node in graph}}
     matched = sorted([node for node in graph if rules_by_op[node.op]], key=attrgetter("position"))
     pending = dict.fromkeys(reversed(matched))  # a dict is the stack, so that a node is on it once
@@ -73,17 +87,20 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
                 if len(graph) >= MAX_NODES:  # each later node would fill the graph again
                     raise
                 if isinstance(error, ModelError) and not is_built_in(candidate.apply):
-                    raise PassError(f"{_where(candidate, node)} failed: {error}") from error
+                    raise blame(_where(candidate, node), error) from error
                 node.refusal = error
                 build.discard_unused()
                 break
             except Exception as error:
-                raise PassError(f"{_where(candidate, node)} raised {error!r}") from error
+                raise blame(_where(candidate, node), error, candidate.apply) from error
             if replacement is None:
                 build.discard_unused()
                 continue
             made = build.made.copy()
-            build.replace(node, replacement, _where(candidate, node))
+            try:
+                build.replace(node, replacement, _where(candidate, node))
+            except PassError as error:
+                raise located(error, candidate.apply) from error
             generation = generations.pop(node, 0) + (len(graph) >= size)
             generations.update(dict.fromkeys(made, generation))
             pending.update(dict.fromkeys(reversed(build.affected)))

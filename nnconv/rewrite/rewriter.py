@@ -65,7 +65,7 @@ class Rewriter(Builder):
         """
         olds = old.outputs if isinstance(old, Node) else _as_sequence(old)
         description = description or f"the replacement of {olds[0].producer.name!r}"
-        news = _checked(olds, new, description)
+        news = checked_replacement(olds, new, description)
         graph, made = self.graph, dict.fromkeys(self.made)
         users: list[Node] = []
         with self.rewrite(description):
@@ -138,7 +138,7 @@ def _as_sequence(values: Any) -> Sequence[Value]:
     return values if isinstance(values, list | tuple) else [values]
 
 
-def _checked(olds: Sequence[Value], new: Any, description: str) -> Sequence[Value]:
+def checked_replacement(olds: Sequence[Value], new: Any, description: str) -> Sequence[Value]:
     news = _as_sequence(new)
     if not all(isinstance(value, Value) for value in news):
         raise PassError(f"{description} gave {new!r}, not a value or a list of values")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,10 @@ import numpy as np
 
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
+from nnconv.api.sources import Source
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
 from nnconv.ir import Graph
+from nnconv.passes.manager.registry import Passes
 from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted
 from nnconv.verification.judge import Judge, OutputCheck, worst_error
@@ -57,7 +59,7 @@ def checked_tolerance(tolerance: float, may_be_infinite: bool = False) -> float:
 
 
 def verify(
-    source: FilePath | Graph,
+    source: Source | Graph,
     converted: FilePath,
     *,
     data: FilePath | Mapping[str, Any] | None = None,
@@ -67,15 +69,14 @@ def verify(
     per_layer: bool = False,
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
-    passes: str | Iterable[str] | None = None,
+    passes: Passes | None = None,
 ) -> Verification:
-    """Compare a converted model with its source, which is a file or what `load` returned.
+    """Compare a converted model with its source, which is what `load` takes or returns.
 
     `data` gives the inputs in the source's layout. With `framework` off, the source's is not tried.
     `passes` are those of the conversion, which matter only if one of them redefines an input.
     """
-    graph = source if isinstance(source, Graph) else api.load(source)
-    with verifier(graph, data, seed, framework, timeout) as session:
+    with api.opened(source) as graph, verifier(graph, data, seed, framework, timeout) as session:
         if passes is not None:
             session.follow(passes, Path(converted))
         return session.verify(Path(converted), tolerance, per_layer, half_tolerance)
@@ -113,7 +114,7 @@ class Verifier:
         self._judge: Judge | None = None
         """Made with the first conversion, whose fixed sizes the samples need."""
 
-    def follow(self, passes: str | Iterable[str], path: Path) -> None:
+    def follow(self, passes: Passes, path: Path) -> None:
         """Feed the model at `path` as the passes that made it ask."""
         graph = api.optimize(self.reference.source, passes, formats.target_name(path))
         self.input_changes = graph.info.input_changes

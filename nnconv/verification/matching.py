@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnconv import api, formats
-from nnconv.errors import MismatchError, PassError, UnsupportedError
+from nnconv.blame import blaming
+from nnconv.errors import MismatchError, UnsupportedError
 from nnconv.formats.interface import Format
 from nnconv.ir import Graph, Port
 from nnconv.sizes import is_fixed
@@ -43,10 +44,8 @@ class Wiring(NamedTuple):
 
     def feeds(self, converted: Converted, arrays: Arrays) -> Arrays:
         for name, change in converted.input_changes:
-            try:
+            with blaming(f"`from_old` for input {name!r}"):
                 arrays = {**arrays, name: change(arrays[name])}
-            except Exception as error:
-                raise PassError(f"`from_old` for input {name!r} raised {error!r}") from error
         dtypes = {port.name: port.dtype for port in converted.contents.inputs}
         feeds = {}
         for link in self.inputs:

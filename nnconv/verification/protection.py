@@ -10,9 +10,11 @@ from typing import Any
 
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath, check_computes_in_half
+from nnconv.api.sources import Source
 from nnconv.errors import MismatchError, about
 from nnconv.formats.interface import Protection
 from nnconv.ir import Graph
+from nnconv.passes.manager.registry import Passes
 from nnconv.verification.check import HALF_TOLERANCE, checked_tolerance, verifier
 from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
@@ -21,10 +23,10 @@ _MARGIN = 2
 
 
 def measure_protection(
-    source: FilePath | Graph,
+    source: Source | Graph,
     data: FilePath | Mapping[str, Any],
     *,
-    passes: str | Iterable[str] = "default",
+    passes: Passes = "default",
     target: str = "ncnn",
     fp16: bool = False,
     keep_fp32: Iterable[str] = (),
@@ -37,15 +39,18 @@ def measure_protection(
     """What to give as `protect` to a conversion with the same options."""
     check_computes_in_half(target, "a measured protection")
     aim = checked_tolerance(half_tolerance, may_be_infinite=True) / _MARGIN
-    source = source if isinstance(source, Graph) else api.load(source)
-    graph = api.optimize(source, passes, target, io_layout=io_layout, max_rewrites=max_rewrites)
     layers: dict[str, None] = {}
 
     def list_layers(step: str, graph: Graph) -> None:
         if step == "toposort":
             layers.update({node.name: None for node in graph if node.inputs and node.outputs})
 
-    with verifier(source, data, 0, framework, timeout) as session, about(source.info.path):
+    with (
+        api.opened(source) as model,
+        verifier(model, data, 0, framework, timeout) as session,
+        about(model.info.name),
+    ):
+        graph = api.optimize(model, passes, target, io_layout=io_layout, max_rewrites=max_rewrites)
         session.input_changes = graph.info.input_changes
         path = Path(
             session.reference.scratch, f"measured{formats.target_format(target).suffixes[0]}"

@@ -119,7 +119,7 @@ class Reference:
                 self._written[every_tensor] = api.convert(graph, path, passes=passes)
             except UnsupportedError as error:
                 reason = f"without its framework it runs as ONNX, and {error.args[0]}"
-                raise UnsupportedError(f"{graph.info.path}: {reason}", error.problems) from None
+                raise UnsupportedError(f"{graph.info.name}: {reason}", error.problems) from None
         report = self._written[every_tensor]
         given = {port.name: feeds[port.source_name] for port in report.inputs}
         names = {port.name: port.source_name for port in report.outputs}

@@ -74,7 +74,7 @@ def made_up_samples(reference: Reference, known: Mapping[str, int], seed: int) -
     failure = RunError(
         f"it does not run on made-up inputs; give some with --data ({failures[0].args[0]})"
     )
-    failure.path = reference.source.info.path
+    failure.path = reference.source.info.name
     raise failure
 
 

@@ -73,7 +73,7 @@ def test_all_unsupported_layers_and_options_are_listed_at_once(source, refusal):
         ("--passes fuze model.h5 out.param", "Did you mean 'fuse'"),
         ("--print-ir-after nope model.h5 out.param", "no step 'nope'"),
         ("--plugin absent.py model.h5 out.param", "does not exist"),
-        ("--plugin absent_module model.h5 out.param", "failed to load"),
+        ("--plugin absent_module model.h5 out.param", "'absent_module' failed"),
         ("model.h5 out.txt", "suffix"),
         ("model.h5 absent/out.param", "folder does not exist"),
         ("model.h5 out.bin/out.param", "cannot write"),

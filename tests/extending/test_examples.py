@@ -28,7 +28,7 @@ def plugins():
         nnconv.load_plugin(path)
 
 
-@pytest.mark.parametrize("name", ["normalize", "swap_rb", "snake"])
+@pytest.mark.parametrize("name", ["normalize", "swap_rb", "snake", "low_rank"])
 def test_examples_are_short(name):
     assert len((EXAMPLES / f"{name}.py").read_text().splitlines()) < 40
 

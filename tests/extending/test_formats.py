@@ -95,7 +95,7 @@ def test_an_installed_format_loads_when_it_is_needed(command, monkeypatch, argum
 def test_the_fault_of_a_format_is_laid_at_its_door(command):
     Path("m.chain").write_text('{"chain": []}')
     printed = command(PLUGIN, "m.chain", "out.onnx", status=1)
-    assert "m.chain: `read` of the format 'chain' raised KeyError" in printed
+    assert "m.chain: `read` of the format 'chain' failed: KeyError" in printed
 
 
 @pytest.mark.parametrize(

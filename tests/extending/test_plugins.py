@@ -105,8 +105,8 @@ def p(graph):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("1 / 0", ["'mine.py' failed to load", "ZeroDivision"]),
-        ("raise SystemExit(0)", ["'mine.py' failed to load"]),
+        ("1 / 0", ["'mine.py' failed", "ZeroDivision"]),
+        ("raise SystemExit(0)", ["'mine.py' failed"]),
         (PLUGIN.replace("def Gain", "def Relu"), ["'mine.py'", "'Relu' is taken"]),
         (PLUGIN.replace("build.Gain(x,", "build.Gain(1 / 0,"), ["read_gain", "'amp'", "ZeroDiv"]),
         (PLUGIN.replace("return build.Gain", "build.Gain"), ["read_gain", "'amp'", "NoneType"]),

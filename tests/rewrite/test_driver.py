@@ -57,7 +57,7 @@ def test_a_rule_that_gives_up_leaves_nothing_behind():
         (lambda x, build: build.Greater(x, 0), "replaced float32.* with bool"),
         (lambda x, build: [x, x], "gave 2 values for 1"),
         (lambda x, build: x.producer, "gave .* not a value"),
-        (lambda x, build: {}["key"], "raised KeyError"),
+        (lambda x, build: {}["key"], "failed: KeyError"),
         (lambda x, build: build.Relu(x), "is part of an endless cycle"),
         (lambda x, build: build.Relu(build.Neg(x)), "is part of an endless cycle"),
     ],

@@ -1,4 +1,4 @@
-"""Registers a plug-in's rules, and lays their faults at its own door rather than the model's."""
+"""Registers a plug-in's rules for layers, and checks what they return."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from nnconv.errors import ModelError, NnconvError, PassError
+from nnconv.blame import blaming, place_of
+from nnconv.errors import ModelError, PassError, UnsupportedError
 from nnconv.formats.frontend.rules import RuleTable
 from nnconv.installed import may_register
 from nnconv.ir import Origin, Value
@@ -15,19 +16,15 @@ from nnconv.ops import Builder
 
 
 @contextmanager
-def blaming(function: Callable[..., Any], origins: Sequence[Origin]) -> Iterator[str]:
-    """Gives the start of a message about the function."""
-    code = function.__code__
-    culprit = f"the rule {function.__name__!r} ({code.co_filename}, line {code.co_firstlineno})"
-    where = f"layer {origins[0].name!r} ({origins[0].kind}): {culprit}" if origins else culprit
+def layer_rule(function: Callable[..., Any], origins: Sequence[Origin]) -> Iterator[None]:
+    """Around a plug-in's rule for one layer. A ModelError may be the fault of either."""
+    rule = f"the rule {function.__name__!r}"
+    what = f"layer {origins[0].name!r} ({origins[0].kind}): {rule}" if origins else rule
     try:
-        yield where
+        with blaming(what, function, but=(ModelError, UnsupportedError, MemoryError)):
+            yield
     except ModelError as error:
-        raise ModelError(f"in {culprit}: {error}") from error
-    except (NnconvError, MemoryError):
-        raise
-    except Exception as error:
-        raise PassError(f"{where} raised {error!r}") from error
+        raise ModelError(f"in {rule} ({place_of(error, function)}): {error}") from error
 
 
 def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,12 +33,12 @@ def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def checked(*args: Any, **options: Any) -> Any:
         build = next(arg for arg in args if isinstance(arg, Builder))
-        with blaming(function, build.origins) as where:
+        with layer_rule(function, build.origins):
             result = function(*args, **options)
-        for value in result if isinstance(result, list | tuple) and result else [result]:
-            if not isinstance(value, Value) or value.producer not in build.graph:
-                kind = type(value).__name__
-                raise PassError(f"{where} returned a {kind}, not a result of `build`")
+            for value in result if isinstance(result, list | tuple) and result else [result]:
+                if not isinstance(value, Value) or value.producer not in build.graph:
+                    kind = type(value).__name__
+                    raise PassError(f"it returned a {kind}, not a result of `build`")
         return result
 
     return checked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from nnconv.errors import ModelError
 from nnconv.formats.frontend.signatures import names_in_zip
@@ -43,6 +44,22 @@ def _read_ahead(path: Path) -> None:
     library.read_ahead(path)
 
 
+def _store(model: Any, folder: Path) -> Path | None:
+    """A model saves itself, so Keras is never imported here."""
+    if isinstance(model, bytes) and model.startswith((b"PK", _HDF5_MAGIC)):
+        path = folder / ("model.keras" if model.startswith(b"PK") else "model.h5")
+        path.write_bytes(model)  # Keras, which verifies it, goes by the suffix
+        return path
+    bases = [kind.__module__.split(".") for kind in type(model).__mro__ if kind.__name__ == "Model"]
+    if not any("keras" in packages or "tf_keras" in packages for packages in bases):
+        return None
+    if not model.built:
+        raise ModelError("the model is not built; give it an Input, or call it once")
+    path = folder / "model.keras"
+    model.save(str(path))
+    return path
+
+
 def _supported() -> dict[str, list[str]]:
     from nnconv.formats.keras.lift.activations import ACTIVATIONS
     from nnconv.formats.keras.lift.functions.table import FUNCTIONS
@@ -63,6 +80,7 @@ FORMAT = Format(
     detect=_detect,
     suspect=_suspect,
     read_ahead=_read_ahead,
+    store=_store,
     read=lazy("nnconv.formats.keras.lift.source.read"),
     lift=lazy("nnconv.formats.keras.lift.source.lift"),
     supported=_supported,

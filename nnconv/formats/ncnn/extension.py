@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from nnconv.errors import PassError, UnsupportedError
 from nnconv.formats.backend.frames import MAX_RANK
-from nnconv.formats.frontend.plugins import blaming
+from nnconv.formats.frontend.plugins import layer_rule
 from nnconv.formats.ncnn.file.param import can_hold
 from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK, Param
 from nnconv.formats.ncnn.lower.lowering import LOWERINGS
@@ -45,7 +45,7 @@ def ncnn_layer(op: Op) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         def lower(net: Net, node: Node, /, *operands: Value, **attrs: Any) -> Sequence[Value]:
-            with blaming(function, node.origins):
+            with layer_rule(function, node.origins):
                 kind, params, weights = _checked(function(*operands, **attrs))
             inputs = [net.blob(x, _blob_shape(x)) for x in operands[: op.data_operands]]
             shapes = [_blob_shape(y) for y in node.outputs]

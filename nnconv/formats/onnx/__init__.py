@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from nnconv.formats.interface import Format, Runtime, imported, lazy
 from nnconv.formats.onnx.signatures import is_onnx
@@ -20,6 +21,14 @@ def _suspect(path: Path, head: bytes) -> bool:
     return path.suffix.lower() == ".onnx" and bool(starts_with_field)
 
 
+def _store(model: Any, folder: Path) -> Path | None:
+    if getattr(getattr(model, "DESCRIPTOR", None), "full_name", None) != "onnx.ModelProto":
+        return None
+    path = folder / "model.onnx"
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
 def _supported() -> dict[str, list[str]]:
     from nnconv.formats.onnx.lift import rules  # noqa: F401
     from nnconv.formats.onnx.lift.registry import OP_RULES
@@ -33,6 +42,7 @@ FORMAT = Format(
     suffixes=[".onnx"],
     detect=_detect,
     suspect=_suspect,
+    store=_store,
     read=lazy("nnconv.formats.onnx.lift.source.read"),
     lift=lazy("nnconv.formats.onnx.lift.source.lift"),
     lift_for_types=lazy("nnconv.formats.onnx.lift.source.lift_for_types"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnconv import Builder, Node, Op, Replacement, Value, ops, register_rules, rule
+from nnconv import Builder, Node, Op, PassError, Replacement, Value, ops, register_rules, rule
 from nnconv.ops import Operand, Sizes
 from nnconv.passes.general.fold_sizes import fold_sizes
 from nnconv.passes.general.prune import decided_choice
@@ -38,7 +38,10 @@ def fold_constants(node: Node, build: Builder) -> Replacement:
             return op.view(*tensors, **attrs)
         assert op.fold is not None
         with np.errstate(all="ignore"):
-            return Strided(np.asarray(op.fold(*[t.numpy() for t in tensors], **attrs), dtype))
+            array = np.asarray(op.fold(*[t.numpy() for t in tensors], **attrs), dtype)
+        if array.shape != shape:
+            raise PassError(f"the fold of {op} gave the shape {array.shape}, not {shape}")
+        return Strided(array)
 
     if prod(shape) <= _SMALL:
         return build.constant(Strided(compute().numpy()))

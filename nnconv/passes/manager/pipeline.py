@@ -7,11 +7,13 @@ from contextlib import suppress
 from functools import partial
 from time import perf_counter
 
-from nnconv.errors import ModelError, NnconvError, OptionError, PassError
+from nnconv.blame import blame, plug_in_frames
+from nnconv.errors import ModelError, OptionError, PassError
 from nnconv.ir import Graph, Node
 from nnconv.ir.tally import RewriteLimitReached
 from nnconv.ir.verifier import verify
 from nnconv.ops import Fanout
+from nnconv.passes.manager.misses import hidden_by_fusion, never_formed
 from nnconv.passes.manager.registry import Pass
 
 Observer = Callable[[str, Graph], None]
@@ -39,9 +41,12 @@ def run_passes(
         raise OptionError(f"max_rewrites must be 0 or more, not {max_rewrites}")
     first = graph.rewrites.count
     graph.rewrites.limit = None if max_rewrites is None else first + max_rewrites
-    for chosen in passes:
+    last_runs = {chosen.name: index for index, chosen in enumerate(passes)}
+    for index, chosen in enumerate(passes):
         unsplit(graph)
         run_step(chosen.name, partial(_run, chosen), graph, observer)
+        if not chosen.built_in and max_rewrites is None and last_runs[chosen.name] == index:
+            _note_misses(chosen.name, graph)
     graph.rewrites.limit, graph.info.rewrites = None, graph.rewrites.count - first
     if max_rewrites is not None:
         last = f"; the last was {graph.rewrites.last}" if graph.info.rewrites else ""
@@ -57,7 +62,8 @@ def unsplit(graph: Graph) -> None:
 
 
 def _run(chosen: Pass, graph: Graph) -> None:
-    graph.rewrites.is_watching, before = True, graph.rewrites.count
+    tally, before = graph.rewrites, graph.rewrites.count
+    tally.is_watching, tally.rules = True, []
     try:
         with suppress(RewriteLimitReached):
             result = chosen.function(graph, **chosen.options)
@@ -68,23 +74,27 @@ def _run(chosen: Pass, graph: Graph) -> None:
     except (Exception, SystemExit) as error:
         if chosen.built_in and isinstance(error, ModelError | MemoryError):
             raise  # such as a damaged weight, which the pass is only the first to read
-        cause = str(error) if isinstance(error, NnconvError) else f"it raised {error!r}"
-        if not chosen.built_in and not isinstance(error, PassError):
-            cause += _place(chosen, error)
-        raise PassError(f"pass {chosen.name!r} failed: {cause}") from error
+        raise blame(f"pass {chosen.name!r}{_held_node(error)}", error, chosen.function) from error
     finally:
-        graph.rewrites.is_watching = False
-    graph.info.rewrite_counts.append((chosen.name, graph.rewrites.count - before))
+        tally.is_watching = False
+    graph.info.rewrite_counts.append((chosen.name, tally.count - before))
 
 
-def _place(chosen: Pass, error: BaseException) -> str:
-    """The last line of the plug-in that ran, and the node that it had in hand."""
-    from traceback import walk_tb
+def _held_node(error: BaseException) -> str:
+    """The node that the plug-in had in hand, unless a rule's error names it."""
+    is_named = isinstance(error, PassError) and error.place
+    for frame, _ in [] if is_named else reversed(plug_in_frames(error)):
+        for held in frame.f_locals.values():
+            if isinstance(held, Node):
+                return f" at {held.op} node {held.name!r}"
+    return ""
 
-    place = ""
-    for frame, line in walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__") == chosen.function.__module__:
-            nodes = [held for held in frame.f_locals.values() if isinstance(held, Node)]
-            at = f", at {nodes[0].op} node {nodes[0].name!r}" if nodes else ""
-            place = f" ({frame.f_code.co_filename}, line {line}{at})"
-    return place
+
+def _note_misses(name: str, graph: Graph) -> None:
+    """A plug-in's pass that found nothing to do is most often a mistake."""
+    reasons = list(hidden_by_fusion(graph))
+    if not any(count for ran, count in graph.info.rewrite_counts if ran == name):
+        graph.info.note(f"pass {name!r} changed nothing")
+        reasons += never_formed(graph)
+    for reason in reasons:
+        graph.info.note(f"in pass {name!r}, {reason}")

@@ -15,7 +15,7 @@ def accepts(graph: Graph) -> bool:
     detail = graph.info.detail
     for tensor in _tensors(detail.proto):
         if tensor.external_data:
-            with about(graph.info.path):
+            with about(graph.info.name):
                 detail.tensors.external.locate(tensor, 0)
     return not any(map(has_plugin_rule, graph))
 

@@ -1,11 +1,9 @@
 """`composites`: recognises the target's layers where exporters write them in several steps."""
 
-from nnconv import register_rules
+from nnconv import Graph, OptionError, apply_rules, ops, register_pass
 from nnconv.passes.general.composites import activations, attention, norms, shuffles
 
-register_rules(
-    "composites",
-    "Recognise activations, norms, attention and pixel shuffles that take several steps.",
+_RULES = (
     activations.gated_activation,
     activations.hard_sigmoid,
     activations.capped_relu,
@@ -15,3 +13,25 @@ register_rules(
     attention.scaled_dot_product,
     attention.projected_attention,
 )
+
+
+@register_pass("composites")
+def composites(graph: Graph, *, also: tuple[str, ...] = ()) -> None:
+    """Recognise activations, norms, attention and pixel shuffles that take several steps.
+
+    `also` names ops to form even if the target has no layer for them, so that a later rule can
+    match them. `legalize` expands those that remain.
+    """
+    known = {op.name: op for op in ops.RECOGNISED}
+    if unknown := [name for name in also if name not in known]:
+        raise OptionError(f"it does not recognise {unknown[0]!r}, only {', '.join(known)}")
+    wanted, target = [known[name] for name in also], graph.target
+    if wanted and target:
+        graph.target = target._replace(
+            ops={*target.ops, *wanted},
+            offers=lambda graph, op: op in wanted or target.offers(graph, op),
+        )
+    try:
+        apply_rules(graph, _RULES)
+    finally:
+        graph.target = target

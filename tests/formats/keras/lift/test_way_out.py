@@ -216,7 +216,7 @@ def test_text_from_the_file_stays_text(tmp_path):
 @pytest.mark.parametrize(
     ("body", "fault"),
     [
-        (lambda x: {}["key"], "raised KeyError"),
+        (lambda x: {}["key"], "failed: KeyError"),
         (lambda x: None, "returned a NoneType"),
         (lambda x: [x, np.zeros(4)], "returned a ndarray"),
     ],
