@@ -10,7 +10,8 @@ KEEP_ZERO = (ops.Relu, ops.LeakyRelu, ops.Swish, ops.HardSwish, ops.Tanh, ops.Ma
 
 def is_plain_conv(node):
     op, attrs = ops.steps_of(node)[0]
-    return op is ops.Conv and attrs["group"] == 1 and all(x.const for x in node.inputs[1:])
+    has_weights = all(x.const and x.dtype == np.float32 for x in node.inputs[1:])
+    return op is ops.Conv and attrs["group"] == 1 and has_weights
 
 
 def keeps_zero(op, attrs):

@@ -17,6 +17,8 @@ def low_rank(graph, *, energy: float = 0.99, rank: int | None = None):
         x, weight, bias = layer.inputs
         if weight.const is None or weight in factors or layer.attrs.get("group", 1) != 1:
             return None
+        if weight.dtype != np.float32:
+            return None
         matrix = weight.const.numpy().reshape(weight.shape[0], -1)
         u, s, v = np.linalg.svd(matrix, full_matrices=False)
         r = rank or int(np.searchsorted(np.cumsum(s**2), energy * np.sum(s**2))) + 1
@@ -26,7 +28,7 @@ def low_rank(graph, *, energy: float = 0.99, rank: int | None = None):
         first = build.constant(v[:r].reshape(r, *weight.shape[1:]))
         second = build.constant((u[:, :r] * s[:r]).reshape(-1, r, *[1] * space))
         factors.update([first, second])  # or the rule would factor them again
-        thin = build.like(layer, x, first, np.zeros(r, x.dtype))
+        thin = build.like(layer, x, first, np.zeros(r))
         window = {"strides": [1] * space, "pads": [(0, 0)] * space} if space else {}
         return build.like(layer, thin, second, bias, **window)
 

@@ -21,7 +21,8 @@ negative. A node always has all its attributes, and a layer always has its bias.
 others are its weights, which need not be constants.
 
 Three more ops have no entry, since no pass builds them by name: `Input`, `Constant`, and `Output`,
-the one node that reads the model's outputs."""
+the one node that reads the model's outputs. Reading ONNX may also leave a `PoolIndices` or a
+`Sequence`, which `help(node.op)` describes."""
 
 
 def page() -> str:

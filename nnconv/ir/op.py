@@ -37,7 +37,7 @@ class Op:
     may be, and its docstring is the op's meaning.
     """
 
-    __doc__ = Docstring(__doc__)  # type: ignore[assignment]
+    __doc__ = Docstring(__doc__)
 
     def __init__(
         self,

@@ -30,7 +30,15 @@ from nnconv.ops.windows import *
 from nnconv.ops.winograd import winograd_tile
 
 RECOGNISED = (
-    *(Gelu, HardSigmoid, HardSwish, Mish, Swish),
-    *(LayerNorm, RMSNorm, MultiHeadAttention, DepthToSpace, SpaceToDepth),
+    DepthToSpace,
+    Gelu,
+    HardSigmoid,
+    HardSwish,
+    LayerNorm,
+    Mish,
+    MultiHeadAttention,
+    RMSNorm,
+    SpaceToDepth,
+    Swish,
 )
 """The composites that the pass `composites` forms out of their steps, where the target has them."""

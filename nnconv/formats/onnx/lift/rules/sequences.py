@@ -16,7 +16,7 @@ from nnconv.sizes import fixed
 
 @op()
 def Sequence(*items: Value) -> Type:
-    """Holds tensors until the rules below take them out again. No target can run it."""
+    """Holds its items until the rules below take them out again. No target can run it."""
     return Type(BOOL, (1,))
 
 

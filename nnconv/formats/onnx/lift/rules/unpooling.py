@@ -51,7 +51,10 @@ def _flat_places(
 def PoolIndices(
     cells: Value, *, source: Shape, kernel: Steps, strides: Steps, dilations: Steps, pads: Pads
 ) -> Type:
-    """From the number of a cell in each window to its place in the flattened source."""
+    """From cells, the number of one cell in each window, to its place in the flattened `source`.
+
+    `kernel`, `strides`, `dilations` and `pads` are those of the MaxPool.
+    """
     return Type(INT64, cells.shape)
 
 
