@@ -75,7 +75,8 @@ def test_print_ir_after_and_time_passes(run):
     assert out.count("# after") == 1
     assert "# 'conv', 'norm', 'relu'" in out
     assert run("-q --passes none --print-ir-after all model.h5 out.param").count("# after") == 7
-    timed = run("-q --passes prune --time-passes model.h5 out.param").split()[2::3]
+    lines = run("-q --passes prune --time-passes model.h5 out.param").splitlines()
+    timed = [line.split()[2] for line in lines]
     assert timed == [*run("--passes prune --print-pipeline").split()[::2], "total"]
 
 

@@ -226,7 +226,7 @@ def test_a_faulty_rule_is_named(tmp_path, body, fault):
     def my_rule(layer, build, x):
         return body(x)
 
-    with pytest.raises(nnconv.PassError, match=f"layer 'one'.*'my_rule'.*test_way_out.*{fault}"):
+    with pytest.raises(nnconv.PassError, match=f"layer 'one'.*'my_rule'.*{fault}.*test_way_out"):
         convert(tmp_path, layer("Mine", "one"))
 
 
