@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from nnconv import ops, testing
+    from nnconv import ops, sizes, tensor, testing
     from nnconv.api import Protection, Report, convert, load, load_plugin, optimize, save
     from nnconv.api.custom_ops import custom_op
     from nnconv.api.text import dump, parse
+    from nnconv.drawing import Plot, plot
     from nnconv.edit.apply import apply_edits
     from nnconv.edit.script import read_script
     from nnconv.errors import (
@@ -73,6 +74,7 @@ __all__ = [
     "Origin",
     "OutputError",
     "PassError",
+    "Plot",
     "Port",
     "Protection",
     "Replacement",
@@ -107,6 +109,7 @@ __all__ = [
     "ops",
     "optimize",
     "parse",
+    "plot",
     "read_script",
     "redefine_input",
     "register_format",
@@ -115,6 +118,8 @@ __all__ = [
     "register_rules",
     "rule",
     "save",
+    "sizes",
+    "tensor",
     "testing",
     "tune",
     "verify",
@@ -137,6 +142,7 @@ _HOMES = (
     "tuning",
     "edit.script",
     "edit.apply",
+    "drawing",
 )
 _FORMAT_NAMES = {
     **dict.fromkeys(("Layer", "keras_activation", "keras_layer"), "keras"),
@@ -146,7 +152,7 @@ _FORMAT_NAMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "testing"):
+    if name in ("ops", "sizes", "tensor", "testing"):
         return import_module(f"nnconv.{name}")
     if name in _FORMAT_NAMES:
         return getattr(import_module(f"nnconv.formats.{_FORMAT_NAMES[name]}.extension"), name)

@@ -12,6 +12,7 @@ from tempfile import NamedTemporaryFile
 from nnconv.cli.options import (
     add_check_options,
     add_source_options,
+    add_traceback_option,
     count,
     load_plugins,
     load_source,
@@ -31,6 +32,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     add_source_options(parser)
     add_check_options(parser)
+    add_traceback_option(parser)
     args = parser.parse_args(arguments)
     if not all(map(find_spec, ("flask", "netron"))):
         raise NnconvError("the page needs flask and netron: pip install 'nnconv[view]'")

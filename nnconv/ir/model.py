@@ -95,6 +95,8 @@ class ModelInfo:
     def __init__(self, path: str = "", source_format: str = "") -> None:
         self.path = path
         self.source_format = source_format
+        self.spool: Any = None
+        """For a model that was given as an object, what keeps its temporary file in being."""
         self.companions: Sequence[Path] = ()
         """Further files that the model is read from."""
         self.metadata: dict[str, Any] = {}
@@ -121,6 +123,13 @@ class ModelInfo:
         """If the target computes in half precision, the share of multiply-adds that left it."""
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
+        self.rewrite_counts: list[tuple[str, int]] = []
+        """For each optional pass, in the order run, its name and how many rewrites it made."""
+
+    @property
+    def name(self) -> str:
+        """What messages call the model: its path, or the kind of object that it was given as."""
+        return self.spool.name if self.spool else self.path
 
     @property
     def files(self) -> list[Path]:
@@ -135,5 +144,5 @@ class ModelInfo:
         twin = ModelInfo()
         vars(twin).update(vars(self))
         twin.metadata, twin.notes = dict(self.metadata), list(self.notes)
-        twin.timings = list(self.timings)
+        twin.timings, twin.rewrite_counts = list(self.timings), list(self.rewrite_counts)
         return twin

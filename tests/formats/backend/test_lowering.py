@@ -9,7 +9,6 @@ from nnconv.formats.backend import windows
 from nnconv.formats.backend.channels_last import lower_channels_last
 from nnconv.formats.backend.lowering import Lowerings
 from nnconv.formats.backend.nets import LazyNet, same_elements
-from nnconv.formats.ncnn.lower.target import TARGET
 from nnconv.ir import FLOAT32, INT32, Graph, ModelInfo, Op, Origin, Port, Type
 from nnconv.passes.general.legalize import legalize
 

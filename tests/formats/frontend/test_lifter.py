@@ -8,7 +8,6 @@ from nnconv.errors import ModelError, PassError, UnsupportedError
 from nnconv.formats.frontend.lifter import Lifter
 from nnconv.formats.frontend.plugins import plug_in
 from nnconv.formats.frontend.rules import LiftRule, RuleTable
-from nnconv.formats.onnx.lower.target import TARGET
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, ModelInfo, Op, Origin, Port, Type
 
 MATRIX = Type(FLOAT32, (2, 6))

@@ -216,7 +216,7 @@ def test_text_from_the_file_stays_text(tmp_path):
 @pytest.mark.parametrize(
     ("body", "fault"),
     [
-        (lambda x: {}["key"], "raised KeyError"),
+        (lambda x: {}["key"], "failed: KeyError"),
         (lambda x: None, "returned a NoneType"),
         (lambda x: [x, np.zeros(4)], "returned a ndarray"),
     ],
@@ -226,7 +226,7 @@ def test_a_faulty_rule_is_named(tmp_path, body, fault):
     def my_rule(layer, build, x):
         return body(x)
 
-    with pytest.raises(nnconv.PassError, match=f"layer 'one'.*'my_rule'.*test_way_out.*{fault}"):
+    with pytest.raises(nnconv.PassError, match=f"layer 'one'.*'my_rule'.*{fault}.*test_way_out"):
         convert(tmp_path, layer("Mine", "one"))
 
 
