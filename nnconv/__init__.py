@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from nnconv.formats.keras.extension import Layer, keras_activation, keras_layer
     from nnconv.formats.ncnn.extension import NcnnLayer, ncnn_layer
     from nnconv.formats.onnx.extension import OnnxNode, onnx_op
+    from nnconv.formats.pt2.extension import TorchNode, torch_op
     from nnconv.inspection import Inspection, inspect
     from nnconv.ir import (
         Graph,
@@ -86,6 +87,7 @@ __all__ = [
     "Shape",
     "Size",
     "Target",
+    "TorchNode",
     "Trait",
     "Tuning",
     "Type",
@@ -121,6 +123,7 @@ __all__ = [
     "sizes",
     "tensor",
     "testing",
+    "torch_op",
     "tune",
     "verify",
 ]
@@ -148,6 +151,7 @@ _FORMAT_NAMES = {
     **dict.fromkeys(("Layer", "keras_activation", "keras_layer"), "keras"),
     **dict.fromkeys(("NcnnLayer", "ncnn_layer"), "ncnn"),
     **dict.fromkeys(("OnnxNode", "onnx_op"), "onnx"),
+    **dict.fromkeys(("TorchNode", "torch_op"), "pt2"),
 }
 
 

@@ -40,16 +40,22 @@ MAX_RESIZED_LENGTH = 2**22
 """Length that a Keras layer resizes an axis to."""
 
 MAX_JSON_PARTS = 2**21
-"""Objects and lists in the JSON of a Keras model. A layer has up to about 25."""
+"""Objects and lists in the JSON of a Keras or PyTorch model. A layer has up to about 50."""
 
 MAX_DESCRIPTION_BYTES = 2**28
-"""Bytes of an Espresso or Keras JSON file, once unpacked, or of the IR's text."""
+"""Bytes of an Espresso, Keras or PyTorch JSON file, once unpacked, or of the IR's text."""
 
 FREE_DESCRIPTION_BYTES = 2**24
 """`FREE_INFLATION` for JSON, which takes many times its size once it is parsed."""
 
 MAX_STATEMENT_LENGTH = 2**22
 """Characters of one statement in the IR's text."""
+
+MAX_FORMULA_LENGTH = 2**12
+"""Characters of the formula of a size in a .pt2 file. A longer one counts as unknown."""
+
+MAX_RANK = 64
+"""Axes of a tensor in a .pt2 file."""
 
 MAX_PREPROCESSING_BYTES = 2**20
 """Size of an Espresso model's `model/coremldata.bin`. An image input takes about 200 bytes."""

@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from nnconv.blame import blaming
 from nnconv.errors import NnconvError, OptionError, PassError, did_you_mean
-from nnconv.formats import barracuda, espresso, keras, ncnn, onnx, text
+from nnconv.formats import barracuda, espresso, keras, ncnn, onnx, pt2, text
 from nnconv.formats.interface import Format
 from nnconv.installed import load_installed, may_register
 
 if TYPE_CHECKING:
     from nnconv.ir import Graph, Target
 
-_BUILT_IN = (ncnn.FORMAT, keras.FORMAT, espresso.FORMAT, onnx.FORMAT, barracuda.FORMAT, text.FORMAT)
+_BUILT_IN = (
+    ncnn.FORMAT,
+    keras.FORMAT,
+    pt2.FORMAT,
+    espresso.FORMAT,
+    onnx.FORMAT,
+    barracuda.FORMAT,
+    text.FORMAT,
+)
 """Files are detected in this order, so those with a magic number come first."""
 
 FORMATS = {format.name: format for format in _BUILT_IN}

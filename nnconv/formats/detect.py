@@ -9,13 +9,15 @@ from nnconv.errors import ModelError
 from nnconv.formats import FORMATS, every_format, listed
 from nnconv.formats.frontend.signatures import LFS_POINTER, names_in_zip
 from nnconv.formats.interface import Format
+from nnconv.formats.pt2 import HOW_TO_EXPORT
 
 _HEAD_BYTES = 4096
 _SAVED_MODEL = (
     "a TensorFlow SavedModel; load it in the Keras that wrote it and call "
     "model.save('model.h5'), or convert it to ONNX with tf2onnx"
 )
-_PYTORCH = "a PyTorch checkpoint, which needs its Python code; export it with torch.onnx.export"
+_PYTORCH = f"a PyTorch checkpoint, which needs its Python code; load it, and {HOW_TO_EXPORT}"
+_TORCHSCRIPT = f"a TorchScript file; take the model that it was made from, and {HOW_TO_EXPORT}"
 
 # Patterns for the start of a file.
 _OTHER_FILES = {
@@ -23,6 +25,8 @@ _OTHER_FILES = {
     rb"....ORTM": "in onnxruntime's own format; convert the .onnx file that it was made from",
     rb"....TFL3": "a TensorFlow Lite model; convert the Keras model that it was made from",
     rb"\x80\x02\x8a\x0al\xfc\x9c": _PYTORCH,
+    rb'.{4}\0{4}\{.*"data_offsets"': "a safetensors file, which holds weights alone; "
+    f"load them into the PyTorch model, and {HOW_TO_EXPORT}",
     rb"\x80[\x02-\x05]": "a Python pickle, which can run code and is never opened; "
     "load it yourself if you trust it, and save the model with model.save()",
     rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar": "a gzip or other archive; "
@@ -68,7 +72,7 @@ def _other_file(path: Path, head: bytes) -> str | None:
             return description
     members = names_in_zip(path, head)
     if "data.pkl" in members:
-        return _PYTORCH
+        return _TORCHSCRIPT if "constants.pkl" in members else _PYTORCH
     if "saved_model.pb" in members:
         return f"a zip of {_SAVED_MODEL}"
     if path.name in ("saved_model.pb", "keras_metadata.pb"):

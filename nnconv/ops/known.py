@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnconv.ir import CONSTANT, Size, Value
+from nnconv.ir import CONSTANT, Size, Trait, Value
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.elementwise import Add, Cast, Mul
 from nnconv.ops.movement import Identity, Reshape, Slice, Span
@@ -49,6 +49,13 @@ def elements_of(value: Value) -> NDArray[Any] | None:
                 result = op.fold(*operands, **node.attrs) if op.fold else np.arange(shape[0])
         arrays[last] = np.asarray(result, last.dtype)
     return arrays[value]
+
+
+def is_zero(value: Value) -> bool:
+    """Exporters write an absent state as zeros, expanded to the batch and sliced for each layer."""
+    while Trait.MOVES_DATA in value.op.traits and len(value.producer.inputs) == 1:
+        value = value.producer.inputs[0]
+    return value.const is not None and not value.const.numpy().any()
 
 
 def as_span(places: NDArray[Any]) -> Span | None:

@@ -48,7 +48,7 @@ class Lifter(Generic[AnyRule]):
     ) -> Sequence[Value | None] | None:
         inputs = [counterpart(value) for value in self.inputs_of(node)]
         with plain_errors(self.malformed):
-            if (rule := self.rules.find(node.op.name)) is None:
+            if (rule := self.find_rule(node.op.name)) is None:
                 raise UnsupportedError(self.why_no_rule(node))
             self.check_options(rule, node)
             if not self.is_ready(node, build, inputs):
@@ -60,6 +60,9 @@ class Lifter(Generic[AnyRule]):
     def inputs_of(self, node: Node) -> Sequence[Value]:
         """The operands that rules take as values. Weights may reach them through the layer."""
         return node.inputs
+
+    def find_rule(self, kind: str) -> AnyRule | None:
+        return self.rules.find(kind)
 
     def why_no_rule(self, node: Node) -> str:
         return "nnconv has no rule for this kind of layer"

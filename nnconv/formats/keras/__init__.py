@@ -17,7 +17,8 @@ def _detect(path: Path, head: bytes) -> bool:
         return (path / "config.json").exists() and any(path.glob("model.weights.*"))
     if head.startswith(b"PK"):
         members = names_in_zip(path, head)
-        return "config.json" in members and members.isdisjoint(["data.pkl", "saved_model.pb"])
+        of_others = ["archive_format", "data.pkl", "saved_model.pb"]
+        return "config.json" in members and members.isdisjoint(of_others)
     is_index_of_shards = head.startswith(b"{") and b'"weight_map"' in head
     return head.startswith(_HDF5_MAGIC) or is_index_of_shards or _has_user_block(path)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -139,6 +139,19 @@ def roll(build: Builder, x: Value, shift: int, axis: int) -> Value:
         start = size - shift % size if shift > 0 else cut
         return build.slice(build.concat([x, x], axis), axis, start, start + size)
     return build.concat([build.slice(x, axis, cut, size), build.slice(x, axis, 0, cut)], axis)
+
+
+def pad_or_crop(
+    build: Builder, x: Value, amounts: Mapping[int, tuple[Size, Size]], mode: str, value: float
+) -> Value:
+    """`amounts` has a (before, after) pair for some axes. A negative amount crops."""
+    pairs: list[tuple[Size, Size]] = [(0, 0)] * x.rank
+    for axis, (before, after) in amounts.items():
+        # Written this way, the crop and the pad add up to the amount.
+        cut = [maximum(amount, 0) - amount for amount in (before, after)]
+        x = build.slice(x, axis, cut[0], x.shape[axis] - cut[1])
+        pairs[axis] = maximum(before, 0), maximum(after, 0)
+    return build.Pad(x, pads=tuple(pairs), mode=mode, value=value)
 
 
 def tile(build: Builder, x: Value, repeats: Sequence[Size]) -> Value:

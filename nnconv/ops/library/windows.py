@@ -1,4 +1,4 @@
-"""Convolutions and pools that name their padding, as TensorFlow's do."""
+"""The ways in which frameworks pad their convolutions and pools, and lay out their kernels."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Callable
 
 from nnconv.ir import Value
 from nnconv.ops.builder import Builder, Operand
+from nnconv.ops.movement import Pads
 from nnconv.ops.windows import Padding, Steps, extents, kernel_of, same_padding
+from nnconv.sizes import is_fixed
 
 
 def on_channels_last(build: Builder, x: Value, change: Callable[[Value], Value]) -> Value:
@@ -41,3 +43,37 @@ def pool(build: Builder, x: Value, kind: str, kernel: Steps, strides: Steps, pad
     make = build.MaxPool if kind == "max" else build.AveragePool
     pads = _pads(padding, x, kernel, strides)
     return make(x, kernel=kernel, strides=strides, dilations=(1,) * len(kernel), pads=pads)
+
+
+def rounding_up(x: Value, spans: Steps, strides: Steps, pads: Pads) -> Pads:
+    """Pads under which rounding down gives the windows of `ceil_mode`.
+
+    That adds a window only if it starts inside the input or the padding before it.
+    """
+    grown = []
+    for size, extent, stride, (before, after) in zip(x.shape[2:], spans, strides, pads):
+        most = max(min(after + stride, extent) - 1, after)
+        if is_fixed(size):
+            most = max(most - (size + before + most - extent) % stride, after)
+        grown.append((before, most))
+    return tuple(grown)
+
+
+def average(
+    build: Builder, x: Value, declared: Padding, pads: Padding, count_pads: bool, **window: Steps
+) -> Value:
+    """An average pool, whose `pads` may have grown from the `declared` ones by `rounding_up`."""
+    if not count_pads or isinstance(declared, str) or isinstance(pads, str) or pads == declared:
+        return build.AveragePool(x, pads=pads, count_pads=count_pads, **window)
+    # The declared padding counts, but the overhang of the last window does not.
+    overhang = tuple((0, grown[1] - given[1]) for grown, given in zip(pads, declared))
+    padded = build.Pad(x, pads=((0, 0), (0, 0), *declared))
+    return build.AveragePool(padded, pads=overhang, **window)
+
+
+def outputs_first(build: Builder, weight: Value, group: int) -> Value:
+    """The weight for ConvTranspose, from one of (inputs, outputs / group, *kernel)."""
+    inputs, outputs, *kernel = weight.shape
+    grouped = build.reshape(weight, (group, inputs // group, outputs, *kernel))
+    shape = (group * outputs, inputs // group, *kernel)
+    return build.reshape(build.move_axis(grouped, 2, 1), shape)

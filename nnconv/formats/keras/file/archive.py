@@ -9,8 +9,8 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from nnconv.errors import ModelError
+from nnconv.formats.frontend.members import Folder, Member, Zip
 from nnconv.formats.keras.file.hdf5 import Hdf5File
-from nnconv.formats.keras.file.members import Folder, Member, Zip
 from nnconv.formats.keras.model.custom_weights import by_shapes
 from nnconv.formats.keras.model.specs import LayerSpec
 from nnconv.formats.keras.model.vocabularies import LOOKUP_KINDS, complete_vocabulary

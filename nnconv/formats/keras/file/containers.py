@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 from nnconv.errors import ModelError, OptionError
+from nnconv.formats.frontend.members import Folder, Member, Zip, checked_json
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.keras.file import archive
 from nnconv.formats.keras.file.hdf5 import Hdf5File
 from nnconv.formats.keras.file.legacy_h5 import LegacyWeights
-from nnconv.formats.keras.file.members import Folder, Member, Zip, checked_json
 from nnconv.formats.keras.model.architecture import generation_of, parse_architecture
 from nnconv.formats.keras.model.releases import newest_possible
 from nnconv.formats.keras.model.specs import LayerSpec
@@ -27,7 +27,7 @@ def read_model(path: Path, options: ReadOptions, info: ModelInfo) -> LayerSpec:
         return _read_archive(Folder(path, info), options, info)
     head = Member(path, 0, 2).read()
     if head == b"PK":
-        with closing(Zip(path)) as members:
+        with closing(Zip(path, "config.json")) as members:
             return _read_archive(members, options, info)
     if head.startswith(b"{"):
         model = parse_architecture(_separate_architecture(path, options, info))

@@ -11,8 +11,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from nnconv.errors import ModelError
+from nnconv.formats.frontend.members import Member, check_inflation
 from nnconv.formats.keras.file.hdf5_process import library
-from nnconv.formats.keras.file.members import Member, check_inflation
 from nnconv.ir import FLOAT32
 from nnconv.limits import MAX_ELEMENTS
 from nnconv.stamps import unchanging

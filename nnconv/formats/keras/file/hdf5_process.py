@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from nnconv.errors import NnconvError
-from nnconv.formats.keras.file.members import Member, Zip
+from nnconv.formats.frontend.members import Member, Zip
 from nnconv.limits import MAX_HDF5_SECONDS
 from nnconv.stamps import stamp_of
 
@@ -153,7 +153,7 @@ class _Fork:
 def _weights_in(path: Path) -> Member | None:
     if Member(path, 0, 2).read() != b"PK":
         return Member.whole(path)
-    with closing(Zip(path)) as members:
+    with closing(Zip(path, "config.json")) as members:
         is_deflated = any(entry.compress_type for entry in members.entries.values())
         return None if is_deflated else members.find("model.weights.h5", is_checked=False)
 

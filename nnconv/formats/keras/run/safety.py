@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from nnconv.formats.frontend.members import Member
 from nnconv.formats.interface import Runtime
 from nnconv.formats.keras.file.hdf5 import Hdf5File
-from nnconv.formats.keras.file.members import Member
 from nnconv.formats.keras.lift.activations import ACTIVATIONS
 from nnconv.formats.keras.lift.functions.table import find
 from nnconv.ir import Graph

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnconv
-from nnconv.formats.keras.file import members
+from nnconv.formats.frontend import members
 from nnconv.limits import MAX_JSON_PARTS
 from tests.support.handmade_h5 import layer, write_sequential
 

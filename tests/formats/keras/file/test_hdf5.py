@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import nnconv
+from nnconv.formats.frontend.members import Member
 from nnconv.formats.keras.file.hdf5 import Hdf5File
 from nnconv.formats.keras.file.hdf5_process import library
-from nnconv.formats.keras.file.members import Member
 from tests.support.handmade_h5 import write_classifier
 
 TEXTS = {

@@ -10,7 +10,7 @@ from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Value
 from nnconv.ops import Builder
 from nnconv.ops.define import require
-from nnconv.ops.library import algebra
+from nnconv.ops.library import algebra, norms
 from nnconv.sizes import fixed
 
 
@@ -25,17 +25,7 @@ def batch_norm(
 ) -> Value:
     if training_mode or len(node.wanted) > 1:
         raise UnsupportedError("it is in training mode; export the model in evaluation mode")
-    gamma, beta, mean, variance = (build.cast(parameter, x.dtype) for parameter in parameters)
-    if gamma.const and beta.const and mean.const and variance.const:  # far quicker than by ops
-        factors = gamma.const.numpy() / np.sqrt(variance.const.numpy() + epsilon)
-        scale = build.constant(factors, x.dtype)
-        shift = build.constant(beta.const.numpy() - mean.const.numpy() * factors, x.dtype)
-    else:
-        scale = build.Div(gamma, build.Sqrt(build.Add(variance, epsilon)))
-        shift = build.Sub(beta, build.Mul(mean, scale))
-    if scale.rank == 1 and x.rank > 1:
-        return build.BatchNorm(x, scale, shift, axis=1)
-    return build.Add(build.Mul(x, scale), shift)
+    return norms.batch_norm(build, x, parameters, epsilon)
 
 
 @onnx_op("InstanceNormalization", "GroupNormalization", ignores=("stash_type",))

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
-from nnconv.ir import INT64, Trait, Value
+from nnconv.ir import INT64, Value
 from nnconv.ops import Activation, Builder, Composed, Step
 from nnconv.ops.define import require
+from nnconv.ops.known import is_zero
 from nnconv.ops.library.activations import thresholded
 
 _PLAIN = {
@@ -36,13 +37,6 @@ def _activation(name: str, alphas: Iterator[float], betas: Iterator[float]) -> A
     if key == "affine":
         return Composed(name, lambda b, x: b.Add(b.Mul(x, alpha), beta))
     return Composed(name, lambda b, x: b.Mul(b.Tanh(b.Mul(x, beta)), alpha))
-
-
-def _is_zero(value: Value) -> bool:
-    """Exporters write an absent state as zeros, expanded to the batch and sliced for each layer."""
-    while Trait.MOVES_DATA in value.op.traits and len(value.producer.inputs) == 1:
-        value = value.producer.inputs[0]
-    return value.const is not None and not value.const.numpy().any()
 
 
 @onnx_op("RNN", "GRU", "LSTM", ignores=("hidden_size", "output_sequence"))
@@ -83,7 +77,7 @@ def recurrent(
     extras = {
         name: value if name == "peepholes" else swapped(value)
         for name, value in given.items()
-        if value is not None and not _is_zero(value)
+        if value is not None and not is_zero(value)
     }
     if lengths is not None and set(ops.sizes_of(lengths) or ()) != {x.shape[1]}:
         ends = build.unsqueeze(build.cast(lengths, INT64), [1])

@@ -10,8 +10,8 @@ from nnconv.formats.onnx.lift.context import known_array, known_ints, known_size
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import Size, Value
 from nnconv.ops import Builder
-from nnconv.ops.library.indexing import index, span_of
-from nnconv.sizes import at_most, is_fixed, maximum
+from nnconv.ops.library.indexing import index, pad_or_crop, span_of
+from nnconv.sizes import at_most, is_fixed
 
 _ENDLESS = (2**31 - 1, 2**63 - 1)
 
@@ -84,10 +84,5 @@ def pad(
         value = known_array(fill, "fill value").item()
     if len(amounts) != 2 * len(axes):
         raise ModelError(f"it has {len(amounts)} pads for {len(axes)} axes")
-    pairs: list[tuple[Size, Size]] = [(0, 0)] * x.rank
-    for axis, before, after in zip(axes, amounts, amounts[len(axes) :]):
-        # A negative amount crops. Written this way, the crop and the pad add up to the amount.
-        cut = [maximum(amount, 0) - amount for amount in (before, after)]
-        x = build.slice(x, axis, cut[0], x.shape[axis] - cut[1])
-        pairs[axis] = maximum(before, 0), maximum(after, 0)
-    return build.Pad(x, pads=tuple(pairs), mode=mode, value=value)
+    pairs = dict(zip(axes, zip(amounts, amounts[len(axes) :])))
+    return pad_or_crop(build, x, pairs, mode, value)

@@ -12,6 +12,7 @@ from nnconv.formats.onnx.lift.rules.unpooling import indices_of_maxima
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.define import require
+from nnconv.ops.library import windows
 from nnconv.sizes import at_most, fixed, is_fixed, static
 
 
@@ -91,7 +92,7 @@ def conv_transpose(
 ) -> Value:
     strides, dilations = _or_ones(strides, x), _or_ones(dilations, x)
     _require_floats(x)
-    inputs, outputs, *kernel = weight.shape
+    kernel = weight.shape[2:]
     crops = list(_pairs(() if auto_pad == "VALID" else pads, x))
     extents = ops.extents(ops.kernel_of(weight), dilations)
     extras = output_padding or (0,) * len(kernel)
@@ -111,28 +112,11 @@ def conv_transpose(
             before = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
             after = total - before
         crops[i] = before, after - extra
-    grouped = build.reshape(weight, (group, inputs // group, outputs, *kernel))
-    weight = build.reshape(
-        build.move_axis(grouped, 2, 1), (group * outputs, inputs // group, *kernel)
-    )
+    weight = windows.outputs_first(build, weight, group)
     bias = bias or build.full(weight.shape[:1], 0, x.dtype)
     return build.ConvTranspose(
         x, weight, bias, strides=strides, dilations=dilations, pads=tuple(crops), group=group
     )
-
-
-def _rounding_up(x: Value, extents: Steps, strides: Steps, pads: Pads) -> Pads:
-    """Pads under which rounding down gives the windows of `ceil_mode`.
-
-    That adds a window only if it starts inside the input or the padding before it.
-    """
-    grown = []
-    for size, extent, stride, (before, after) in zip(x.shape[2:], extents, strides, pads):
-        most = max(min(after + stride, extent) - 1, after)
-        if is_fixed(size):
-            most = max(most - (size + before + most - extent) % stride, after)
-        grown.append((before, most))
-    return tuple(grown)
 
 
 def _drops_a_window(x: Value, extents: Steps, strides: Steps, pads: Pads) -> bool:
@@ -164,7 +148,7 @@ def pool(
     extents = ops.extents(kernel_shape, dilations)
     declared = padding = _padding(x, extents, strides, auto_pad, pads)
     if ceil_mode and not isinstance(declared, str) and not auto_pad.startswith("SAME"):
-        padding = _rounding_up(x, extents, strides, declared)
+        padding = windows.rounding_up(x, extents, strides, declared)
         if node.opset < 22 and _drops_a_window(x, extents, strides, padding):
             node.dispute_shape()  # inference counts that window
     if auto_pad not in ("", "NOTSET") and any(pads):
@@ -191,13 +175,7 @@ def pool(
             build.Pow(build.Abs(x), p), pads=padding, count_pads=True, **window
         )
         return build.Pow(build.Mul(mean, prod(kernel_shape)), 1 / p)
-    if not count_include_pad or isinstance(declared, str) or padding == declared:
-        return build.AveragePool(x, pads=padding, count_pads=bool(count_include_pad), **window)
-    # The declared padding counts, but the overhang of the last window does not.
-    overhang = tuple((0, grown[1] - given[1]) for grown, given in zip(padding, declared))  # type: ignore[operator]
-    return build.AveragePool(
-        build.Pad(x, pads=((0, 0), (0, 0), *declared)), pads=overhang, **window
-    )
+    return windows.average(build, x, declared, padding, bool(count_include_pad), **window)
 
 
 @onnx_op("GlobalAveragePool", "GlobalMaxPool")

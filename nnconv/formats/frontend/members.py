@@ -1,4 +1,4 @@
-"""The files of a .keras model, in its zip or in the folder that it was unzipped to."""
+"""The files of a model, in its zip or in the folder that it was unzipped to."""
 
 from __future__ import annotations
 
@@ -101,7 +101,8 @@ class Folder:
 class Zip:
     """Members are only ever looked up by name, so their own paths lead nowhere."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, landmark: str) -> None:
+        """Names count from the folder that holds the file `landmark`."""
         import zipfile
 
         self._path = path
@@ -114,8 +115,12 @@ class Zip:
             raise ModelError(f"this zip is truncated or damaged ({error})") from None
         # Zipping an unzipped model again often adds its folder, with either kind of slash.
         self.entries = {entry.filename.replace("\\", "/"): entry for entry in entries}
-        configs = [name for name in self.entries if name.rpartition("/")[2] == "config.json"]
-        self._folder = min(configs, key=len, default="").removesuffix("config.json")
+        found = [name for name in self.entries if name.rpartition("/")[2] == landmark]
+        self._folder = min(found, key=len, default="").removesuffix(landmark)
+
+    def names(self) -> list[str]:
+        inside = [name for name in self.entries if name.startswith(self._folder)]
+        return [name.removeprefix(self._folder) for name in inside]
 
     def close(self) -> None:
         """Remove the inflated copies now, since the command runs no finalisers. Maps stay valid."""
