@@ -51,11 +51,12 @@ if TYPE_CHECKING:
     from nnconv.passes.manager.registry import register_group, register_pass, register_rules
     from nnconv.rewrite import Replacement, Rewriter, Rule, apply_rules, rule
     from nnconv.rewrite.inputs import redefine_input
-    from nnconv.tuning import Tuning, tune
+    from nnconv.tuning import Comparison, Profile, Tuning, profile, tune
     from nnconv.verification import Verification, measure_protection, verify
 
 __all__ = [
     "Builder",
+    "Comparison",
     "EditError",
     "Format",
     "Graph",
@@ -73,6 +74,7 @@ __all__ = [
     "OutputError",
     "PassError",
     "Port",
+    "Profile",
     "Protection",
     "Replacement",
     "Report",
@@ -104,6 +106,7 @@ __all__ = [
     "onnx_op",
     "ops",
     "optimize",
+    "profile",
     "read_script",
     "redefine_input",
     "register_format",

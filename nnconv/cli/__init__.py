@@ -18,6 +18,7 @@ COMMANDS = {
     "inspect": "list a model's layers, and what it converts to",
     "ops": "list what each source and target supports",
     "passes": "list the passes",
+    "profile": "time each layer in the real runtime",
     "run": "run one model, and print or save its outputs",
     "tune": "benchmark orders of passes",
     "verify": "run a model and its conversion, and compare",

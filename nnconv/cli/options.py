@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nnconv import formats
 
@@ -68,19 +68,22 @@ def _add_cut_options(group: argparse._ArgumentGroup) -> None:
         add(f"--{side}", action="append", default=[], metavar="A,B", help=text)
 
 
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `load`."""
+    return {
+        "inputs": args.inputs,
+        "outputs": args.outputs,
+        "input_shapes": dict(args.input_shape),
+        "architecture": args.architecture,
+        "keras_backend": args.keras_backend,
+        "preprocessing": not args.no_preprocessing,
+    }
+
+
 def load_source(args: argparse.Namespace, path: str, without_data: bool = False) -> Graph:
     from nnconv.api import load
 
-    return load(
-        path,
-        inputs=args.inputs,
-        outputs=args.outputs,
-        input_shapes=dict(args.input_shape),
-        architecture=args.architecture,
-        keras_backend=args.keras_backend,
-        preprocessing=not args.no_preprocessing,
-        without_data=without_data,
-    )
+    return load(path, without_data=without_data, **reading_options(args))
 
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from nnconv.edit.session import Session
     from nnconv.formats.backend.staging import StagedFiles
     from nnconv.formats.frontend.editor import Editor
-    from nnconv.ir import Graph, Target
+    from nnconv.ir import Graph, Target, Value
 
 Arrays = dict[str, Any]
 
@@ -93,6 +93,8 @@ class Runtime(NamedTuple):
     them. Otherwise they are read, and written again with the tensors that are wanted as outputs."""
     phone: Callable[..., Any] | None = None
     """`phone(path, run)` simulates a target that computes in half precision."""
+    tensor_names: Callable[[Graph], Mapping[Value, str]] | None = None
+    """What the file of a lowered graph calls its tensors. For a script with `profile`."""
 
     def as_in_an_app(self, threads: int = 0) -> Runtime:
         """With its own optimisations. 0 leaves the number of threads to it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from nnconv.ir import Graph, Node, Op, Origin, Size
 from nnconv.ops.attention import Attention, MultiHeadAttention
@@ -63,9 +63,9 @@ def node_multiply_adds(node: Node) -> Size:
     return count(node) if count else 0
 
 
-def multiply_adds(lifted: Graph) -> dict[Origin, Size | None]:
-    """By source layer, with a free batch size taken as 1. None for one that has no core ops."""
-    batches = dict.fromkeys(map(str, lifted.batch_sizes), 1)
+def multiply_adds(lifted: Graph, sizes: Mapping[str, int] = {}) -> dict[Origin, Size | None]:
+    """By source layer, and None for one with no core ops. A batch size not in `sizes` is 1."""
+    known = {**dict.fromkeys(map(str, lifted.batch_sizes), 1), **sizes}
     counts: dict[Origin, Size | None] = {}
     for node in lifted:
         if not node.origins:
@@ -75,5 +75,5 @@ def multiply_adds(lifted: Graph) -> dict[Origin, Size | None]:
         if op.domain:
             counts[layer] = None
         elif op in _COUNTS and (so_far := counts.get(layer, 0)) is not None:
-            counts[layer] = so_far + evaluate(node_multiply_adds(node), batches)
+            counts[layer] = so_far + evaluate(node_multiply_adds(node), known)
     return counts

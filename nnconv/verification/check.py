@@ -46,6 +46,18 @@ class Verification(NamedTuple):
     """The same check in simulated float16. `matches` needs this one to match too."""
 
 
+class Trial(NamedTuple):
+    """A converted model that has run."""
+
+    error: float
+    input_shapes: dict[str, tuple[int, ...]]
+    """Of the sample that it is timed on, in the source's layout."""
+    time: Callable[[], float]
+    """Measures the seconds of one inference."""
+    profile: Callable[[int], dict[str, Any]]
+    """`Runner.profile`, for a number of rounds."""
+
+
 def default_tolerance(fp16: bool) -> float:
     return HALF_TOLERANCE if fp16 else FP32_TOLERANCE
 
@@ -128,15 +140,23 @@ class Verifier:
     def has_run_source(self) -> bool:
         return self._judge is not None
 
-    def timer(self, path: Path, tolerance: float, threads: int) -> Callable[[], float]:
-        """Check a model, and give a function that measures the seconds of one inference."""
+    def trial(self, path: Path, tolerance: float, threads: int) -> Trial:
+        """Check a model, and get it ready for timing."""
         converted = self._open(path)
-        wiring, sample, outputs = self._compare(converted, tolerance)
-        if (error := worst_error(outputs)) > tolerance:
-            raise MismatchError(f"its error is {error:.2g}, above {tolerance:g}")
-        feeds, names = wiring.feeds(converted, sample.feeds), [link.name for link in wiring.outputs]
-        return partial(
-            self.runner.time, converted.runtime.as_in_an_app(threads), path, feeds, names
+        wiring, _, outputs = self._compare(converted, tolerance)
+        # Samples differ in size, so every model is timed on the same one.
+        sample = self._judge_for(converted, wiring).samples[0].feeds
+        job = (
+            converted.runtime.as_in_an_app(threads),
+            path,
+            wiring.feeds(converted, sample),
+            [link.name for link in wiring.outputs],
+        )
+        return Trial(
+            worst_error(outputs),
+            {name: array.shape for name, array in sample.items()},
+            partial(self.runner.time, *job),
+            partial(self.runner.profile, *job),
         )
 
     def error_on_phone(self, path: Path, tolerance: float) -> float:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import pickle
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from importlib.util import module_from_spec, spec_from_file_location
@@ -15,6 +16,7 @@ from timeit import repeat, timeit
 from typing import Any
 
 _MOMENT = 0.02
+_MAX_PROFILED_RUNS = 10
 
 
 @cache
@@ -41,15 +43,43 @@ def run(model: dict[str, Any], feeds: dict[str, Any], names: list[str], **option
     return _script(model["script"]).run(loaded, feeds, names, **options) if names else {}
 
 
+def _inference(model: dict[str, Any], feeds: dict[str, Any], names: list[str]) -> Any:
+    script, given = _script(model["script"]), (_timed_model(**model), feeds, names)
+    return script.inference(*given) if hasattr(script, "inference") else partial(script.run, *given)
+
+
 def time(model: dict[str, Any], feeds: dict[str, Any], names: list[str]) -> float:
     """The quickest of a moment's runs, since other work on the machine only ever adds time."""
-    script, given = _script(model["script"]), (_timed_model(**model), feeds, names)
-    infer = (
-        script.inference(*given) if hasattr(script, "inference") else partial(script.run, *given)
-    )
+    infer = _inference(model, feeds, names)
     times = [timeit(infer, number=1) for _ in range(2)]
     times += repeat(infer, number=1, repeat=min(int(_MOMENT / min(times)), 1000))
     return min(times)
+
+
+def profile(
+    model: dict[str, Any], feeds: dict[str, Any], names: list[str], rounds: int
+) -> dict[str, Any]:
+    """Plain runs of the whole model, in turn with runs in which the script times each step."""
+    script = _script(model["script"])
+    infer = _inference(model, feeds, names)
+    runs = min(int(_MOMENT / min(repeat(infer, number=1, repeat=2))) + 2, _MAX_PROFILED_RUNS)
+    whole = []
+
+    def turns() -> Iterator[int]:
+        for _ in range(rounds):
+            whole.append(min(repeat(infer, number=1, repeat=runs)))
+            yield from range(runs)
+
+    def quickest(times: Sequence[float]) -> list[float]:
+        return [min(times[start : start + runs]) for start in range(0, len(times), runs)]
+
+    options = {key: model[key] for key in model.keys() - {"script", "stamp"}}
+    steps = script.profile(feeds=feeds, names=names, turns=turns(), **options)
+    return {
+        "whole": whole,
+        "stepped": quickest([sum(run) for run in zip(*(times for *_, times in steps))]),
+        "steps": [(kind, tensors, quickest(times)) for kind, tensors, times in steps],
+    }
 
 
 def serve() -> None:
@@ -61,7 +91,7 @@ def serve() -> None:
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, arguments, wants_reply = pickle.load(sys.stdin.buffer)
         try:
-            reply: Any = {"run": run, "time": time}[job](**arguments)
+            reply: Any = {"run": run, "time": time, "profile": profile}[job](**arguments)
         except Exception as error:  # each runtime has errors of its own
             reply = str(error) or repr(error)
         if wants_reply:

@@ -67,6 +67,13 @@ class Runner:
         """The seconds of one inference."""
         return self._ask("time", runtime, path, {"feeds": feeds, "names": [*names]})
 
+    def profile(
+        self, runtime: Runtime, path: Path, feeds: Arrays, names: Sequence[str], rounds: int
+    ) -> dict[str, Any]:
+        """For each round, the seconds of the `whole` model, its `steps`, and a `stepped` run."""
+        request = {"feeds": feeds, "names": [*names], "rounds": rounds}
+        return self._ask("profile", runtime, path, request)
+
     def _send(
         self, job: str, runtime: Runtime, path: Path, request: dict[str, Any], wants_reply: bool
     ) -> None:

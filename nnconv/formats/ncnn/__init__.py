@@ -55,5 +55,6 @@ FORMAT = Format(
         Path(__file__).parent / "run/child.py",
         contents=lazy("nnconv.formats.ncnn.run.contents.contents"),
         phone=lazy("nnconv.formats.ncnn.run.phone.simulation.Phone"),
+        tensor_names=lazy("nnconv.formats.ncnn.file.writer.blob_names"),
     ),
 )

@@ -49,5 +49,6 @@ FORMAT = Format(
         "onnxruntime",
         Path(__file__).parent / "run/child.py",
         accepts=lazy("nnconv.formats.onnx.run.safety.accepts"),
+        tensor_names=lambda graph: lazy("nnconv.formats.onnx.file.names.Naming")(graph).values,
     ),
 )

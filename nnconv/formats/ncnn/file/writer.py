@@ -12,7 +12,7 @@ from nnconv.formats.backend.naming import Names, name_values
 from nnconv.formats.ncnn.file.param import format_param
 from nnconv.formats.ncnn.file.storage import Decoded, is_float16
 from nnconv.formats.ncnn.file.vocabulary import MAGIC, RANK_IDS, Param, size_params
-from nnconv.ir import FLOAT32, INPUT, OUTPUT, Graph, Node
+from nnconv.ir import Value, FLOAT32, INPUT, OUTPUT, Graph, Node
 from nnconv.tensor import Chunk, Stored, Tensor
 
 FLOAT32_TAG = bytes(4)
@@ -40,9 +40,13 @@ def weight_chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) 
     return chunks
 
 
+def blob_names(graph: Graph) -> dict[Value, str]:
+    return name_values(graph, clean_name)
+
+
 def param_text(graph: Graph) -> str:
     layers = [node for node in graph if node.op is not OUTPUT]
-    blobs, layer_names = name_values(graph, clean_name), Names(clean_name)
+    blobs, layer_names = blob_names(graph), Names(clean_name)
     lines = [str(MAGIC), f"{len(layers)} {len(blobs)}"]
     for node in layers:
         kind, name, params = node.op.name, node.name, node.attrs.get("params", {})
