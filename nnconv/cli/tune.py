@@ -3,32 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import csv
-import io
-import json
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from nnconv.cli.options import (
-    add_check_options,
-    add_source_options,
-    chosen_target,
-    count,
-    load_plugins,
-    load_source,
-)
 from nnconv.cli.progress import progress_line
 from nnconv.cli.summary import size_in_words
 from nnconv.cli.tables import table
-from nnconv.errors import MismatchError, OptionError, about, printable
-from nnconv.formats.backend.staging import StagedFiles, check_writable
-from nnconv.tuning import Candidate, Tuning, tune
-from nnconv.tuning.chart import chart
-
-_JSON_VERSION = 1
+from nnconv.cli.timing import count_cell, latency_cells, parse_timing, timing_options
+from nnconv.errors import MismatchError, about, printable
+from nnconv.passes.manager.registry import PASSES
+from nnconv.tuning import Candidate, Comparison, Tuning, tune
+from nnconv.tuning.chart import KINDS
+from nnconv.tuning.results import Pair, by_step
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -36,124 +24,106 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         prog="nnconv tune", description="Benchmark orders of passes in the real runtime."
     )
     add = parser.add_argument
-    add("model", metavar="MODEL")
+    add("models", nargs="+", metavar="MODEL")
     add("--passes", action="append", default=[], metavar="A,B", help="an order; repeat for more")
     add("--permute", metavar="A,B,C", help="every order of these passes")
     add("--budget", type=float, metavar="SECONDS", help="search for an order, about this long")
-    add("--to", default="ncnn", metavar="TARGET", help="one with a runtime; by default ncnn")
-    add("--fp16", action="store_true", help="store weights in half precision")
-    add("--threads", type=count, default=1, metavar="N")
-    add("--rounds", type=count, default=15, metavar="N", help="timed turns of each model")
+    add("--commute", action="store_true", help="list the pairs of passes whose order matters")
     add("--keep", metavar="DIR", help="save the candidates, for timing on a device")
-    add("--chart", metavar="FILE.svg", help="draw the latencies")
-    add("-v", "--verbose", action="store_true", help="show the compile time of each pass")
-    shape = parser.add_mutually_exclusive_group()
-    shape.add_argument("--json", action="store_true", help="print JSON instead of a table")
-    shape.add_argument("--csv", action="store_true", help="print CSV instead of a table")
-    add_source_options(parser)
-    add_check_options(parser)
-    args = parser.parse_intermixed_args(arguments)
-    load_plugins(args.plugin)
-    args.to = chosen_target(parser, args.to).name
-    return args
+    add("--chart", metavar="FILE.svg", help="draw the results")
+    add("--chart-kind", choices=KINDS, default="latency", help="bars, or error against latency")
+    add("-v", "--verbose", action="store_true", help="show each pass's time and rewrites")
+    return parse_timing(parser, arguments)
 
 
 def main(arguments: Sequence[str]) -> int:
     args = _parse(arguments)
-    if args.chart is not None:
-        if Path(args.chart).suffix.lower() != ".svg":
-            raise OptionError(f"a chart is an .svg file, which {args.chart!r} is not")
-        check_writable(Path(args.chart))
-    source = load_source(args, args.model)
+    own = ("permute", "budget", "commute", "keep", "chart", "chart_kind")
+    options = {name: getattr(args, name) for name in own} | timing_options(args)
     with progress_line() as begin:
-        tuning = tune(
-            source,
-            args.passes,
-            permute=args.permute,
-            budget=args.budget,
-            target=args.to,
-            fp16=args.fp16,
-            rounds=args.rounds,
-            threads=args.threads,
-            keep=args.keep,
-            data=args.data,
-            seed=args.seed,
-            tolerance=args.tolerance,
-            timeout=args.timeout,
-            progress=begin,
-        )
-    print(_json(tuning) if args.json else _csv(tuning) if args.csv else _text(tuning, args.verbose))
-    if args.chart is not None:
-        with StagedFiles(source.info.files) as files:
-            files.stage(Path(args.chart)).write_text(chart(tuning), encoding="utf-8")
-    if tuning.best is None:
-        with about(args.model):
+        source = args.models if args.models[1:] else args.models[0]
+        result = tune(source, args.passes, progress=begin, **options)
+    if args.json or args.csv:
+        print(result.to_json() if args.json else result.to_csv())
+    elif isinstance(result, Tuning):
+        print(_text(result, args.verbose))
+    else:
+        for tuning in result.tunings:
+            print(printable(tuning.model), _text(tuning, args.verbose), "", sep="\n")
+        print(_means(result))
+    if result.best is None:
+        with about(", ".join(args.models)):
             raise MismatchError("none of these orders gives a right model")
-    line = printable(f"--passes {shlex.quote(tuning.best)}")
+    line = printable(f"--passes {shlex.quote(result.best)}")
     print(line, file=sys.stderr if args.json or args.csv else sys.stdout)
     return 0
 
 
-def _record(own: Candidate) -> dict[str, Any]:
-    middle, low, high = [seconds * 1e3 for seconds in own.latency] if own.latency else [None] * 3
-    return {
-        "passes": own.passes,
-        "verdict": own.verdict,
-        "matches": own.matches,
-        "latency_ms": middle,
-        "low_ms": low,
-        "high_ms": high,
-        "layers": own.layers,
-        "bytes": own.size,
-        "compile_ms": sum(seconds for _, seconds in own.timings) * 1e3,
-        "steps_ms": [[step, seconds * 1e3] for step, seconds in own.timings],
-        "same_as": own.same_as,
-        "fault": own.fault,
-        "files": list(own.files),
-    }
-
-
-def _json(tuning: Tuning) -> str:
-    whole = tuning._replace(candidates=[])._asdict()
-    whole["candidates"] = [_record(own) for own in tuning.candidates]
-    return json.dumps({"version": _JSON_VERSION} | whole, indent=2)
-
-
-def _csv(tuning: Tuning) -> str:
-    records = [
-        _record(own) | {"steps_ms": _steps(own), "files": ";".join(own.files)}
-        for own in tuning.candidates
-    ]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(records)
-    return text.getvalue().rstrip("\n")
-
-
-def _steps(own: Candidate) -> str:
-    return "; ".join(f"{step} {seconds * 1e3:.2f}" for step, seconds in own.timings)
+def _error_cell(error: float | None) -> str:
+    return "" if error is None else f"{error:.1e}"
 
 
 def _text(tuning: Tuning, verbose: bool) -> str:
     numbers = {own.passes: str(number) for number, own in enumerate(tuning.candidates, 1)}
-    rows = [["#", "latency, ms", "quartiles", "verdict", "layers", "size", "compile, ms", "passes"]]
-    notes = []
+    measured = ["latency, ms", "quartiles", "verdict", "error"]
+    rows = [["#", *measured, "layers", "size", "multiply-adds", "compile, ms", "passes"]]
+    notes: list[str] = []
     for own in tuning.candidates:
-        number, record = numbers[own.passes], _record(own)
-        timed = (
-            "{latency_ms:.4g} {low_ms:.4g}-{high_ms:.4g}".format_map(record) if own.latency else " "
-        )
-        built = [str(own.layers), size_in_words(own.size), f"{record['compile_ms']:.1f}"]
+        number = numbers[own.passes]
+        compile_ms = f"{sum(seconds for _, seconds in own.timings) * 1e3:.1f}"
+        built = [
+            str(own.layers),
+            size_in_words(own.size),
+            count_cell(own.multiply_adds),
+            compile_ms,
+        ]
         verdict = f"same as {numbers[own.same_as]}" if own.same_as else own.verdict
-        rows.append(
-            [number, *timed.split(" "), verdict, *(built if own.size else [""] * 3), own.passes]
-        )
-        if own.fault and not own.same_as:
-            notes.append(f"{number} is {own.verdict}: {own.fault}")
-        if own.files:
-            notes.append(f"{number} is kept as {own.files[0]}")
-        if verbose and own.timings:
-            notes.append(f"{number} compiles in ms: {_steps(own)}")
+        cells = [*latency_cells(own.latency), verdict, _error_cell(own.error)]
+        rows.append([number, *cells, *(built if own.size else [""] * len(built)), own.passes])
+        notes += [f"{number} {note}" for note in _notes(own, verbose)]
     title = f"In {tuning.runtime}, {tuning.rounds} rounds. Each timed model matches its source."
-    return "\n".join([title, table(rows, ">>><>>><"), *map(printable, notes)])
+    lines = [title, table(rows, ">>><>>>>><"), *map(printable, notes)]
+    if tuning.non_commuting is not None:
+        lines.append(_pairs(tuning.non_commuting))
+    return "\n".join(lines)
+
+
+def _notes(own: Candidate, verbose: bool) -> Iterator[str]:
+    if own.fault and not own.same_as:
+        yield f"is {own.verdict}: {own.fault}"
+    if own.files:
+        yield f"is kept as {own.files[0]}"
+    if verbose and own.timings:
+        yield f"compiles in ms: {by_step((step, time * 1e3) for step, time in own.timings)}"
+    counts = [(name, n) for name, n in own.rewrite_counts if verbose or not PASSES[name].built_in]
+    if counts and (verbose or own.latency):
+        yield f"rewrites: {by_step(counts)}"
+
+
+def _pairs(pairs: Sequence[Pair]) -> str:
+    if not pairs:
+        return "Every pair of these passes commutes on this model."
+    rows = [["first", "second", "layers", "if swapped", "multiply-adds", "if swapped"]]
+    for pair in pairs:
+        figures = [*pair.layers, *pair.multiply_adds]
+        rows.append([pair.first, pair.second, *map(count_cell, figures)])
+    return f"These pairs of passes do not commute on this model:\n{table(rows, '<<>>>>')}"
+
+
+def _means(comparison: Comparison) -> str:
+    names = [Path(tuning.model).name for tuning in comparison.tunings]
+    by_model = [{own.passes: own for own in tuning.candidates} for tuning in comparison.tunings]
+
+    def cell(results: dict[str, Candidate], order: str) -> str:
+        own, base = results[order], results[comparison.baseline or order]
+        if own.latency and base.latency and comparison.baseline:
+            return f"{own.latency.median / base.latency.median:.2f}"
+        return own.verdict
+
+    rows = [["geometric mean", "verdict", "error", *names, "passes"]]
+    for mean in comparison.means:
+        ratio = "" if mean.ratio is None else f"{mean.ratio:.2f}"
+        each = [cell(results, mean.passes) for results in by_model]
+        rows.append([ratio, mean.verdict, _error_cell(mean.error), *each, mean.passes])
+    title = printable(f"Latency relative to {comparison.baseline or 'an order that is right'}:")
+    return f"{title}\n{table(rows, '><>' + '>' * len(names) + '<')}"

@@ -1,5 +1,7 @@
-"""Benchmarks orders of passes: what each costs to compile, and how fast its result runs."""
+"""Measures converted models in their runtime: orders of passes, and the layers of one model."""
 
-from nnconv.tuning.contest import Candidate, Tuning, tune
+from nnconv.tuning.benchmark import tune
+from nnconv.tuning.profiling import Profile, profile
+from nnconv.tuning.results import Candidate, Comparison, Tuning
 
-__all__ = ["Candidate", "Tuning", "tune"]
+__all__ = ["Candidate", "Comparison", "Profile", "Tuning", "profile", "tune"]

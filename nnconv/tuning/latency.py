@@ -38,10 +38,12 @@ def summary(times: Sequence[float]) -> Latency:
     return Latency(middle, low, high)
 
 
-def is_slower(times: Sequence[float], than: Sequence[float]) -> bool:
-    """Whether it loses by a margin, and in more rounds than chance would explain (a sign test)."""
+def is_slower(times: Sequence[float], than: Sequence[float], rivals: int = 1) -> bool:
+    """Whether it loses by a margin, and in more rounds than chance would explain (a sign test).
+
+    The best of many `rivals` has had as many chances to be lucky, so it has to win more often.
+    """
     rounds, losses = len(times), sum(a > b for a, b in zip(times, than))
     chance = sum(comb(rounds, count) for count in range(losses, rounds + 1)) / 2**rounds
-    return (
-        chance <= _CHANCE and median(a / b for a, b in zip(times, than)) > 1 + _SMALLEST_DIFFERENCE
-    )
+    is_steady = chance <= max(_CHANCE / rivals, min(2**-rounds, _CHANCE))
+    return is_steady and median(a / b for a, b in zip(times, than)) > 1 + _SMALLEST_DIFFERENCE

@@ -12,7 +12,7 @@ from nnconv.formats.backend.naming import Names, name_values
 from nnconv.formats.ncnn.file.param import format_param
 from nnconv.formats.ncnn.file.storage import Decoded, is_float16
 from nnconv.formats.ncnn.file.vocabulary import MAGIC, RANK_IDS, Param, size_params
-from nnconv.ir import Value, FLOAT32, INPUT, OUTPUT, Graph, Node
+from nnconv.ir import FLOAT32, INPUT, OUTPUT, Graph, Node, Value
 from nnconv.tensor import Chunk, Stored, Tensor
 
 FLOAT32_TAG = bytes(4)
