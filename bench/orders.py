@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from statistics import geometric_mean
 
 import nnconv
 from bench.tables import print_table
@@ -24,15 +23,14 @@ ORDERS = ("default", "fuse,default", "default,default", "fuse,prune", "prune,fus
 def run(options: argparse.Namespace) -> bool:
     """It holds if no order beats the default by more than noise."""
     ensure_models(ZOO)
-    found = [
-        {own.passes: own for own in nnconv.tune(source_path(name), ORDERS).candidates}
-        for name in ZOO
-    ]
+    comparison = nnconv.tune([source_path(name) for name in ZOO], ORDERS)
+    found = [{own.passes: own for own in tuning.candidates} for tuning in comparison.tunings]
     ratios = [
         [own[order].latency.median / own["default"].latency.median for order in ORDERS]
         for own in found
     ]
-    rows = [*zip(ZOO, ratios), ("Geometric mean", map(geometric_mean, zip(*ratios)))]
+    means = {own.passes: own.ratio for own in comparison.means}
+    rows = [*zip(ZOO, ratios), ("Geometric mean", [means[order] for order in ORDERS])]
     cells = ([name, *(f"{ratio:.2f}" for ratio in row)] for name, row in rows)
     print_table("Latency in ncnn, relative to the default order", ["Model", *ORDERS], cells)
     return all(own["default"].verdict != "slower" for own in found)

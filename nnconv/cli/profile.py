@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from nnconv.cli.options import count
@@ -56,14 +56,15 @@ def _table(found: Profile, top: int) -> str:
 
 
 def _summary(found: Profile) -> list[str]:
-    kinds: Counter[str] = Counter()
+    kinds: dict[str, float] = defaultdict(float)
     for own in found.layers:
-        kinds.update({own.kind or own.runs_as[0]: own.latency.median})
-    shares = [f"{kind} {_share(time, found)}" for kind, time in kinds.most_common(_KINDS_SHOWN)]
+        kinds[own.runs_as[0]] += own.latency.median
+    slowest = sorted(kinds, key=kinds.__getitem__, reverse=True)[:_KINDS_SHOWN]
+    shares = [f"{kind} {_share(kinds[kind], found)}" for kind in slowest]
     inputs = [f"{name} [{shape_in_words(shape)}]" for name, shape in found.input_shapes.items()]
     middle, quartiles = latency_cells(found.whole)
     return [
-        f"By kind: {', '.join(shares)}",
+        f"By what they run as: {', '.join(shares)}",
         f"In {found.runtime}, {found.rounds} rounds, on {', '.join(inputs)}.",
         f"The whole model, timed by itself, takes {middle} ms (quartiles {quartiles}).",
         f"The layers add up to {found.layer_sum * 1e3:.4g} ms, "

@@ -71,12 +71,8 @@ def _text(tuning: Tuning, verbose: bool) -> str:
     for own in tuning.candidates:
         number = numbers[own.passes]
         compile_ms = f"{sum(seconds for _, seconds in own.timings) * 1e3:.1f}"
-        built = [
-            str(own.layers),
-            size_in_words(own.size),
-            count_cell(own.multiply_adds),
-            compile_ms,
-        ]
+        work = count_cell(own.multiply_adds)
+        built = [str(own.layers), size_in_words(own.size), work, compile_ms]
         verdict = f"same as {numbers[own.same_as]}" if own.same_as else own.verdict
         cells = [*latency_cells(own.latency), verdict, _error_cell(own.error)]
         rows.append([number, *cells, *(built if own.size else [""] * len(built)), own.passes])
@@ -95,9 +91,13 @@ def _notes(own: Candidate, verbose: bool) -> Iterator[str]:
         yield f"is kept as {own.files[0]}"
     if verbose and own.timings:
         yield f"compiles in ms: {by_step((step, time * 1e3) for step, time in own.timings)}"
-    counts = [(name, n) for name, n in own.rewrite_counts if verbose or not PASSES[name].built_in]
+    counts = [(name, n) for name, n in own.rewrite_counts if _is_shown(name, n, verbose)]
     if counts and (verbose or own.latency):
         yield f"rewrites: {by_step(counts)}"
+
+
+def _is_shown(name: str, rewrites: int, verbose: bool) -> bool:
+    return not PASSES[name].built_in or (verbose and rewrites > 0)
 
 
 def _pairs(pairs: Sequence[Pair]) -> str:

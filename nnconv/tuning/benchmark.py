@@ -70,8 +70,8 @@ def tune(
     orders = Orders(target)
     given = [*map(orders.named, [passes] if isinstance(passes, str) else passes)]
     given += orders.permutations(permute) if permute else []
-    given = given or (["default"] if budget else ["default", "fuse,prune", "none"])
-    given = list(dict.fromkeys(given))
+    usual = ["default"] if budget else ["default", "fuse,prune", "none"]
+    given = list(dict.fromkeys(given or map(orders.named, usual)))
     searched = orders.plugin_passes() if budget and commute else []
     swapped = orders.distinct_steps(given + searched) if commute else None
     sources = source if isinstance(source, list | tuple) else [source]

@@ -16,10 +16,9 @@ def non_commuting(bench: Workbench, orders: Orders, steps: Sequence[str]) -> Ite
 
     def run(start: Graph | None, *names: str) -> Graph | None:
         """None if a pass fails."""
+        passes = orders.passes(orders.named(names))
         try:
-            return (
-                None if start is None else bench.optimize(orders.passes(orders.named(names)), start)
-            )
+            return None if start is None else bench.optimize(passes, start)
         except NnconvError:
             return None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from time import monotonic
 
 from nnconv.errors import MismatchError, NnconvError, RunError
+from nnconv.ir import Graph
 from nnconv.tuning.latency import Timer, time_in_turns
 from nnconv.tuning.orders import Orders
 from nnconv.tuning.ranking import ranked
@@ -27,6 +28,7 @@ class Contest:
         """For the right models, one for each that differs."""
         self.rounds = 0
         self._by_bytes: dict[bytes, str] = {}
+        self._by_active_steps: dict[tuple[str, ...], str] = {}
         self._changed_inputs: dict[str, list[str]] = {}
 
     def enter(self, order: str, rival_of: str | None = None) -> bool:
@@ -34,13 +36,14 @@ class Contest:
 
         A search's order is left out unless it could take the place of the one that it rivals.
         """
-        if order in self.entries:
+        if order in self.entries or order in self._changed_inputs:
             return False
         self.settings.say(f"trying order {len(self.entries) + 1}")
         try:
             graph = self.bench.optimize(self.orders.passes(order))
             changed = self._changed_inputs[order] = [name for name, _ in graph.info.input_changes]
-            if rival_of and changed != self._changed_inputs[rival_of]:
+            is_new = self._has_new_rewrites(order, graph)
+            if rival_of and (not is_new or changed != self._changed_inputs[rival_of]):
                 return False
             compiled = self.bench.save(graph)
             twin = self._by_bytes.setdefault(compiled.digest(), order)
@@ -56,6 +59,12 @@ class Contest:
             entry = self._checked(entry, compiled)
         self.entries[order] = entry._replace(multiply_adds=self.bench.total_multiply_adds(graph))
         return order in self.timers
+
+    def _has_new_rewrites(self, order: str, graph: Graph) -> bool:
+        """Orders that differ only in passes that did nothing give the same model, unwritten."""
+        counts = graph.info.rewrite_counts[len(self.bench.source.info.rewrite_counts) :]
+        active = tuple(step for step, (_, count) in zip(self.orders.steps(order), counts) if count)
+        return self._by_active_steps.setdefault(active, order) == order
 
     def _described(self, order: str, compiled: Compiled, twin: str) -> Candidate:
         # A first run pays for imports and cold caches, so the order is compiled once more.

@@ -49,20 +49,19 @@ class Orders:
             return str(found)
         raise OptionError(f"two different passes are called {str(found)!r}; rename one")
 
-    def _steps(self, name: str) -> list[str]:
+    def steps(self, name: str) -> list[str]:
         return [str(step) for step in parse_passes(self._entries[name], self._default)]
 
     def permutations(self, passes: Order) -> list[str]:
         entries = passes.split(",") if isinstance(passes, str) else list(passes)
         if len(entries) > MAX_PERMUTED:
-            raise OptionError(
-                f"at most {MAX_PERMUTED} passes can be permuted; search with a budget"
-            )
+            limit = f"at most {MAX_PERMUTED} passes can be permuted"
+            raise OptionError(f"{limit}; search with a budget")
         return [self.named(order) for order in permutations(entries)]
 
     def distinct_steps(self, names: Iterable[str]) -> list[str]:
         """The passes of all these orders, each where it first appears."""
-        return list(dict.fromkeys(step for name in names for step in self._steps(name)))
+        return list(dict.fromkeys(step for name in names for step in self.steps(name)))
 
     def plugin_passes(self) -> list[str]:
         """Those that the orders name, with their options, and the others that need no option."""
@@ -82,23 +81,23 @@ class Orders:
         """
         plugins = self.plugin_passes()
         for plugin in plugins:
-            if plugin not in self._steps(base := starts[0]):
+            if plugin not in self.steps(base := starts[0]):
                 yield self.named([*self._entries[base], plugin])
                 yield self.named([plugin, *self._entries[base]])
         for step in self.distinct_steps(starts[:1]):
             yield self._without(starts[0], step)
         for plugin in plugins:
-            others = [step for step in self._steps(starts[0]) if step != plugin]
+            others = [step for step in self.steps(starts[0]) if step != plugin]
             for place in range(len(others) + 1):
                 yield self.named([*others[:place], plugin, *others[place:]])
         built_in = [n for n, own in PASSES.items() if own.built_in and n not in _ALWAYS_RUN_LAST]
         rng = random.Random(seed)
         while True:
-            yield self.named(_changed(self._steps(rng.choice(starts)), built_in + plugins, rng))
+            yield self.named(_changed(self.steps(rng.choice(starts)), built_in + plugins, rng))
 
     def _without(self, order: str, step: str) -> str:
         if step in self._functions:
-            return self.named([other for other in self._steps(order) if other != step])
+            return self.named([other for other in self.steps(order) if other != step])
         return self.named([*self._entries[order], f"-{step.partition(':')[0]}"])
 
 

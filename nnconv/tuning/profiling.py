@@ -26,7 +26,7 @@ class LayerTime(NamedTuple):
     """The source layer."""
     kind: str
     runs_as: list[str]
-    """The kinds of the runtime's steps that compute it."""
+    """The kinds of the runtime's steps that compute it, the slowest first."""
     covers: list[str]
     """Other source layers that are fused into those steps."""
     latency: Latency
@@ -112,9 +112,7 @@ def profile(
     elif result.layer_sum < (1 - _USUAL_GAP) * whole.median:
         result.notes.append("much of the time is spent outside the layers, or lost to other work")
     elif result.layer_sum > (1 + _USUAL_GAP) * whole.median:
-        result.notes.append(
-            "timing a layer takes time too, so short layers seem slower than they are"
-        )
+        result.notes.append("timing a layer takes time too, so short layers seem too slow")
     return result
 
 
@@ -126,13 +124,13 @@ def _by_layer(
     """A runtime may fuse the file's layers, so a step stands for all since the steps before it."""
     made = [[values[name].producer for name in names if name in values] for _, names, _ in steps]
     ends = {node for nodes in made for node in nodes}
-    kinds: dict[Origin, list[str]] = defaultdict(list)
+    kinds: dict[Origin, dict[str, float]] = defaultdict(dict)
     times: dict[Origin, list[list[float]]] = defaultdict(list)
     covered: dict[Origin, list[Origin]] = defaultdict(list)
     for (kind, _, samples), last in zip(steps, made):
         nodes = _fused_into(last, ends)
         owner = _owner(nodes, work)
-        kinds[owner].append(kind)
+        kinds[owner][kind] = kinds[owner].get(kind, 0) + median(samples)
         times[owner].append(samples)
         covered[owner] += [origin for node in nodes for origin in node.origins]
     counted = set(times)
@@ -143,7 +141,7 @@ def _by_layer(
         yield LayerTime(
             owner.name,
             owner.kind,
-            list(dict.fromkeys(kinds[owner])),
+            sorted(kinds[owner], key=kinds[owner].__getitem__, reverse=True),
             [origin.name for origin in others],
             summary([sum(turn) for turn in zip(*own)]),
             None if None in counts else sum(filter(None, counts)),
