@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nnconv.cli.options import count
+from nnconv.cli.options import add_traceback_option, count
 from nnconv.cli.progress import progress_line
 from nnconv.cli.summary import shape_in_words
 from nnconv.cli.tables import table
@@ -26,6 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     add("model", metavar="MODEL")
     add("--passes", default="default", metavar="A,B", help="those of the conversion")
     add("--top", type=count, default=20, metavar="N", help="rows in the table; 0 for all")
+    add_traceback_option(parser)
     args = parse_timing(parser, arguments)
     with progress_line() as begin:
         found = profile(args.model, args.passes, progress=begin, **timing_options(args))

@@ -4,40 +4,40 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from math import inf
 from pathlib import Path
 from time import monotonic
-from typing import Any, overload
+from typing import Any, cast, overload
 
-from nnconv.api.conversion import FilePath
+from nnconv.api.sources import FilePath, Source
 from nnconv.errors import OptionError, OutputError
 from nnconv.formats.backend.staging import StagedFiles
 from nnconv.ir import Graph
+from nnconv.passes.manager.registry import Passes, listed_passes
 from nnconv.tuning.chart import check_chart, draw
 from nnconv.tuning.commuting import non_commuting
 from nnconv.tuning.contest import Contest
-from nnconv.tuning.orders import Order, Orders
+from nnconv.tuning.orders import Orders
 from nnconv.tuning.ranking import compared, recommended
 from nnconv.tuning.results import Candidate, Comparison, Tuning
-from nnconv.tuning.workbench import Settings, load_plugins, loaded, workbench
+from nnconv.tuning.workbench import Settings, load_plugins, opened, workbench
 from nnconv.verification.runtime import DEFAULT_TIMEOUT
-
-Source = FilePath | Graph
 
 _SEARCH_SHARE = 0.6
 
 
 @overload
-def tune(source: Source, passes: Iterable[Order] = (), **options: Any) -> Tuning: ...
-@overload
 def tune(
-    source: list[Any] | tuple[Source, ...], passes: Iterable[Order] = (), **options: Any
+    source: list[Any] | tuple[Any, ...], passes: Iterable[Passes] = (), **options: Any
 ) -> Comparison: ...
+@overload
+def tune(source: Source | Graph, passes: Iterable[Passes] = (), **options: Any) -> Tuning: ...
 def tune(
-    source: Source | list[Any] | tuple[Source, ...],
-    passes: Iterable[Order] = (),
+    source: Any,
+    passes: Iterable[Passes] = (),
     *,
-    permute: Order | None = None,
+    permute: Passes | None = None,
     budget: float | None = None,
     commute: bool = False,
     target: str = "ncnn",
@@ -68,18 +68,20 @@ def tune(
         raise OutputError(f"cannot keep the candidates in {str(keep)!r}: it is not a folder")
     check_chart(chart, chart_kind)
     orders = Orders(target)
-    given = [*map(orders.named, [passes] if isinstance(passes, str) else passes)]
+    given = [*map(orders.named, listed_passes(cast(Passes, passes)))]
     given += orders.permutations(permute) if permute else []
     usual = ["default"] if budget else ["default", "fuse,prune", "none"]
     given = list(dict.fromkeys(given or map(orders.named, usual)))
     searched = orders.plugin_passes() if budget and commute else []
     swapped = orders.distinct_steps(given + searched) if commute else None
     sources = source if isinstance(source, list | tuple) else [source]
-    graphs = [loaded(each, reading) for each in sources]
-    if not graphs:
+    if not sources:
         raise OptionError("there is no model to tune")
 
-    with StagedFiles([file for graph in graphs for file in graph.info.files]) as files:
+    with ExitStack() as stack:
+        graphs = [stack.enter_context(opened(each, reading)) for each in sources]
+        protected = [file for graph in graphs for file in graph.info.files]
+        files = stack.enter_context(StagedFiles(protected))
 
         def tuned(
             graph: Graph,
@@ -96,7 +98,7 @@ def tune(
                     recommended(candidates),
                     settings.runtime.package,
                     contest.rounds,
-                    graph.info.path,
+                    graph.info.name,
                     None if swapped is None else list(non_commuting(bench, orders, swapped)),
                 )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from nnconv.api.conversion import FilePath
+from nnconv.api.sources import FilePath
 from nnconv.errors import OptionError
 from nnconv.formats.backend.staging import check_writable
 from nnconv.tuning.latency import Latency

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from nnconv.errors import NnconvError
 from nnconv.ir import Graph
 from nnconv.tuning.orders import Orders
 from nnconv.tuning.results import Pair
 from nnconv.tuning.workbench import Workbench
+
+
+class _Outcome(NamedTuple):
+    """Empty for an order that does not convert."""
+
+    digest: bytes = b""
+    layers: int | None = None
+    multiply_adds: int | None = None
 
 
 def non_commuting(bench: Workbench, orders: Orders, steps: Sequence[str]) -> Iterator[Pair]:
@@ -25,16 +34,16 @@ def non_commuting(bench: Workbench, orders: Orders, steps: Sequence[str]) -> Ite
     def has_last_rewritten(graph: Graph | None) -> bool:
         return graph is None or graph.info.rewrite_counts[-1][1] > 0
 
-    def outcome(graph: Graph | None) -> tuple[bytes | None, int | None, int | None]:
+    def outcome(graph: Graph | None) -> _Outcome:
+        if graph is None:
+            return _Outcome()
         try:
-            compiled = None if graph is None else bench.save(graph)
+            compiled = bench.save(graph)
         except NnconvError:
-            compiled = None
-        if compiled is None:
-            return None, None, None
+            return _Outcome()
         digest = compiled.digest()
         compiled.discard()
-        return digest, compiled.report.target_layers, bench.total_multiply_adds(compiled.optimised)
+        return _Outcome(digest, compiled.report.target_layers, bench.total_multiply_adds(graph))
 
     start = bench.source
     done: list[str] = []
@@ -47,8 +56,9 @@ def non_commuting(bench: Workbench, orders: Orders, steps: Sequence[str]) -> Ite
             places_of = [(after_first, swapped), (after_second, forward)]
             if not all(any(map(has_last_rewritten, places)) for places in places_of):
                 continue  # one of the two does nothing in either place
-            digests, layers, work = zip(outcome(forward), outcome(swapped))
-            if digests[0] != digests[1]:
+            own, other = outcome(forward), outcome(swapped)
+            if own.digest != other.digest:
+                layers, work = (own.layers, other.layers), (own.multiply_adds, other.multiply_adds)
                 yield Pair(first, second, orders.named(done), layers, work)
         if after_first is not None:
             start, done = after_first, [*done, first]

@@ -53,7 +53,8 @@ class Contest:
                     return False
             entry = self._described(order, compiled, twin)
         except NnconvError as error:
-            self.entries[order] = Candidate(order, "refused", fault=str(error))
+            if not rival_of or str(error) not in [own.fault for own in self.entries.values()]:
+                self.entries[order] = Candidate(order, "refused", fault=str(error))
             return False
         if twin == order:
             entry = self._checked(entry, compiled)

@@ -11,9 +11,8 @@ from typing import Any
 from nnconv import formats
 from nnconv.errors import OptionError
 from nnconv.installed import load_installed
-from nnconv.passes.manager.registry import PASSES, parse_passes
-
-Order = str | Iterable[str]
+from nnconv.passes.manager.options import items_of
+from nnconv.passes.manager.registry import PASSES, Passes, listed_passes, parse_passes
 
 MAX_PERMUTED = 6
 _ALWAYS_RUN_LAST = ("split", "toposort")
@@ -27,9 +26,9 @@ class Orders:
         self._entries: dict[str, list[Any]] = {}
         self._functions: dict[str, Callable[..., Any]] = {}
 
-    def named(self, order: Order) -> str:
+    def named(self, order: Passes) -> str:
         """Raises if it has a pass or option that does not exist."""
-        texts = [self._text(entry) for entry in ([order] if isinstance(order, str) else order)]
+        texts = [self._text(entry) for entry in listed_passes(order)]
         name = ",".join(texts) or "none"
         parse_passes(entries := [self._functions.get(text, text) for text in texts], self._default)
         self._entries.setdefault(name, entries)
@@ -52,8 +51,8 @@ class Orders:
     def steps(self, name: str) -> list[str]:
         return [str(step) for step in parse_passes(self._entries[name], self._default)]
 
-    def permutations(self, passes: Order) -> list[str]:
-        entries = passes.split(",") if isinstance(passes, str) else list(passes)
+    def permutations(self, passes: Passes) -> list[str]:
+        entries = items_of(passes) if isinstance(passes, str) else listed_passes(passes)
         if len(entries) > MAX_PERMUTED:
             limit = f"at most {MAX_PERMUTED} passes can be permuted"
             raise OptionError(f"{limit}; search with a budget")

@@ -8,13 +8,13 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from nnconv import api, formats
-from nnconv.api.conversion import FilePath
+from nnconv.api.sources import FilePath, Source
 from nnconv.errors import OptionError
 from nnconv.ir import Graph, Node, Origin, Value
+from nnconv.passes.manager.registry import Passes, listed_passes
 from nnconv.tuning.latency import Latency, summary
-from nnconv.tuning.orders import Order
 from nnconv.tuning.results import as_csv, as_json, finite, latency_record
-from nnconv.tuning.workbench import Settings, load_plugins, loaded, workbench
+from nnconv.tuning.workbench import Settings, load_plugins, opened, workbench
 from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
 _USUAL_GAP = 0.2
@@ -69,8 +69,8 @@ def _record(layer: LayerTime) -> dict[str, Any]:
 
 
 def profile(
-    source: FilePath | Graph,
-    passes: Order = "default",
+    source: Source | Graph,
+    passes: Passes = "default",
     *,
     target: str = "ncnn",
     fp16: bool = False,
@@ -92,9 +92,9 @@ def profile(
         able = [own.name for own in formats.targets() if own.runtime and own.runtime.tensor_names]
         listed = formats.listed(able, "and")
         raise OptionError(f"only the layers of {listed} models can be timed, not {target!r}")
-    passes = passes if isinstance(passes, str) else list(passes)
+    passes = listed_passes(passes)
     api.pipeline_steps(target, passes)  # an unknown pass should not wait for the model
-    with workbench(loaded(source, reading), settings) as bench:
+    with opened(source, reading) as graph, workbench(graph, settings) as bench:
         settings.say("converting")
         compiled = bench.save(bench.optimize(passes))
         trial = bench.try_out(compiled)

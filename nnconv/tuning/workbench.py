@@ -5,20 +5,20 @@ from __future__ import annotations
 import hashlib
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, NamedTuple
 
 from nnconv import api, formats
-from nnconv.api.conversion import FilePath
+from nnconv.api.sources import FilePath, Source
 from nnconv.errors import OptionError
 from nnconv.formats.interface import Runtime
 from nnconv.ir import Graph, Origin
 from nnconv.ops.costs import multiply_adds
+from nnconv.passes.manager.registry import Passes
 from nnconv.sizes import is_fixed
-from nnconv.tuning.orders import Order
 from nnconv.verification.check import (
     Trial,
     Verifier,
@@ -90,7 +90,7 @@ class Workbench:
     def has_run_source(self) -> bool:
         return self._session.has_run_source
 
-    def optimize(self, order: Order, start: Graph | None = None) -> Graph:
+    def optimize(self, order: Passes, start: Graph | None = None) -> Graph:
         return api.optimize(self.source if start is None else start, order, self.settings.target)
 
     def save(self, graph: Graph) -> Compiled:
@@ -137,9 +137,7 @@ def load_plugins(plugins: FilePath | Sequence[FilePath]) -> None:
         api.load_plugin(plugin)
 
 
-def loaded(source: FilePath | Graph, reading: Mapping[str, Any]) -> Graph:
-    if not isinstance(source, Graph):
-        return api.load(source, **reading)
-    if reading:
+def opened(source: Source | Graph, reading: Mapping[str, Any]) -> AbstractContextManager[Graph]:
+    if isinstance(source, Graph) and reading:
         raise OptionError(f"this graph is read already, so it takes no {next(iter(reading))!r}")
-    return source
+    return api.opened(source, **reading)

@@ -82,6 +82,9 @@ def profile(
     }
 
 
+_JOBS: dict[str, Any] = {"run": run, "time": time, "profile": profile}
+
+
 def serve() -> None:
     if len(sys.argv) > 1:
         with suppress(Exception):  # the first run reports it
@@ -91,7 +94,7 @@ def serve() -> None:
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, arguments, wants_reply = pickle.load(sys.stdin.buffer)
         try:
-            reply: Any = {"run": run, "time": time, "profile": profile}[job](**arguments)
+            reply: Any = _JOBS[job](**arguments)
         except Exception as error:  # each runtime has errors of its own
             reply = str(error) or repr(error)
         if wants_reply:

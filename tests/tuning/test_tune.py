@@ -251,3 +251,18 @@ def test_python_takes_the_options_for_reading():
     assert only.multiply_adds == 64 * 16 * 4 * 9
     with pytest.raises(nnconv.OptionError, match="read already"):
         nnconv.tune(nnconv.load(path), outputs=["b"])
+
+
+def test_functions_are_passes_and_a_broken_one_is_listed_once(source):
+    def look_only(graph):
+        assert len(graph) > 1
+
+    @nnconv.register_pass("explode")
+    def explode(graph):
+        raise ValueError("no good")
+
+    tuning = nnconv.tune(source.read_bytes(), [["default", look_only]], budget=2, rounds=7)
+    assert by_order(tuning)["default,look-only"].rewrite_counts[-1] == ("look-only", 0)
+    assert [own.verdict for own in tuning.candidates].count("refused") == 1
+    with pytest.raises(nnconv.OptionError, match="two different passes"):
+        nnconv.tune(source, [[lambda graph: None], [lambda graph: 0]])
