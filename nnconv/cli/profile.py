@@ -67,7 +67,8 @@ def _summary(found: Profile) -> list[str]:
     return [
         f"By what they run as: {', '.join(shares)}",
         f"In {found.runtime}, {found.rounds} rounds, on {', '.join(inputs)}.",
-        f"The whole model, timed by itself, takes {middle} ms (quartiles {quartiles}).",
+        f"The whole model, timed by itself, takes {middle} ms (quartiles {quartiles}), "
+        f"with {found.processor_time * 1e3:.4g} ms of processor time.",
         f"The layers add up to {found.layer_sum * 1e3:.4g} ms, "
         f"which is {found.layer_sum / found.whole.median:.0%} of that.",
         *(f"note: {note}" for note in found.notes),

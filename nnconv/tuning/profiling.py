@@ -38,6 +38,8 @@ class Profile(NamedTuple):
     """The slowest first."""
     whole: Latency
     """Of the whole model, from runs in which no layer is timed."""
+    processor_time: float
+    """The mean of those runs over all threads, without the time lost to other processes."""
     runtime: str
     rounds: int
     input_shapes: dict[str, tuple[int, ...]]
@@ -54,9 +56,12 @@ class Profile(NamedTuple):
             "layers": list(map(_record, self.layers)),
             "whole": latency_record(self.whole),
             "error": finite(self.error),
+            "processor_time_ms": self.processor_time * 1e3,
             "layer_sum_ms": self.layer_sum * 1e3,
         }
-        return as_json(self._asdict() | changed)
+        fields = self._asdict() | changed
+        del fields["processor_time"]
+        return as_json(fields)
 
     def to_csv(self) -> str:
         return as_csv(map(_record, self.layers))
@@ -104,7 +109,8 @@ def profile(
     values = {name: value for value, name in tensor_names(compiled.lowered).items()}
     layers = sorted(_by_layer(found["steps"], values, work), key=lambda own: -own.latency.median)
     package, whole = settings.runtime.package, summary(found["whole"])
-    result = Profile(layers, whole, package, rounds, trial.input_shapes, trial.error, [])
+    measured = layers, whole, found["processor_time"]
+    result = Profile(*measured, package, rounds, trial.input_shapes, trial.error, [])
     if trial.error > settings.tolerance:
         result.notes.append(f"it does not match its source: its error is {trial.error:.2g}")
     if layers and result.layer_sum < (1 - _USUAL_GAP) * median(found["stepped"]):

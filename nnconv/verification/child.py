@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from importlib.util import module_from_spec, spec_from_file_location
+from time import process_time
 from timeit import repeat, timeit
 from typing import Any
 
@@ -63,11 +64,13 @@ def profile(
     script = _script(model["script"])
     infer = _inference(model, feeds, names)
     runs = min(int(_MOMENT / min(repeat(infer, number=1, repeat=2))) + 2, _MAX_PROFILED_RUNS)
-    whole = []
+    whole, busy = [], []
 
     def turns() -> Iterator[int]:
         for _ in range(rounds):
+            start = process_time()
             whole.append(min(repeat(infer, number=1, repeat=runs)))
+            busy.append((process_time() - start) / runs)
             yield from range(runs)
 
     def quickest(times: Sequence[float]) -> list[float]:
@@ -77,6 +80,7 @@ def profile(
     steps = script.profile(feeds=feeds, names=names, turns=turns(), **options)
     return {
         "whole": whole,
+        "processor_time": sum(busy) / rounds,
         "stepped": quickest([sum(run) for run in zip(*(times for *_, times in steps))]),
         "steps": [(kind, tensors, quickest(times)) for kind, tensors, times in steps],
     }

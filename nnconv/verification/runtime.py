@@ -70,7 +70,10 @@ class Runner:
     def profile(
         self, runtime: Runtime, path: Path, feeds: Arrays, names: Sequence[str], rounds: int
     ) -> dict[str, Any]:
-        """For each round, the seconds of the `whole` model, its `steps`, and a `stepped` run."""
+        """For each round, the seconds of the `whole` model, its `steps`, and a `stepped` run.
+
+        `processor_time` is the mean for a run of the whole model.
+        """
         request = {"feeds": feeds, "names": [*names], "rounds": rounds}
         return self._ask("profile", runtime, path, request)
 
