@@ -19,6 +19,7 @@ COMMANDS = {
     "ops": "list what each source and target supports, or describe an op",
     "opt": "run passes, and print the IR",
     "passes": "list the passes",
+    "profile": "time each layer in the real runtime",
     "run": "run one model, and print or save its outputs",
     "tune": "benchmark orders of passes",
     "verify": "run a model and its conversion, and compare",
