@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from nnconv.tensor import _kernels
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-Array: TypeAlias = "NDArray[Any]"
+Array: TypeAlias = NDArray[Any]
 
 LARGEST_HALF = 65504.0
 SMALLEST_HALF = 2.0**-14

@@ -7,16 +7,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate
 from math import prod
 from operator import ge
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from nnconv.tensor import _kernels
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    from nnconv.tensor.system import MappedFile
+from nnconv.tensor.system import MappedFile
 
 FLOAT32 = np.dtype(np.float32)
 _MAX_SCALE_ELEMENTS = 2**20

@@ -9,16 +9,14 @@ from contextvars import ContextVar
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv.tensor import _kernels
 from nnconv.tensor.lazy import Strided, Tensor
 from nnconv.tensor.system import reserve, usable_cores
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _MAX_THREADS = 4
 _BAND_BYTES = 2**20  # stays in cache between the kernel and the write
@@ -30,7 +28,7 @@ _MAPPED_BYTES = 2**24  # source pages that all threads touch before they release
 _FAULT_BYTES = 2**16  # the system maps this much around a touched address
 
 Box = tuple[slice, ...]
-Job = Callable[["NDArray[np.uint8]"], None]
+Job = Callable[[NDArray[np.uint8]], None]
 
 
 class Stored(NamedTuple):

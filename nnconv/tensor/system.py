@@ -10,18 +10,15 @@ import weakref
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
 
 from nnconv.errors import ModelError
 from nnconv.stamps import changed, unchanging, was_written
 from nnconv.tensor import _kernels
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 
 _MAX_MAPPED_UNUSED = 2**22
 _MAX_MAPPED_PER_USED = 8

@@ -15,13 +15,6 @@ def _detect(path: Path, head: bytes) -> bool:
     return bool(re.match(version, head))
 
 
-def _supported() -> dict[str, list[str]]:
-    from nnconv.formats.barracuda.lift import rules  # noqa: F401
-    from nnconv.formats.barracuda.lift.registry import LAYER_RULES
-
-    return {"layers": ["Load", *LAYER_RULES]}
-
-
 FORMAT = Format(
     "barracuda",
     "Barracuda",
@@ -29,8 +22,8 @@ FORMAT = Format(
     detect=_detect,
     read=lazy("nnconv.formats.barracuda.file.reader.read"),
     lift=lazy("nnconv.formats.barracuda.lift.lifting.lift"),
-    supported=_supported,
-    target=partial(imported, "nnconv.formats.barracuda.lower.target.TARGET"),
+    supported=lazy("nnconv.formats.barracuda.lift.lifting.supported"),
+    target=partial(imported, "nnconv.formats.barracuda.lower.lowering.TARGET"),
     lower=lazy("nnconv.formats.barracuda.lower.lowering.lower"),
     write=lazy("nnconv.formats.barracuda.file.writer.write"),
 )

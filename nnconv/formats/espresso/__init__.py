@@ -54,18 +54,11 @@ def _check_core_ml_folder(path: Path) -> None:
         raise ModelError("this compiled Core ML model has no model.espresso.net")
 
 
-def _supported() -> dict[str, list[str]]:
-    from nnconv.formats.espresso.lift import rules  # noqa: F401
-    from nnconv.formats.espresso.lift.registry import LAYER_RULES
-
-    return {"layers": list(LAYER_RULES)}
-
-
 FORMAT = Format(
     "espresso",
     "Espresso",
     detect=_detect,
-    read=lazy("nnconv.formats.espresso.lift.source.read"),
-    lift=lazy("nnconv.formats.espresso.lift.source.lift"),
-    supported=_supported,
+    read=lazy("nnconv.formats.espresso.file.reader.read"),
+    lift=lazy("nnconv.formats.espresso.lift.lifting.lift"),
+    supported=lazy("nnconv.formats.espresso.lift.lifting.supported"),
 )

@@ -24,13 +24,6 @@ def _suspect(path: Path, head: bytes) -> bool:
     return bool(head) and path.suffix.lower() == ".param"  # the reader says what is wrong
 
 
-def _supported() -> dict[str, list[str]]:
-    from nnconv.formats.ncnn.lift import rules  # noqa: F401
-    from nnconv.formats.ncnn.lift.registry import LAYER_RULES
-
-    return {"layers (others pass through to ncnn)": ["Input", *LAYER_RULES]}
-
-
 FORMAT = Format(
     "ncnn",
     "ncnn",
@@ -39,11 +32,11 @@ FORMAT = Format(
     lacks_batch_axis=True,
     detect=_detect,
     suspect=_suspect,
-    read=lazy("nnconv.formats.ncnn.lift.source.read"),
+    read=lazy("nnconv.formats.ncnn.lift.lifting.read"),
     lift=lazy("nnconv.formats.ncnn.lift.lifting.lift"),
-    supported=_supported,
+    supported=lazy("nnconv.formats.ncnn.lift.lifting.supported"),
     editor=lazy("nnconv.formats.ncnn.editing.NcnnEditor"),
-    target=partial(imported, "nnconv.formats.ncnn.lower.target.TARGET"),
+    target=partial(imported, "nnconv.formats.ncnn.lower.lowering.TARGET"),
     lower=lazy("nnconv.formats.ncnn.lower.lowering.lower"),
     write=lazy("nnconv.formats.ncnn.saving.write"),
     snippets={

@@ -20,25 +20,18 @@ def _suspect(path: Path, head: bytes) -> bool:
     return path.suffix.lower() == ".onnx" and bool(starts_with_field)
 
 
-def _supported() -> dict[str, list[str]]:
-    from nnconv.formats.onnx.lift import rules  # noqa: F401
-    from nnconv.formats.onnx.lift.registry import OP_RULES
-
-    return {"ops": ["Constant", *[name for name, rule in OP_RULES.items() if rule.converts]]}
-
-
 FORMAT = Format(
     "onnx",
     "ONNX",
     suffixes=[".onnx"],
     detect=_detect,
     suspect=_suspect,
-    read=lazy("nnconv.formats.onnx.lift.source.read"),
-    lift=lazy("nnconv.formats.onnx.lift.source.lift"),
-    lift_for_types=lazy("nnconv.formats.onnx.lift.source.lift_for_types"),
-    supported=_supported,
+    read=lazy("nnconv.formats.onnx.file.reader.read"),
+    lift=lazy("nnconv.formats.onnx.lift.lifting.lift"),
+    lift_for_types=lazy("nnconv.formats.onnx.lift.lifting.lift_for_types"),
+    supported=lazy("nnconv.formats.onnx.lift.lifting.supported"),
     editor=lazy("nnconv.formats.onnx.editing.editor.OnnxEditor"),
-    target=partial(imported, "nnconv.formats.onnx.lower.target.TARGET"),
+    target=partial(imported, "nnconv.formats.onnx.lower.lowering.TARGET"),
     lower=lazy("nnconv.formats.onnx.lower.lowering.lower"),
     write=lazy("nnconv.formats.onnx.file.writer.write"),
     snippets={

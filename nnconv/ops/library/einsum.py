@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.ir.types import broadcast, same_size
+from nnconv.ops.builder import Builder
 from nnconv.ops.define import require
 from nnconv.sizes import fixed, is_static, product
-
-if TYPE_CHECKING:
-    from nnconv.ops.builder import Builder
 
 __all__ = ["einsum", "einsum_labels"]
 

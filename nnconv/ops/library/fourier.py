@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Value
@@ -12,9 +13,6 @@ from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
 from nnconv.ops.define import require
 from nnconv.sizes import minimum, static
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def _matrix(length: int, outputs: int, inputs: int, parts: int, inverse: bool) -> NDArray[Any]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Size, Value
@@ -18,9 +19,6 @@ from nnconv.ops.known import as_span, elements_of, span_listed_by
 from nnconv.ops.library.indexing import one_hot
 from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
 from nnconv.sizes import at_most, product, static
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 

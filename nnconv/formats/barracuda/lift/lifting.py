@@ -62,3 +62,7 @@ def _fused_activation(name: str, layer: BarracudaLayer, build: Builder, y: Value
 
 
 lift = _BarracudaLifter(LAYER_RULES).lift
+
+
+def supported() -> dict[str, list[str]]:
+    return {"layers": ["Load", *LAYER_RULES]}

@@ -7,9 +7,8 @@ from nnconv.errors import within
 from nnconv.formats.backend.frames import framed
 from nnconv.formats.barracuda.lower import rules  # noqa: F401
 from nnconv.formats.barracuda.lower.net import LOWERINGS, Net
-from nnconv.ir import FLOAT32, Graph, Port, Shape, Type, Value
-
-__all__ = ["LOWERINGS", "lower"]
+from nnconv.formats.barracuda.lower.rules.elementwise import can_fuse
+from nnconv.ir import FLOAT32, Graph, Port, Shape, Target, Type, Value
 
 
 def lower(core: Graph) -> Graph:
@@ -47,3 +46,13 @@ class _ModelNet(Net):
             frame = frame[::-1]
         axes = tuple((port.axes or ())[group[0]] if group else None for group in frame)
         return port._replace(axes=axes), framed(value.shape, frame)
+
+
+TARGET = Target(
+    "barracuda",
+    ops=LOWERINGS,
+    rules=LOWERINGS.rules,
+    can_fuse=can_fuse,
+    default_passes="prune,fold,cse,fuse-scale,composites,fuse,layout",
+    channels_last=True,
+)

@@ -18,6 +18,7 @@ from nnconv.formats.espresso.file.preprocessing import (
 )
 from nnconv.formats.espresso.file.weights import take_weights
 from nnconv.formats.frontend.rules import MALFORMED, in_plain_words
+from nnconv.formats.interface import ReadOptions
 from nnconv.ir import FLOAT32, Graph, Label, ModelInfo, Op, Origin, Port, Shape, Type, Value
 
 AXES = ("seq", "n", "k", "h", "w")
@@ -37,7 +38,7 @@ def layer_op(kind: str) -> Op:
     return Op(kind, "espresso")
 
 
-def read_graph(source: Path, preprocessing: bool) -> Graph:
+def read(source: Path, options: ReadOptions) -> Graph:
     net_path = find_net(source)
     stem = net_path.stem
     net = read_json(net_path)
@@ -51,8 +52,8 @@ def read_graph(source: Path, preprocessing: bool) -> Graph:
         info.is_resizable = True
         info.metadata["format_version"] = net.get("format_version")
         reader = _NetReader(Graph(info), read_json(shape_path)["layer_shapes"], Blobs(weights_path))
-        reader.find_transforms(net_path.parent, net.get(PREPROCESSING) or {}, preprocessing)
-        return reader.read(net["layers"], preprocessing)
+        reader.find_transforms(net_path.parent, net.get(PREPROCESSING) or {}, options.preprocessing)
+        return reader.read(net["layers"], options.preprocessing)
     except MALFORMED as error:
         raise ModelError(f"its description is malformed: {in_plain_words(error)}") from None
 

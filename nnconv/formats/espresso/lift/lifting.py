@@ -51,3 +51,7 @@ def _at_rank(shape: Shape, rank: int) -> Shape:
 
 
 lift = _EspressoLifter(LAYER_RULES).lift
+
+
+def supported() -> dict[str, list[str]]:
+    return {"layers": list(LAYER_RULES)}

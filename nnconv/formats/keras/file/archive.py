@@ -6,7 +6,6 @@ import json
 import re
 from collections import Counter
 from functools import cache
-from typing import TYPE_CHECKING
 
 from nnconv.errors import ModelError
 from nnconv.formats.keras.file.hdf5 import Hdf5File
@@ -15,11 +14,9 @@ from nnconv.formats.keras.model.custom_weights import by_shapes
 from nnconv.formats.keras.model.specs import LayerSpec
 from nnconv.formats.keras.model.vocabularies import LOOKUP_KINDS, complete_vocabulary
 from nnconv.formats.keras.model.weight_roles import is_trained, roles_of, wrong_count
+from nnconv.ir import ModelInfo
 from nnconv.limits import MAX_NESTING, MAX_NODES
-
-if TYPE_CHECKING:
-    from nnconv.ir import ModelInfo
-    from nnconv.tensor import Tensor
+from nnconv.tensor import Tensor
 
 _LAYERS, _OLD_LAYERS = _LAYER_LISTS = "layers", "_layer_checkpoint_dependencies"
 

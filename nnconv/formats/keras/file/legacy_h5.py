@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import count, takewhile
-from typing import TYPE_CHECKING
 
 from nnconv.errors import ModelError
 from nnconv.formats.keras.file.hdf5 import Hdf5File
@@ -20,9 +19,7 @@ from nnconv.formats.keras.model.weight_order import (
 )
 from nnconv.formats.keras.model.weight_roles import roles_of, wrong_count
 from nnconv.ir import ModelInfo
-
-if TYPE_CHECKING:
-    from nnconv.tensor import Tensor
+from nnconv.tensor import Tensor
 
 _RANDOM_STATES = ("StateVar", "seed_generator_state")
 

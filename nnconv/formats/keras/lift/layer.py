@@ -12,8 +12,9 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.lift import activations
 from nnconv.formats.keras.lift.calls import apply_rule, checked_rule
 from nnconv.formats.keras.lift.masks import Mask
-from nnconv.formats.keras.lift.sublayers import apply_sublayer
-from nnconv.formats.keras.model.registry import LAYER_RULES
+from nnconv.formats.keras.model.network import flatten
+from nnconv.formats.keras.model.registry import LAYER_RULES, rule_for
+from nnconv.formats.keras.model.weight_roles import implied_options
 from nnconv.ir import FLOAT32, Size, Value
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
@@ -89,7 +90,23 @@ class KerasLayer:
 
         `options` are those of its constructor and its call. Sizes follow from the weights.
         """
-        return apply_sublayer(self, build, path, kind, *inputs, **options)
+        if (rule := rule_for(kind)) is None:
+            raise UnsupportedError(f"its rule applies a {kind!r}, which has no rule")
+        kwargs = {key: item for key, item in options.items() if any(flatten(item, Value))}
+        config = {key: item for key, item in options.items() if key not in kwargs}
+        stored = self.weights_under(path)
+        roles = rule.weights(config)
+        if len(roles) > len(stored):
+            roles = rule.weights({"use_bias": False} | config)
+        weights = _matched(roles, stored)
+        if weights is None:
+            raise ModelError(f"a {kind} needs the weights {roles}, but {path!r} has {list(stored)}")
+        for role, weight in weights.items():
+            config = implied_options(kind, role, weight.shape) | config
+        inner = self.inner(kind, config, weights)
+        results = inner.call(build, *inputs, **kwargs)
+        self.input_masks.update(zip(results, inner.output_masks))
+        return results[0] if len(results) == 1 else results
 
     def activate(self, build: Builder, x: Value, activation: Any) -> Value:
         """The activation is a name, or a serialised function or layer."""
@@ -145,3 +162,20 @@ class KerasLayer:
             y = self.on_image(build, images, data_format, change)
             return build.reshape(y, (*outer, *y.shape[1:]))
         return change(x) if data_format == "channels_first" else on_channels_last(build, x, change)
+
+
+def _matched(roles: list[str], stored: dict[str, Tensor]) -> dict[str, Tensor] | None:
+    """In order, unless the sublayer has parts, which each kind of file orders in its own way."""
+    if len(roles) != len(stored):
+        return None
+    if len({name.rpartition("/")[0] for name in stored}) <= 1:
+        return dict(zip(roles, stored.values()))
+    found = {_plain(name): weight for name, weight in stored.items()}
+    if found.keys() != set(map(_plain, roles)):
+        return None
+    return {role: found[_plain(role)] for role in roles}
+
+
+def _plain(role: str) -> str:
+    """Attention's parts go by attribute in a .keras file, and by name in an .h5 file."""
+    return role.lstrip("_").removeprefix("attention_").replace("_dense/", "/")

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.frontend.lifter import Lifter
+from nnconv.formats.interface import ReadOptions
+from nnconv.formats.keras.file.containers import read_model
 from nnconv.formats.keras.lift import rules  # noqa: F401
 from nnconv.formats.keras.lift.calls import apply_rule, check_options
 from nnconv.formats.keras.lift.layer import KerasLayer
 from nnconv.formats.keras.lift.masks import Mask, erases_input_masks, keras_tensor
 from nnconv.formats.keras.lift.way_out import Use, way_out
+from nnconv.formats.keras.model.flattening import build_graph
 from nnconv.formats.keras.model.network import LayerCall, Operand, map_leaves
 from nnconv.formats.keras.model.registry import LAYER_RULES, KerasRule, UnknownInnerLayer
 from nnconv.formats.keras.model.specs import STRING
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS
-from nnconv.ir import Graph, Node, Port, Target, Value
+from nnconv.ir import Graph, ModelInfo, Node, Port, Target, Value
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import Builder
 from nnconv.tensor import Tensor
@@ -23,6 +27,16 @@ from nnconv.tensor import Tensor
 _ONLY_DECLARE_SHAPES = ("Lambda", "Discretization", "CategoryEncoding", "IntegerLookup")
 """Keras records what these say of their results, which need not be what they compute. It
 also overlooks that the activation glu halves an axis."""
+_FAULTS = (TypeError, ValueError, LookupError, AttributeError, RecursionError, OverflowError)
+
+
+def read(path: Path, options: ReadOptions) -> Graph:
+    info = ModelInfo(str(path), "keras")
+    try:
+        return build_graph(read_model(path, options, info), info)
+    except _FAULTS as error:
+        cause = f"{type(error).__name__}: {error!s:.200}"
+        raise ModelError(f"its architecture is malformed ({cause})") from error
 
 
 def lift(graph: Graph, target: Target | None) -> Graph:
@@ -41,7 +55,20 @@ def lift(graph: Graph, target: Target | None) -> Graph:
         ports = [_state_port(name, value) for name, value in lifter.states]
         values = [value for _, value in lifter.states]
         lifted.set_outputs([*lifted.outputs, *values], lifted.output_ports + ports)
+    if any(node.op.domain == "keras" for node in lifted):
+        _refuse_layers_without_weights(lifted)
     return lifted
+
+
+def _refuse_layers_without_weights(graph: Graph) -> None:
+    """An unknown layer can hide the weights of others, even once the model no longer uses it."""
+    graph.erase_dead()
+    left = [node for node in graph if node.op.domain == "keras"]
+    if left and not any(node.refusal for node in left):
+        left[0].refusal = UnsupportedError(
+            "the file does not tell its weights from those of an unknown layer; "
+            "give that layer a rule, or save the model as .keras"
+        )
 
 
 def _state_port(name: str, state: Value) -> Port:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from nnconv.errors import UnsupportedError
-
-if TYPE_CHECKING:
-    from nnconv.ir import Node, Value
+from nnconv.ir import Node, Value
 
 _KEEP_SHAPES = (
     *("Activation", "ReLU", "LeakyReLU", "ELU", "Softmax", "Identity", "Rescaling"),

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.keras.model.network import Call
 from nnconv.ir import FLOAT32
-
-if TYPE_CHECKING:
-    from nnconv.formats.keras.model.network import Call
-    from nnconv.tensor import Tensor
+from nnconv.tensor import Tensor
 
 STRING = np.dtype(object)
 WHOLE_TYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))

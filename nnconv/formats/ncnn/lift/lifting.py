@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from inspect import signature
+from pathlib import Path
 
 from nnconv import rewrite
 from nnconv.errors import ModelError, OptionError, UnsupportedError
 from nnconv.formats.frontend.lifter import Lifter, run_rule
+from nnconv.formats.interface import ReadOptions
 from nnconv.formats.ncnn.file.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
+from nnconv.formats.ncnn.file.reader import read_graph
 from nnconv.formats.ncnn.file.storage import Weight
 from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK
 from nnconv.formats.ncnn.lift import rules  # noqa: F401
-from nnconv.formats.ncnn.lift.inputs import Declared, shape_of
+from nnconv.formats.ncnn.lift.inputs import Declared, guess_input_types, shape_of
 from nnconv.formats.ncnn.lift.registry import LAYER_RULES, NcnnNode, NcnnRule, exact
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, Node, Target, Type, Value
 from nnconv.ops import Builder
@@ -24,6 +27,12 @@ _SHAPE_HINTS = 30
 _AXES_AND_THEIR_FLAG = {"Reduction": (3, 5), "Softmax": (0, 1)}
 _LAST_TERM_WITH_FLOAT_RESULTS = 100
 _signature = cache(signature)
+
+
+def read(path: Path, options: ReadOptions) -> Graph:
+    graph = read_graph(path)
+    guess_input_types(graph)
+    return graph
 
 
 def lift(graph: Graph, target: Target | None) -> Graph:
@@ -175,3 +184,7 @@ class _NcnnLifter(Lifter[NcnnRule]):
             )
         attrs = {"params": {**layer.params, **layer.floats}, "weights": _weights(node)}
         return build.graph.add(node.op, blobs, attrs, types, node.origins).outputs
+
+
+def supported() -> dict[str, list[str]]:
+    return {"layers (others pass through to ncnn)": ["Input", *LAYER_RULES]}

@@ -13,10 +13,9 @@ from nnconv.formats.ncnn.file.storage import Weight
 from nnconv.formats.ncnn.lower import rules  # noqa: F401
 from nnconv.formats.ncnn.lower.ids import find_ids
 from nnconv.formats.ncnn.lower.net import LOWERINGS, Net
-from nnconv.ir import FLOAT32, INT32, Graph, Node, Port, Shape, Type, Value
+from nnconv.formats.ncnn.lower.rules.activations import can_fuse
+from nnconv.ir import FLOAT32, INT32, Graph, Node, Port, Shape, Target, Type, Value
 from nnconv.tensor import Strided
-
-__all__ = ["LOWERINGS", "lower"]
 
 
 def lower(core: Graph) -> Graph:
@@ -97,3 +96,17 @@ def _as_blob(port: Port, value: Value, side: str) -> tuple[Port, Shape | None]:
         )
     axes = tuple([source_axes[axis] for axis in kept]) or (None,)
     return port._replace(axes=axes), tuple([shape[axis] for axis in kept]) or (1,)
+
+
+TARGET = Target(
+    "ncnn",
+    ops=LOWERINGS,
+    rules=LOWERINGS.rules,
+    can_fuse=can_fuse,
+    default_passes="prune,fold,cse,fuse-scale,composites,pool-reshape,fuse,layout,fuse-transpose,fuse-forward,slices,sums,as-2d,depth-multiplier,merge-siblings,gemm",
+    single_sample=True,
+    single_use=True,
+    computes_in_half=True,
+    divides_inexactly=True,
+    keeps_own_nodes=True,
+)

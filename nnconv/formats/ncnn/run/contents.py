@@ -13,7 +13,7 @@ from nnconv.formats.ncnn.file.paths import find_weights
 from nnconv.formats.ncnn.file.vocabulary import stated_sizes
 from nnconv.formats.ncnn.file.writer import FLOAT16_TAG
 from nnconv.formats.ncnn.lift.inputs import Sizes
-from nnconv.formats.ncnn.lift.source import read
+from nnconv.formats.ncnn.lift.lifting import read
 
 _COPYING_LAYERS = {"Split", "Reshape", "Crop", "Slice", "Concat", "Permute", "Tile", "Noop"}
 _COPYING_LAYERS |= {"Flatten", "Squeeze", "ExpandDims"}

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from nnconv.errors import ModelError, within
 from nnconv.formats.backend.naming import Names
-from nnconv.formats.onnx.file.container import open_model
+from nnconv.formats.interface import ReadOptions
 from nnconv.formats.onnx.file.encoding import escape_bad_text
 from nnconv.formats.onnx.file.nodes import (
     ModelDetail,
@@ -21,13 +24,14 @@ from nnconv.formats.onnx.file.nodes import (
     node_op,
 )
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.file.spans import DataSpan
+from nnconv.formats.onnx.file.spans import DataSpan, Skeleton, skeleton_of
 from nnconv.formats.onnx.file.structure import functions_of, in_order, sort_subgraphs
 from nnconv.formats.onnx.file.tensors import TensorReader
 from nnconv.formats.onnx.file.types import declared_type, has_batch, inner_size_names, input_type
+from nnconv.formats.onnx.signatures import onnx_text_form
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Origin, Port, Value
-from nnconv.limits import MAX_NODES
-from nnconv.tensor import Strided, Tensor
+from nnconv.limits import MAX_NESTING, MAX_NODES
+from nnconv.tensor import MappedFile, Strided, Tensor
 
 _FIRST_IR_WITH_OPSETS = 3
 _CONSTANT_FORMS = {
@@ -37,8 +41,8 @@ _CONSTANT_FORMS = {
 }
 
 
-def read_graph(path: Path, without_data: bool = False) -> Graph:
-    model, skeleton, file = open_model(path)
+def read(path: Path, options: ReadOptions) -> Graph:
+    model, skeleton, file = _open_model(path)
     if not model.HasField("graph") or not model.graph.output:
         raise ModelError("this ONNX file has no graph with outputs; it may be truncated")
     if len(model.graph.node) + len(model.graph.initializer) > MAX_NODES:
@@ -46,7 +50,7 @@ def read_graph(path: Path, without_data: bool = False) -> Graph:
     info = ModelInfo(str(path), "onnx")
     if escape_bad_text(model):
         info.note("some names are not UTF-8, so their odd bytes are now written as \\xNN")
-    tensors = TensorReader(path, file, without_data)
+    tensors = TensorReader(path, file, options.without_data)
     info.detail = ModelDetail(model, _opsets(model), tensors, functions_of(model))
     info.metadata = {entry.key: entry.value for entry in model.metadata_props}
     info.companions = tensors.external.paths
@@ -184,3 +188,37 @@ def _constant_value(
     if kind is Tensor or not all(isinstance(item, kind) for item in items):
         raise ModelError(f"its attribute {attribute.name!r} does not hold a constant")
     return Strided(np.array(value, dtype))
+
+
+def _open_model(path: Path) -> tuple[pb.ModelProto, Skeleton, MappedFile | None]:
+    file = MappedFile(path)
+    if form := onnx_text_form(file.data[:4096]):
+        return _parse_text(path, form), Skeleton(b"", {}, {}), None
+    skeleton = skeleton_of(file)
+    try:
+        return pb.ModelProto.FromString(skeleton.message), skeleton, file
+    except DecodeError as error:
+        raise ModelError(f"the ONNX file is truncated or damaged ({error})") from None
+
+
+def _parse_text(path: Path, form: str) -> pb.ModelProto:
+    import warnings
+
+    import onnx
+
+    try:
+        text = path.read_text("utf-8-sig")
+        if form == "onnxtxt":
+            _check_nesting(text)
+        with warnings.catch_warnings(action="ignore"):
+            return onnx.load_model_from_string(text, form)
+    except Exception as error:  # each form's parser has errors of its own
+        raise ModelError(f"cannot parse it as ONNX in {form} form: {str(error)[:300]}") from None
+
+
+def _check_nesting(text: str) -> None:
+    """This form's parser recurses in C++, without a bound of its own."""
+    tokens = re.findall(r'"(?:[^"\\]|\\.)*+"?|#.*|[(){}<>]', text.replace("=>", ""))
+    steps = dict.fromkeys("({<", 1) | dict.fromkeys(")}>", -1)
+    if max(accumulate(steps.get(token, 0) for token in tokens), default=0) > MAX_NESTING:
+        raise ValueError(f"it is nested more than {MAX_NESTING} deep")

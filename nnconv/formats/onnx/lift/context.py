@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from numpy.typing import NDArray
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
@@ -10,9 +12,6 @@ from nnconv.ir import FLOAT32, Size, Type, Value
 from nnconv.ir.types import DType
 from nnconv.ops.known import elements_of
 from nnconv.sizes import Expr, FreeSizeError, leaves, static
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 LARGEST_INT = 2**31 - 1
 """What the formats other than ONNX hold sizes and settings in."""

@@ -14,7 +14,8 @@ from nnconv.formats.frontend.lifter import Lifter, folding, run_rule
 from nnconv.formats.onnx.file.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.reader import add_nodes, add_weights
-from nnconv.formats.onnx.file.types import possibly_empty_sizes
+from nnconv.formats.onnx.file.types import PLAIN_CODES, possibly_empty_sizes
+from nnconv.formats.onnx.lift import rules  # noqa: F401
 from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
 from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
 from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, OnnxRule, odd_flag
@@ -31,12 +32,61 @@ from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
 from nnconv.rewrite.lifting import LiftNode
-from nnconv.sizes import evaluate, leaves, unknown
+from nnconv.sizes import evaluate, is_fixed, leaves, unknown
 
 _FIRST_OPTIMISED_OPSET = 7
 
 
 def lift(source: Graph, target: Target | None) -> Graph:
+    inputs = [(port, value.type) for port, value in zip(source.input_ports, source.inputs)]
+    for port, type in inputs if not keeps_nodes(target) else ():
+        _check_input(port.source_name, type, target)
+    lift_node = node_lifter(source.info.detail, target)
+    graph = rewrite.lift(_with_target_types(source, target), target, lift_node)
+    for port, type in inputs if target and target.single_sample else ():
+        if _is_guessed_batch(port, type):
+            graph.info.note(
+                f"the free axis 0 of input {port.source_name!r} was taken for a batch and set "
+                "to 1; if it is not one, give its size with --input-shape"
+            )
+    return graph
+
+
+def lift_for_types(source: Graph) -> Graph:
+    """As for ONNX, which keeps element types and infers those of nodes that have no rule."""
+    return lift(source, Target(DOMAIN, ops=(), element_types=None, keeps_own_nodes=True))
+
+
+def _check_input(name: str, type: Type, target: Target | None) -> None:
+    runtime = target.name if target else "nnconv"
+    if type.dtype is None or type.dtype.kind in "Oc":
+        raise UnsupportedError(
+            f"input {name!r} is not declared as a tensor of real numbers, which "
+            f"{runtime} needs; --inputs can start the model at a later tensor"
+        )
+    dtype = computed_dtype(type.dtype, True)
+    if dtype not in PLAIN_CODES or (target and not target.holds(dtype)):
+        raise UnsupportedError(f"input {name!r} holds {type.dtype}, which {runtime} lacks")
+    check_sizes(type, f"input {name!r}")
+    if type.shape and 0 in type.shape:
+        raise UnsupportedError(
+            f"input {name!r} is {type}, and {runtime} has no empty tensors; "
+            "if a batch of 0 stands for a free one, give its size with --input-shape"
+        )
+    if type.shape is None:
+        raise UnsupportedError(
+            f"input {name!r} has no shape; give it one, as in --input-shape {name}=1,3,224,224"
+        )
+
+
+def _is_guessed_batch(port: Port, type: Type) -> bool:
+    """Images always start with a batch axis. Elsewhere only its name can tell."""
+    if not port.has_batch or not type.shape or is_fixed(type.shape[0]):
+        return False
+    return len(type.shape) < 4 and "batch" not in str(type.shape[0]).lower()
+
+
+def _with_target_types(source: Graph, target: Target | None) -> Graph:
     if not keeps_nodes(target):
         if _not_as_computed(source):
             source = source.copy()
@@ -47,7 +97,7 @@ def lift(source: Graph, target: Target | None) -> Graph:
         for value in (value for node in source for value in node.outputs):
             dtype, shape = value.type
             value.type = Type(dtype, shape and tuple(evaluate(size, sizes) for size in shape))
-    return rewrite.lift(source, target, node_lifter(source.info.detail, target))
+    return source
 
 
 def keeps_nodes(target: Target | None) -> bool:
@@ -287,3 +337,7 @@ class _OnnxLifter(Lifter[OnnxRule]):
         finally:
             self.scopes.pop()
         return [lifted[value] for value in inner.outputs]
+
+
+def supported() -> dict[str, list[str]]:
+    return {"ops": ["Constant", *[name for name, rule in OP_RULES.items() if rule.converts]]}

@@ -5,9 +5,8 @@ from __future__ import annotations
 from nnconv.formats.onnx.file.nodes import opset_of
 from nnconv.formats.onnx.lower import rules  # noqa: F401
 from nnconv.formats.onnx.lower.emitter import FIRST_OPSETS, LOWERINGS, Emitter
-from nnconv.ir import Graph, Op
-
-__all__ = ["LOWERINGS", "is_in_opset", "lower"]
+from nnconv.formats.onnx.passthrough.unchanged import restore_unchanged
+from nnconv.ir import Graph, Op, Target
 
 
 def is_in_opset(graph: Graph, op: Op) -> bool:
@@ -18,3 +17,17 @@ def lower(core: Graph) -> Graph:
     if not core.is_lifted:
         return core
     return Emitter(Graph(core.info, core.target), opset_of(core)).lower(core)
+
+
+TARGET = Target(
+    "onnx",
+    ops=LOWERINGS,
+    rules=LOWERINGS.rules,
+    default_passes="prune,fold,cse,fuse-scale,composites,fuse,layout,prune",
+    default_io_layout="source",
+    element_types=None,
+    keeps_own_nodes=True,
+    writes_unlifted=True,
+    offers=is_in_opset,
+    restore=restore_unchanged,
+)

@@ -5,7 +5,7 @@ import pytest
 
 import nnconv
 from nnconv import ops
-from nnconv.formats.ncnn.lower.target import TARGET
+from nnconv.formats.ncnn.lower.lowering import TARGET
 from nnconv.ir import FLOAT32, INT32, Graph, Port, Type
 from tests.support.runtimes import assert_close, run_converted
 

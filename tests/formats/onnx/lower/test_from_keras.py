@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nnconv import ops
-from nnconv.formats.onnx.lower.target import TARGET
+from nnconv.formats.onnx.lower.lowering import TARGET
 from tests.support import random_all
 from tests.support.keras_models import chain, check, keras2
 

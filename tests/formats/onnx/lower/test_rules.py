@@ -5,7 +5,7 @@ import pytest
 
 import nnconv
 from nnconv import ops
-from nnconv.formats.onnx.lower.target import TARGET
+from nnconv.formats.onnx.lower.lowering import TARGET
 from nnconv.ir import Graph, ModelInfo, Port, Type
 from nnconv.ops.sampling import Sampling
 from nnconv.sizes import free

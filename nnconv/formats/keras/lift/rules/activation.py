@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv import ops
 from nnconv.errors import ModelError
@@ -17,9 +18,6 @@ from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
 from nnconv.ops.library.activations import thresholded
 from nnconv.ops.library.attention import mask_scores
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MASK_PENALTY = -1e9
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
@@ -16,9 +17,6 @@ from nnconv.ops.define import require
 from nnconv.ops.known import as_span
 from nnconv.rewrite import Replacement
 from nnconv.sizes import fixed, is_fixed, product
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _FEW_SLICES, _MAX_SLICES = 8, 4096
 _MAX_SAMPLED_ROWS = 2**21  # float32 finds each of them to within a quarter of a cell
