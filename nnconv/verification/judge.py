@@ -21,6 +21,8 @@ from nnconv.verification.scales import HALF, SINGLE, Noise, scales
 _NUDGE, _HALF_NUDGE = 1e-5, 2e-3
 _SIGMOID_ACCURACY = 2**-22
 """onnxruntime's Sigmoid is off by a float32 step of 1, however small its result."""
+_ZERO_ACCURACY = 2**-23
+"""ncnn's tanh(0) is -6e-8, half a float32 step of 1."""
 _LEAST_HALF_SIGMOID = 2.16e-5
 """In float16 exp(-x) overflows, so below this ncnn's Sigmoid stays there or drops to 0."""
 
@@ -108,6 +110,9 @@ class Judge:
         if (gain := np.where(makeup["kind"] == Kind.SIGMOID, makeup["gain"], 0)).any():
             with np.errstate(all="ignore"):
                 want = _with_sigmoid_limits(got, want, arranged(gain), noise)
+        if want.dtype.kind == "f" and not want.any():  # zeros have no size to be judged on
+            is_zero = np.abs(got) <= arranged(makeup["gain"]) * _ZERO_ACCURACY
+            want = np.where(is_zero, got, want)
         others = [each.expected[name] for each in self.samples if each is not sample]
         others = [other for other in others if other.shape == expected.shape]
         scale = arranged(scales(makeup, expected, noise, others))

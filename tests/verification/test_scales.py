@@ -133,6 +133,21 @@ def test_rounding_in_small_values_is_no_mismatch(check, name, fp16):
     assert check(model(f"({IMAGE}) => (y) {{ {QUIET[name]} }}", constants), fp16=fp16).matches
 
 
+@pytest.mark.parametrize("end", ["y = Tanh(r)", "t = Tanh(r) y = Mul(t, k)"])
+def test_an_output_of_zeros_allows_for_the_tanh_of_ncnn(check, end):
+    text = f"({VECTOR}) => (y) {{ n = Neg(x) r = Relu(n) {end} }}"
+    source = model(text, k=np.float32(640))
+    assert check(source).matches
+    assert check(source, data={"x": np.ones((1, 8), np.float32)}).matches
+
+
+@pytest.mark.parametrize(("right", "wrong"), [(0, 1e-6), (1e-7, 1.5e-7), (1e-7, 0)])
+def test_only_an_output_of_zeros_does_and_only_for_that_much(check, right, wrong):
+    text = f"({VECTOR}) => (y) {{ n = Neg(x) r = Relu(n) y = Add(r, k) }}"
+    source, other = (model(text, k=np.float32(k)) for k in (right, wrong))
+    assert not check(source, other, data={"x": np.ones((1, 8), np.float32)}).matches
+
+
 @pytest.mark.parametrize(("least", "matches"), [(0, True), (2.16e-5, True), (1e-4, False)])
 def test_a_sigmoid_in_float16_has_a_least_value(check, least, matches):
     start = f"({VECTOR}) => (y) {{ h = Gemm(x, w, b) s = Sigmoid(h) "
