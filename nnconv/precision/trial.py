@@ -14,6 +14,7 @@ from nnconv.precision.miniature import bounded, corner, mean_square, peak, sizes
 from nnconv.precision.raw_pixels import doubts
 from nnconv.precision.rounding import Causes, Rounding
 from nnconv.precision.rules import evaluate, unknown
+from nnconv.rewrite.walks import reachable
 from nnconv.tensor.half import LARGEST_HALF, SMALLEST_HALF, Array
 
 _HEADROOM = 8
@@ -137,11 +138,7 @@ class Trial:
 
 def _parts(outputs: Iterable[Value]) -> set[Value]:
     """The outputs, or what is joined to make them, since each part has its own scale."""
-    found, pending = set(), list(outputs)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += value.producer.inputs if _copies(value.producer) else ()
+    found = reachable(outputs, lambda x: x.producer.inputs if _copies(x.producer) else ())
     return {value for value in found if not _copies(value.producer)}
 
 
@@ -151,12 +148,11 @@ def _copies(node: Node) -> bool:
 
 def _tails(outputs: Iterable[Value]) -> set[Node]:
     """The nodes whose results are only scaled, moved or shifted on their way out."""
-    found, pending = set(), [value.producer for value in outputs]
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            computed = [value.producer for value in node.inputs if value.const is None]
-            scales = node.op in (ops.Mul, ops.Div, ops.Reciprocal, ops.Sqrt, ops.Reduce)
-            shifts = node.op in (ops.Add, ops.Sub) and len(computed) == 1
-            pending += computed if _copies(node) or scales or shifts else ()
-    return found
+
+    def sources(node: Node) -> list[Node]:
+        computed = [value.producer for value in node.inputs if value.const is None]
+        scales = node.op in (ops.Mul, ops.Div, ops.Reciprocal, ops.Sqrt, ops.Reduce)
+        shifts = node.op in (ops.Add, ops.Sub) and len(computed) == 1
+        return computed if _copies(node) or scales or shifts else []
+
+    return set(reachable([value.producer for value in outputs], sources))

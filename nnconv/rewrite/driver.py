@@ -84,7 +84,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:
                 continue
             made = build.made.copy()
             build.replace(node, replacement, _where(candidate, node))
-            generation = generations.pop(node, 0) + (len(graph) >= size)
+            generation = generations.pop(node, 0) + (1 if len(graph) >= size else 0)
             generations.update(dict.fromkeys(made, generation))
             pending.update(dict.fromkeys(reversed(build.affected)))
             rewrites, most_nodes = rewrites + 1, max(most_nodes, len(graph))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import shlex
 
 from nnconv import ops
-from nnconv.ir import INPUT, Graph, Node, Trait, Value
+from nnconv.ir import Graph, Node, Trait, Value
+from nnconv.rewrite.walks import downstream
 
 _MAX_PROPOSED = 32
 _MAX_DECODING_WEIGHTS = 64
@@ -17,10 +18,7 @@ _UNLIFTED_SHARE = 0.05
 def propose_cut(graph: Graph) -> str | None:
     """The `--outputs` option that leaves out the refused nodes and the little that follows."""
     order = graph.sorted()
-    tail: set[Node] = set()
-    for node in order:
-        if node.refusal or any(value.producer in tail for value in node.inputs):
-            tail.add(node)
+    tail = downstream(graph, [node for node in order if node.refusal])
     # The cut must fall between source layers, and those have named outputs.
     for node in reversed(order):
         if node in tail:
@@ -28,10 +26,7 @@ def propose_cut(graph: Graph) -> str | None:
     if not _is_post_processing(tail, [node for node in order if node not in tail]):
         return None
     # What follows from sizes alone, such as a grid of anchors, is as good as a constant.
-    from_data: set[Node] = set()
-    for node in order:
-        if any(v.op is INPUT or v.producer in from_data for v in node.inputs):
-            from_data.add(node)
+    from_data = downstream(graph, [user for value in graph.inputs for user in value.users])
     edge = {v: None for n in order if n in tail for v in n.inputs if v.producer not in tail}
     ends = [v for v in edge if v.producer in from_data and not _follows_from(v, edge)]
     ends += [value for value in graph.outputs if value in edge]

@@ -9,6 +9,7 @@ from math import inf, nan
 from typing import Any, NamedTuple
 
 from nnconv.ir import Graph, Node
+from nnconv.rewrite.walks import reachable
 from nnconv.verification.converted import Converted
 from nnconv.verification.differences import Difference, difference, in_closest_order, is_comparable
 from nnconv.verification.judge import OutputCheck, worst_error
@@ -167,16 +168,13 @@ def _producers(source: Graph) -> dict[str, Node]:
 
 def _since(last: Node, checked: dict[Node, str]) -> tuple[list[Node], list[str]]:
     """The layers back to the nearest compared tensors, and those tensors."""
-    found, pending, follows = {last}, [last], {}
-    while pending:
-        for value in pending.pop().inputs:
-            node = value.producer
-            if node in checked:
-                follows[checked[node]] = True
-            elif node.inputs and node not in found:
-                found.add(node)
-                pending.append(node)
-    return sorted(found, key=lambda node: node.position), list(follows)
+
+    def unchecked_sources(node: Node) -> list[Node]:
+        return [x.producer for x in node.inputs if x.producer.inputs and x.producer not in checked]
+
+    found = reachable([last], unchecked_sources)
+    follows = [checked[x.producer] for node in found for x in node.inputs if x.producer in checked]
+    return sorted(found, key=lambda node: node.position), list(dict.fromkeys(follows))
 
 
 def first_divergence(checks: list[LayerCheck], tolerance: float) -> LayerCheck | None:

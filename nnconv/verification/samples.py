@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-import networkx
 import numpy as np
 
 from nnconv.errors import RunError
 from nnconv.ir import Graph, Node, Trait
+from nnconv.rewrite.walks import downstream
 from nnconv.verification import feeds as feeding
 from nnconv.verification.differences import difference
 from nnconv.verification.reference import Reference
@@ -114,6 +114,6 @@ def stepped_outputs(lifted: Graph) -> set[str]:
 
 
 def _outputs_after(graph: Graph, nodes: Iterable[Node]) -> set[str]:
-    reached = set().union(*networkx.bfs_layers(graph.nx, list(nodes)))
+    reached = downstream(graph, nodes)
     pairs = zip(graph.outputs, graph.output_ports)
     return {port.source_name for value, port in pairs if value.producer in reached}

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nnconv.ir import Graph, Value
 
 
-class Names:
-    def __init__(self, clean: Callable[[str], str] = str) -> None:
+class UniqueNames:
+    def __init__(self, clean: Callable[[str], str] = str, taken: Iterable[str] = ()) -> None:
         self._clean = clean
-        self._last_suffix: dict[str, int] = {}
+        self._last_suffix = dict.fromkeys(taken, 0)
 
     def claim(self, wanted: str) -> str:
         """The name, cleaned, with a number after it if it is taken."""
@@ -24,7 +24,7 @@ class Names:
 
 def name_values(graph: Graph, clean: Callable[[str], str]) -> dict[Value, str]:
     """Inputs and outputs choose first, then values that hold a source tensor, then the rest."""
-    names = Names(clean)
+    names = UniqueNames(clean)
     chosen: dict[Value, str] = {}
     ends = list(zip([*graph.inputs, *graph.outputs], graph.input_ports + graph.output_ports))
     for value, port in sorted(ends, key=lambda end: clean(end[1].name) != end[1].name):

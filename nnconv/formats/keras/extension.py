@@ -13,7 +13,7 @@ from nnconv.formats.keras.lift.activations import ACTIVATIONS
 from nnconv.formats.keras.lift.calls import apply_rule, check_options
 from nnconv.formats.keras.lift.layer import KerasLayer
 from nnconv.formats.keras.lift.rules import all_rules
-from nnconv.formats.keras.lift.way_out import Use, way_out
+from nnconv.formats.keras.lift.way_out import LayerUse, way_out
 from nnconv.formats.keras.model.registry import LAYER_RULES, KerasRule, Roles
 from nnconv.installed import may_register
 from nnconv.ir import Value
@@ -80,7 +80,9 @@ def _for_one_layer(name: str, own: KerasRule, others: KerasRule | None) -> Keras
         if build.origins[0].name == name:
             return apply_rule(own, layer, build, list(args), kwargs)
         if others is None:
-            raise UnsupportedError(way_out(layer.kind, [Use(layer.config, kwargs, layer.weights)]))
+            raise UnsupportedError(
+                way_out(layer.kind, [LayerUse(layer.config, kwargs, layer.weights)])
+            )
         check_options(others, {**layer.config, **kwargs})
         return apply_rule(others, layer, build, list(args), kwargs)
 

@@ -35,7 +35,7 @@ def dft(build: Builder, x: Value, axis: int, length: int, inverse: bool, oneside
     matrix = _matrix(length, half if onesided and not inverse else length, inputs, parts, inverse)
     if onesided and inverse:
         has_mirror = np.arange(inputs) * 2 % length != 0
-        matrix = matrix[:, :1] * (1 + has_mirror[:, None])
+        matrix = matrix[:, :1] * np.where(has_mirror[:, None], 2, 1)
     weight = build.constant(matrix.reshape(-1, inputs * parts), x.dtype)
     rows = build.reshape(x, (*x.shape[:-2], inputs * parts))
     y = build.Dense(rows, weight, build.full(weight.shape[:1], 0, x.dtype))

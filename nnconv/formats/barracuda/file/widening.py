@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.barracuda.file.records import Fields, LayerRecord
 
 _FIRST_CELL = Fields(pad=(0,) * 4, pool=(1,) * 4, stride=(1,) * 4)
 
 
 def with_widened_constants(
-    layers: Sequence[LayerRecord], any_input: str, names: Names
+    layers: Sequence[LayerRecord], any_input: str, names: UniqueNames
 ) -> list[LayerRecord]:
     """Where(cell, k, k) is k in the type of `cell`, and the one layer that takes mixed types."""
     operands = {name for layer in layers for name in layer.inputs}

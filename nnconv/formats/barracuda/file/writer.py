@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.backend.naming import Names, name_values
+from nnconv.formats.backend.naming import UniqueNames, name_values
 from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.barracuda.file.codes import LONG_AXES, has_short_axis
 from nnconv.formats.barracuda.file.records import (
@@ -69,9 +69,7 @@ def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: in
             memories.append(Memory(_sizes(state, free=1), names[state], names[value]))
         elif not port.is_setting:
             outputs.append(names[value])
-    taken = Names()
-    for name in names.values():
-        taken.claim(name)
+    taken = UniqueNames(taken=names.values())
     layers = [_layer(node, names, taken, version) for node in nodes]
     if version == 20 and graph.inputs:
         layers = with_widened_constants(layers, names[graph.inputs[0]], taken)
@@ -83,7 +81,7 @@ def _sizes(value: Value, free: int) -> Ints:
     return tuple(size if is_fixed(size) else free for size in value.shape)
 
 
-def _layer(node: Node, names: dict[Value, str], taken: Names, version: int) -> LayerRecord:
+def _layer(node: Node, names: dict[Value, str], taken: UniqueNames, version: int) -> LayerRecord:
     kind, name, attrs = node.op.name, names[node.output], dict(node.attrs)
     tensors = attrs.pop("datasets")
     del attrs["is_whole"]

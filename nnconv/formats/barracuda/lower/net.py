@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnconv.errors import UnsupportedError
-from nnconv.formats.backend.frames import Frame, Kinds, fit
+from nnconv import ops
+from nnconv.errors import UnsupportedError, within
+from nnconv.formats.backend.frames import Frame, Kinds, fit, framed
 from nnconv.formats.backend.lowering import Lowerings
 from nnconv.formats.backend.nets import LazyNet
 from nnconv.formats.barracuda.file.codes import layer_op
 from nnconv.formats.barracuda.file.records import Fields, Ints
-from nnconv.ir import FLOAT32, Shape, Type, Value
+from nnconv.ir import FLOAT32, Graph, Port, Shape, Type, Value
 from nnconv.sizes import is_fixed, static
 from nnconv.tensor import Strided, Tensor
 
@@ -60,8 +61,39 @@ def _unit_axes_moved(old: Shape, new: Shape) -> Ints | None:
     return tuple((units if size == 1 else sized).pop(0) for size in new)
 
 
-class Net(LazyNet):
+class BarracudaNet(LazyNet):
     lowerings = LOWERINGS
+
+    def __init__(self, core: Graph) -> None:
+        super().__init__(Graph(core.info, core.target))
+        self._memories = {port.feeds for port in core.output_ports}
+        self._outputs: set[Value] = set()
+
+    def add_input(self, value: Value, port: Port) -> None:
+        with within(f"input {port.source_name!r}"):
+            port, shape = self._as_tensor(port, value)
+        tensor = self.graph.add_input(port, Type(FLOAT32, shape), self.origins)
+        # The planner may not be told a memory's shape. It then assumes that of the layer before,
+        # except in a layer that broadcasts, which it leaves unplanned.
+        is_memory = port.source_name in self._memories
+        self.bind(value, self.layer("Max", [tensor, tensor]) if is_memory else tensor)
+
+    def add_output(self, value: Value, port: Port) -> tuple[Value, Port]:
+        with within(f"output {port.source_name!r}"):
+            port, shape = self._as_tensor(port, value)
+            tensor = self.tensor(value, shape)
+        if tensor.op is ops.Input or tensor in self._outputs:  # it has the one name of its layer
+            tensor = self.layer("Activation", [tensor])
+        self._outputs.add(tensor)
+        return tensor, port
+
+    def _as_tensor(self, port: Port, value: Value) -> tuple[Port, Shape]:
+        self.check_shape(value.shape)
+        frame = self.frame(value, kinds=range(value.rank))
+        if value.rank == 1 and port.has_batch:
+            frame = frame[::-1]
+        axes = tuple((port.axes or ())[group[0]] if group else None for group in frame)
+        return port._replace(axes=axes), framed(value.shape, frame)
 
     def frame(self, value: Value, alone: Collection[int] = (), kinds: Kinds = None) -> Frame:
         return frame_of(value.shape, alone, kinds)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv.errors import ModelError
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.espresso.file.files import Blobs, companion, find_net, read_json
 from nnconv.formats.espresso.file.preprocessing import (
     PARAMETERS_FILE,
@@ -70,7 +70,7 @@ class _NetReader:
         self.transforms: dict[str, Transform] = {}
         self.lacks_parameters = False
         self.values: dict[str, Value] = {}
-        self.names = Names()
+        self.names = UniqueNames()
 
     def find_transforms(self, folder: Path, in_net: dict[str, Any], are_needed: bool) -> None:
         info, self.transforms = self.graph.info, in_net

@@ -11,7 +11,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.frontend.lifter import run_rule
 from nnconv.formats.keras.lift.activations import check_activation
 from nnconv.formats.keras.lift.masks import Mask, passed_on
-from nnconv.formats.keras.lift.way_out import Use, way_out
+from nnconv.formats.keras.lift.way_out import LayerUse, way_out
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.network import flatten, map_leaves
 from nnconv.formats.keras.model.registry import KerasRule, rule_for
@@ -42,7 +42,7 @@ def check_options(rule: KerasRule, options: Mapping[str, Any]) -> None:
 
 def checked_rule(layer: KerasLayer, kwargs: Mapping[str, Any]) -> KerasRule:
     if (rule := rule_for(layer.kind)) is None:
-        raise UnsupportedError(way_out(layer.kind, [Use(layer.config, kwargs, layer.weights)]))
+        raise UnsupportedError(way_out(layer.kind, [LayerUse(layer.config, kwargs, layer.weights)]))
     check_options(rule, {**layer.config, **kwargs})
     return rule
 

@@ -11,6 +11,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.lift.activations import check_activation
 from nnconv.formats.keras.lift.layer import KerasLayer
 from nnconv.formats.keras.model.registry import KerasRule
+from nnconv.formats.keras.model.specs import CUDNN_KINDS
 from nnconv.formats.keras.model.weight_roles import with_bias
 from nnconv.ir import FLOAT32, Graph, Port, Size, Trait, Type
 from nnconv.limits import MAX_NESTING
@@ -61,7 +62,7 @@ def _cell_specs(
             seen[name] += 1
             yield from _cell_specs(cell["class_name"], cell["config"], inner, depth + 1)
     else:
-        yield "" if kind.startswith("CuDNN") else folder, kind, config
+        yield "" if kind in CUDNN_KINDS else folder, kind, config
 
 
 def cell_roles(kind: str, config: Mapping[str, Any]) -> list[str]:
@@ -95,7 +96,7 @@ def in_core_order(tensor: Tensor, kind: str) -> Tensor:
 
 
 def _cell(layer: KerasLayer, width: Size) -> Cell:
-    config, is_cudnn = layer.config, layer.kind.startswith("CuDNN")
+    config, is_cudnn = layer.config, layer.kind in CUDNN_KINDS
     kind = CELL_KINDS[layer.kind.removeprefix("CuDNN").removesuffix("Cell")]
     units, gates = config["units"], ops.GATES[kind]
     rows = gates * units
@@ -125,7 +126,7 @@ def activations_of(layer: KerasLayer, kind: str) -> tuple[ops.Activation, ...]:
     output = _traced(layer, layer.config.get("activation", "tanh"))
     if kind == "rnn":
         return (output,)
-    if "recurrent_activation" not in layer.config and not layer.kind.startswith("CuDNN"):
+    if "recurrent_activation" not in layer.config and layer.kind not in CUDNN_KINDS:
         raise ModelError("its recurrent_activation is missing, and the default has changed")
     gate = _traced(layer, layer.config.get("recurrent_activation", "sigmoid"))
     return (gate, output) if kind == "gru" else (gate, output, output)

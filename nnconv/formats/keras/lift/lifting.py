@@ -13,7 +13,7 @@ from nnconv.formats.keras.lift import rules  # noqa: F401
 from nnconv.formats.keras.lift.calls import apply_rule, check_options
 from nnconv.formats.keras.lift.layer import KerasLayer
 from nnconv.formats.keras.lift.masks import Mask, erases_input_masks, keras_tensor
-from nnconv.formats.keras.lift.way_out import Use, way_out
+from nnconv.formats.keras.lift.way_out import LayerUse, way_out
 from nnconv.formats.keras.model.flattening import build_graph
 from nnconv.formats.keras.model.network import LayerCall, Operand, map_leaves
 from nnconv.formats.keras.model.registry import LAYER_RULES, KerasRule, UnknownInnerLayer
@@ -100,7 +100,7 @@ class _KerasLifter(Lifter[KerasRule]):
         kind = node.op.name
         if kind not in self._ways_out:
             calls = [other for other in self._source if other.op is node.op]
-            uses = [Use(call.attrs, call.detail.call.kwargs, _weights(call)) for call in calls]
+            uses = [LayerUse(call.attrs, call.detail.call.kwargs, _weights(call)) for call in calls]
             self._ways_out[kind] = way_out(kind, uses, any(x in self.masks for x in node.inputs))
         return self._ways_out[kind]
 
@@ -118,7 +118,7 @@ class _KerasLifter(Lifter[KerasRule]):
         except UnknownInnerLayer as error:
             (spec,) = error.args
             own = {role.removeprefix("layer/"): w for role, w in _weights(node).items()}
-            reason = way_out(spec["class_name"], [Use(spec["config"], {}, own)])
+            reason = way_out(spec["class_name"], [LayerUse(spec["config"], {}, own)])
             raise UnsupportedError(f"in its {spec['class_name']}: {reason}") from error
         # Otherwise it shares a list of weights with an unknown layer, which is reported.
         return bool(node.detail.roles) or not roles

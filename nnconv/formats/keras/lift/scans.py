@@ -11,6 +11,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.lift.cells import Cell, activations_of, cells_of, in_core_order
 from nnconv.formats.keras.lift.layer import KerasLayer
 from nnconv.formats.keras.model import releases
+from nnconv.formats.keras.model.specs import CONV_LSTM_KINDS
 from nnconv.ir import FLOAT32, Port, Shape, Type, Value
 from nnconv.ops import Builder
 from nnconv.ops.library import algebra
@@ -128,7 +129,7 @@ def one_direction(build: Builder, value: Value, index: int) -> Value:
 def run_layer(
     layer: KerasLayer, build: Builder, x: Value, start: Start, mask: Value | None, zeroes: bool
 ) -> Scan:
-    if layer.kind.startswith("ConvLSTM"):
+    if layer.kind in CONV_LSTM_KINDS:
         return _run_conv_lstm(layer, build, x, start, mask, zeroes)
     direction = "reverse" if layer.config.get("go_backwards") else "forward"
     states = []

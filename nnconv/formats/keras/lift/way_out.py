@@ -17,7 +17,7 @@ _TAKEN = ("layer", "build", "inputs", "nnconv", "__debug__")
 _BODY = "raise NotImplementedError  # return the result, such as build.Relu(inputs[0])"
 
 
-class Use(NamedTuple):
+class LayerUse(NamedTuple):
     """One call of a layer. One rule has to serve all those of a class."""
 
     config: Mapping[str, Any]
@@ -25,7 +25,7 @@ class Use(NamedTuple):
     weights: Mapping[str, Tensor]
 
 
-def way_out(kind: str, uses: Sequence[Use], is_masked: bool = False) -> str:
+def way_out(kind: str, uses: Sequence[LayerUse], is_masked: bool = False) -> str:
     """The reason for the refusal and, from the second line on, the advice."""
     keys = dict.fromkeys(key for use in uses for key in (*use.config, *use.kwargs))
     needed = [key for key in keys if not _READS_NOTHING.has_no_effect(key)]
@@ -54,10 +54,10 @@ def lambda_way_out(reason: str, name: str) -> str:
     return _advice(" ".join(reason.splitlines()), [], ["'Lambda'", f"name={name!a}"], [], [])
 
 
-def _weight_table(uses: Sequence[Use]) -> tuple[list[str], str]:
+def _weight_table(uses: Sequence[LayerUse]) -> tuple[list[str], str]:
     """The lines that list the weights, and the argument that hands them to the rule."""
 
-    def listed(use: Use, indent: str) -> list[str]:
+    def listed(use: LayerUse, indent: str) -> list[str]:
         return [f"{indent}{role!a},  # {list(w.shape)}" for role, w in use.weights.items()]
 
     is_alike = all(list(use.weights) == list(uses[0].weights) for use in uses)

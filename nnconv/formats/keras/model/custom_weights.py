@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.tensor import Tensor
 
 _NORMALIZATION = ("gamma", "beta", "moving_mean", "moving_variance")
@@ -14,7 +14,7 @@ _NORMALIZATION = ("gamma", "beta", "moving_mean", "moving_variance")
 def by_stored_names(layer: str, weights: Sequence[tuple[str, Tensor]]) -> dict[str, Tensor]:
     """From an .h5 file. Keras numbers sublayers through the whole model; these count afresh."""
     renamed: dict[tuple[str, ...], str] = {(): ""}
-    taken: dict[str, Names] = {}
+    taken: dict[str, UniqueNames] = {}
     roles = {}
     for name, weight in weights:
         parts = name.partition(":")[0].split("/")
@@ -26,7 +26,7 @@ def by_stored_names(layer: str, weights: Sequence[tuple[str, Tensor]]) -> dict[s
             if is_last or path not in renamed:
                 is_numbered = not is_last or part.lower().startswith("variable")
                 word = re.sub(r"_\d+$", "", part) if is_numbered else part.removeprefix(f"{layer}_")
-                renamed[path] = f"{folder}/{taken.setdefault(folder, Names()).claim(word)}"
+                renamed[path] = f"{folder}/{taken.setdefault(folder, UniqueNames()).claim(word)}"
             folder = renamed[path]
         roles[folder[1:]] = weight
     return roles

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.keras.model.aliases import keras2ncnn_name
 from nnconv.formats.keras.model.encodings import Ref, ShapedRef
 from nnconv.formats.keras.model.network import (
@@ -18,7 +18,12 @@ from nnconv.formats.keras.model.network import (
 )
 from nnconv.formats.keras.model.recorded_shapes import Record, output_padding_of, record_of
 from nnconv.formats.keras.model.releases import Quirk
-from nnconv.formats.keras.model.specs import LayerSpec, declared_dtype, declared_shape
+from nnconv.formats.keras.model.specs import (
+    TRANSPOSED_KINDS,
+    LayerSpec,
+    declared_dtype,
+    declared_shape,
+)
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS, text_result
 from nnconv.formats.keras.model.wiring import CallOrder
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
@@ -36,7 +41,7 @@ def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
     inputs = [flattener.add_input(wiring.by_name[ref.layer]) for ref in wiring.inputs]
     outputs = flattener.run_model(wiring, inputs, "", is_training=False)
     flattener.hand_out_records(inputs)
-    names = Names()
+    names = UniqueNames()
     ports = []
     for ref, value in zip(wiring.outputs, outputs):
         name = names.claim(ref.layer)
@@ -49,7 +54,7 @@ def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
 class _Flattener:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.names = Names()
+        self.names = UniqueNames()
         self.weights: dict[LayerSpec, list[Value]] = {}
         self.configs: dict[LayerSpec, Attributes] = {}
         """The calls of a shared layer are known by having the same one."""
@@ -184,7 +189,7 @@ class _Flattener:
                 record_of(layer.built_shape, is_certain=False),
             ),
         )
-        if layer.kind.endswith("DTranspose") and "output_padding" not in layer.config:
+        if layer.kind in TRANSPOSED_KINDS and "output_padding" not in layer.config:
             self.unpadded += [node] if layer.generation > 2 and operands else []
         for index, value in enumerate(node.outputs):
             value.label = Label(f"{origin.name}:{index}" if index else origin.name)

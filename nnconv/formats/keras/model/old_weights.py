@@ -6,11 +6,18 @@ from typing import Any
 
 from nnconv.errors import ModelError
 from nnconv.formats.keras.model.sequential import become_chain
-from nnconv.formats.keras.model.specs import LayerSpec
+from nnconv.formats.keras.model.specs import (
+    CONV_KINDS,
+    CONV_LSTM_KINDS,
+    TRANSPOSED_KINDS,
+    LayerSpec,
+)
 from nnconv.tensor import Tensor, concatenate
 
 # Where each of today's gates is among Keras 1's, which stored the LSTM's as i, c, f, o.
 _GATE_ORDERS = {"LSTM": (0, 2, 1, 3), "ConvLSTM2D": (0, 2, 1, 3), "GRU": (0, 1, 2)}
+_DEPTHWISE = ("DepthwiseConv1D", "DepthwiseConv2D", "SeparableConv1D", "SeparableConv2D")
+_CONVOLVING = (*CONV_KINDS, *TRANSPOSED_KINDS, *CONV_LSTM_KINDS, *_DEPTHWISE)
 
 
 def _unwrapped(layer: LayerSpec) -> tuple[str, dict[str, Any]]:
@@ -41,7 +48,7 @@ def join_gates(layer: LayerSpec, weights: list[Tensor]) -> list[Tensor]:
 
 
 def _kernel_roles(layer: LayerSpec) -> list[str]:
-    if "Conv" not in _unwrapped(layer)[0]:
+    if _unwrapped(layer)[0] not in _CONVOLVING:
         return []
     return [r for r, weight in layer.weights.items() if "kernel" in r and len(weight.shape) > 2]
 
@@ -85,7 +92,7 @@ def adopt_theano(layer: LayerSpec) -> None:
         for n, s in zip(window, strides)
     ):
         return
-    if layer.kind not in ("Conv1D", "Conv2D", "Conv3D") or set(dilations) != {1}:
+    if layer.kind not in CONV_KINDS or set(dilations) != {1}:
         config["padding"] = "same, as Theano pads it"  # which no rule takes
         return
     pads = [[size // 2, (size - 1) // 2] for size in window]

@@ -8,7 +8,9 @@ from typing import Any
 from nnconv.errors import ModelError
 from nnconv.formats.keras.model.encodings import Ref, with_lists
 from nnconv.formats.keras.model.network import Call, flatten, map_leaves
-from nnconv.formats.keras.model.specs import LayerSpec, declared_shape
+from nnconv.formats.keras.model.specs import CONV_LSTM_KINDS, LayerSpec, declared_shape
+
+_WITH_TWO_STATES = ("LSTM", "LSTMCell", "PeepholeLSTMCell", "CuDNNLSTM", *CONV_LSTM_KINDS)
 
 
 def become_chain(layer: LayerSpec, parts: list[LayerSpec]) -> None:
@@ -87,4 +89,4 @@ def _output_count(kind: str, config: dict[str, Any]) -> int:
 def _state_count(kind: str, config: dict[str, Any]) -> int:
     if cells := [config["cell"]] if "cell" in config else config.get("cells"):
         return sum(_state_count(cell["class_name"], cell["config"]) for cell in cells)
-    return 2 if "LSTM" in kind else 1
+    return 2 if kind in _WITH_TWO_STATES else 1

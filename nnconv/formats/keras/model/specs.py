@@ -14,6 +14,11 @@ from nnconv.tensor import Tensor
 
 STRING = np.dtype(object)
 WHOLE_TYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+RANKS = ("1D", "2D", "3D")
+CONV_KINDS = tuple(f"Conv{rank}" for rank in RANKS)
+TRANSPOSED_KINDS = tuple(f"Conv{rank}Transpose" for rank in RANKS)
+CONV_LSTM_KINDS = tuple(f"ConvLSTM{rank}" for rank in RANKS)
+CUDNN_KINDS = ("CuDNNGRU", "CuDNNLSTM")
 LOSS_KINDS = ("AddLoss", "AddMetric")
 """The layers that Keras 2 adds to a model for training. No output depends on them."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnconv.errors import ModelError, NnconvError, UnsupportedError
 from nnconv.formats.keras.model.registry import Roles, UnknownInnerLayer, rule_for
-from nnconv.formats.keras.model.specs import LOSS_KINDS, LayerSpec
+from nnconv.formats.keras.model.specs import CONV_KINDS, LOSS_KINDS, TRANSPOSED_KINDS, LayerSpec
 
 _STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "renorm_mean", "renorm_stddev")
 _UNTRAINED = (*_STATISTICS, "mean", "variance", "count", "vector_u")
@@ -96,6 +96,6 @@ def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, A
         return {"kernel_size": window, "depth_multiplier": last}
     if role == "pointwise_kernel":
         return {"filters": last}
-    if kind.startswith("Conv") and not kind.startswith("ConvLSTM") and role == "kernel":
-        return {"kernel_size": window, "filters": inner if kind.endswith("Transpose") else last}
+    if kind in CONV_KINDS + TRANSPOSED_KINDS and role == "kernel":
+        return {"kernel_size": window, "filters": inner if kind in TRANSPOSED_KINDS else last}
     return {}

@@ -26,7 +26,7 @@ CONVOLUTIONS = {
     for suffix, rank in _SUFFIXES.items()
 }
 GROUPED = {f"{base}DepthWise{suffix}" for base in _BASES for suffix in _SUFFIXES}
-_DECONVOLUTIONS = {f"Deconvolution{g}{suffix}" for g in ("", "DepthWise") for suffix in _SUFFIXES}
+DECONVOLUTIONS = {f"Deconvolution{g}{suffix}" for g in ("", "DepthWise") for suffix in _SUFFIXES}
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 QUANTISATION_IDS = dict.fromkeys(["Convolution", "ConvolutionDepthWise", "InnerProduct", *GATES], 8)
 QUANTISATION_IDS |= dict.fromkeys(["Embed", "Gemm", "MultiHeadAttention", "SDPA"], 18)
@@ -62,7 +62,7 @@ def _vectors(size: int, *roles: str) -> Slots:
 
 
 def _convolution(p: Counts) -> Slots:
-    computed = 28 if p.kind in _DECONVOLUTIONS else 19
+    computed = 28 if p.kind in DECONVOLUTIONS else 19
     if CONVOLUTIONS.get(p.kind, 3) < 3 and p(computed):
         return
     yield Slot("weight", p(6), True)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from nnconv.errors import within
-from nnconv.formats.backend.naming import Names, name_values
+from nnconv.formats.backend.naming import UniqueNames, name_values
 from nnconv.formats.ncnn.file.param import format_param
 from nnconv.formats.ncnn.file.storage import Decoded, is_float16
 from nnconv.formats.ncnn.file.vocabulary import MAGIC, RANK_IDS, Param, size_params
@@ -42,7 +42,7 @@ def weight_chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) 
 
 def param_text(graph: Graph) -> str:
     layers = [node for node in graph if node.op is not OUTPUT]
-    blobs, layer_names = name_values(graph, clean_name), Names(clean_name)
+    blobs, layer_names = name_values(graph, clean_name), UniqueNames(clean_name)
     lines = [str(MAGIC), f"{len(layers)} {len(blobs)}"]
     for node in layers:
         kind, name, params = node.op.name, node.name, node.attrs.get("params", {})

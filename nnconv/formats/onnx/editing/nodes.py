@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import EditError
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.onnx.file.nodes import (
     DOMAIN,
     FIRST_IR_WITH_PLAIN_WEIGHTS,
@@ -27,15 +27,13 @@ from nnconv.formats.onnx.file.nodes import (
 )
 from nnconv.formats.onnx.file.proto import compiled, pb
 from nnconv.formats.onnx.file.tensors import TensorReader
-from nnconv.formats.onnx.file.types import declared_type, held_type, type_proto
-from nnconv.formats.onnx.lift import source  # noqa: F401  (registers the rules)
+from nnconv.formats.onnx.file.types import declared_type, depends_on_data, held_type, type_proto
 from nnconv.formats.onnx.lift.lifting import node_lifter
 from nnconv.formats.onnx.passthrough.bodies import follow_captures, refit_bodies
 from nnconv.formats.onnx.passthrough.inference import strict_fault
 from nnconv.formats.onnx.passthrough.validity import attribute_fault, misfit
 from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
 from nnconv.ir.attributes import Attributes
-from nnconv.sizes import is_fixed, leaves
 
 _Kind = pb.AttributeProto
 _FLOAT_KINDS = (_Kind.FLOAT, _Kind.FLOATS)
@@ -149,9 +147,7 @@ def rename_node(node: Node, name: str) -> None:
 def _name_nodes_once(graph: Graph) -> None:
     """Runtimes refuse two nodes of one name, so the later takes the name that edits know it by."""
     nodes = [node for node in graph if node.detail and node.detail.proto.name]
-    names, seen = Names(), set()
-    for name in dict.fromkeys(node.detail.proto.name for node in nodes):
-        names.claim(name)
+    names, seen = UniqueNames(taken=[node.detail.proto.name for node in nodes]), set()
     for node in sorted(nodes, key=lambda node: (not node.origins, node.position)):
         if (name := node.detail.proto.name) in seen:
             rename_node(node, names.claim(node.name if node.origins else name))
@@ -252,7 +248,4 @@ def _outline(type: Type) -> tuple[Any, list[Any] | None]:
     """A type without the identities of its unknown sizes."""
     if type.shape is None:
         return str(type.dtype), None
-    return str(type.dtype), [
-        size if is_fixed(size) or all(a.kind == "free" for a in leaves(size)) else None
-        for size in type.shape
-    ]
+    return str(type.dtype), [None if depends_on_data(size) else size for size in type.shape]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import networkx
 import numpy as np
 
 from nnconv import ops, rewrite
@@ -167,7 +168,7 @@ class _Walk:
                 (Type(dtype, shape and rows + shape[1:]), place if shape else None)
                 for dtype, shape in types
             ]
-            if kind.endswith("ZipMap") or all(own for _, own in outcomes):
+            if kind == "ai.onnx.ml.ZipMap" or all(own for _, own in outcomes):
                 return self._stand_in(node, operands, outcomes, build)
         if place:
             self._check_unlifted(node, operands, places, place)
@@ -336,7 +337,9 @@ class _Walk:
     ) -> bool:
         """Give every sample a constant, such as an initial state, that each traced one has."""
         x = operands[position]
-        if not 0 <= axis < x.rank or x.shape[axis] != share * self.traced or _reads_input(x):
+        if not 0 <= axis < x.rank or x.shape[axis] != share * self.traced:
+            return False
+        if _reads_input(build.graph, x):
             return False
         if self.traced > 1:
             if (elements := elements_of(x)) is None:
@@ -399,11 +402,6 @@ def _as_computed(x: Value, build: ops.Builder) -> Value:
     return build.cast(x, computed_dtype(x.dtype, True)) if x.op is ops.Input and _is_known(x) else x
 
 
-def _reads_input(value: Value) -> bool:
-    pending, seen = [value], {value}
-    while pending:
-        if (node := pending.pop().producer).op is ops.Input:
-            return True
-        pending += set(node.inputs) - seen
-        seen.update(node.inputs)
-    return False
+def _reads_input(graph: Graph, value: Value) -> bool:
+    sources = {value.producer, *networkx.ancestors(graph.nx, value.producer)}
+    return any(x.producer in sources for x in graph.inputs)

@@ -14,9 +14,9 @@ from nnconv.formats.onnx.file.nodes import (
     domain_of,
 )
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.file.types import held_type, input_type, type_proto
+from nnconv.formats.onnx.file.types import depends_on_data, held_type, input_type, type_proto
 from nnconv.ir import CONSTANT, Graph, Port, Type, Value
-from nnconv.sizes import is_fixed, leaves
+from nnconv.sizes import is_fixed
 
 _CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 
@@ -97,7 +97,7 @@ def _port_info(
     if is_reordered or not tensor.HasField("shape") or len(tensor.shape.dim) != len(shape):
         tensor.shape.CopyFrom(type_proto(Type(None, shape)).tensor_type.shape)
         for dim, size in zip(tensor.shape.dim, shape):
-            if any(atom.kind == "unknown" for atom in leaves(size)):
+            if depends_on_data(size):
                 dim.Clear()
     for dim, size in zip(tensor.shape.dim, shape):
         if is_fixed(size):

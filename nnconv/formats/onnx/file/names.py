@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.onnx.file.encoding import as_utf8
 from nnconv.formats.onnx.file.nodes import ModelDetail, inner_names
 from nnconv.ir import CONSTANT, Graph, Node, Value
@@ -18,7 +18,7 @@ class Naming:
         self.aliases: dict[Value, list[str]] = {}
         """Further names that a value must have, each of which takes an Identity."""
         self.nodes: dict[Node, str] = {}
-        self._names = Names(_clean)
+        self._names = UniqueNames(_clean)
         self._halves: dict[str, str] = {}
         nodes = [node for node in graph if node.detail is not None]
 
@@ -58,7 +58,7 @@ class Naming:
 
     def _name_nodes(self, nodes: list[Node], from_onnx: bool) -> None:
         """The source's own nodes stay as they are, unnamed ones too."""
-        names = Names(_clean)
+        names = UniqueNames(_clean)
         new = [node for node in nodes if node.detail.is_new]
         if from_onnx and new:
             for node in nodes:

@@ -12,7 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from nnconv.errors import ModelError, within
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.interface import ReadOptions
 from nnconv.formats.onnx.file.encoding import escape_bad_text
 from nnconv.formats.onnx.file.nodes import (
@@ -137,7 +137,7 @@ def add_nodes(
     spans: dict[int, DataSpan],
 ) -> None:
     """Add nodes in any order of definition, and their outputs to `values`."""
-    names = Names()
+    names = UniqueNames()
     for index, proto, captured in in_order(protos, values):
         kind, domain, outputs = proto.op_type, domain_of(proto), list(proto.output)
         name = proto.name or next(filter(None, outputs), kind)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+import networkx
 
 from nnconv.errors import ModelError, within
 from nnconv.formats.onnx.file.nodes import captured_names, domain_of, given_names, subgraphs
@@ -17,33 +19,28 @@ def describe(node: pb.NodeProto) -> str:
     return f"node {node.name or next(filter(None, node.output), '')!r} ({node.op_type})"
 
 
-def in_order(nodes: Sequence[pb.NodeProto], given: Container[str]) -> Iterator[Entry]:
+def in_order(nodes: Sequence[pb.NodeProto], given: Container[str]) -> list[Entry]:
     """(position, node, captured names), producers first and otherwise as listed."""
-    ready = [(i, node, tuple(captured_names(node))) for i, node in enumerate(nodes)][::-1]
-    made = {""}
-    waiting: dict[str, list[Entry]] = {}
-    awaited: dict[int, int] = {}
-    while ready:
-        entry = index, node, captured = ready.pop()
-        if missing := [n for n in (*node.input, *captured) if n not in made and n not in given]:
-            awaited[index] = len(missing)
-            for name in missing:
-                waiting.setdefault(name, []).append(entry)
-            continue
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
         for name in filter(None, node.output):
-            if name in made or name in given:
+            if name in producers or name in given:
                 raise ModelError(f"{describe(node)} defines {name!r} a second time")
-            made.add(name)
-            for user in reversed(waiting.pop(name, ())):
-                awaited[user[0]] -= 1
-                if not awaited[user[0]]:
-                    ready.append(user)
-        yield entry
-    if waiting:
-        produced = {name for node in nodes for name in node.output}
-        name = next((name for name in waiting if name not in produced), next(iter(waiting)))
-        fault = "depends on a cycle of nodes" if name in produced else "nothing produces"
-        raise ModelError(f"{describe(waiting[name][0][1])} reads {name!r}, which {fault}")
+            producers[name] = index
+    entries = [(index, node, tuple(captured_names(node))) for index, node in enumerate(nodes)]
+    links = networkx.empty_graph(len(nodes), networkx.DiGraph)
+    for index, node, captured in entries:
+        for name in filter(None, (*node.input, *captured)):
+            if name in producers:
+                links.add_edge(producers[name], index, name=name)
+            elif name not in given:
+                raise ModelError(f"{describe(node)} reads {name!r}, which nothing produces")
+    try:
+        return [entries[index] for index in networkx.lexicographical_topological_sort(links)]
+    except networkx.NetworkXUnfeasible:
+        producer, user = networkx.find_cycle(links)[-1]
+        read = f"{describe(nodes[user])} reads {links.edges[producer, user]['name']!r}"
+        raise ModelError(f"{read}, which depends on a cycle of nodes") from None
 
 
 def sort_subgraphs(node: pb.NodeProto) -> None:

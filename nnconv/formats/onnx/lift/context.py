@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
+from nnconv.formats.onnx.file.types import depends_on_data
 from nnconv.ir import FLOAT32, Size, Type, Value
 from nnconv.ir.types import DType
 from nnconv.ops.known import elements_of
-from nnconv.sizes import Expr, FreeSizeError, leaves, static
+from nnconv.sizes import Expr, FreeSizeError, static
 
 LARGEST_INT = 2**31 - 1
 """What the formats other than ONNX hold sizes and settings in."""
@@ -51,7 +52,7 @@ def _refusal(value: Value, what: str, need: str) -> UnsupportedError:
 def known_sizes(value: Value, what: str) -> list[Size]:
     """An operand of integers that may depend on free sizes, but not on data."""
     sizes = ops.sizes_of(value)
-    if sizes is None or any(atom.kind == "unknown" for size in sizes for atom in leaves(size)):
+    if sizes is None or depends_on_data(*sizes):
         raise _refusal(value, what, "not depend on the model's data")
     return sizes
 

@@ -14,7 +14,7 @@ from nnconv.formats.frontend.lifter import Lifter, folding, run_rule
 from nnconv.formats.onnx.file.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.reader import add_nodes, add_weights
-from nnconv.formats.onnx.file.types import PLAIN_CODES, possibly_empty_sizes
+from nnconv.formats.onnx.file.types import PLAIN_CODES, depends_on_data, possibly_empty_sizes
 from nnconv.formats.onnx.lift import rules  # noqa: F401
 from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
 from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
@@ -32,7 +32,7 @@ from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
 from nnconv.rewrite.lifting import LiftNode
-from nnconv.sizes import evaluate, is_fixed, leaves, unknown
+from nnconv.sizes import evaluate, is_fixed, unknown
 
 _FIRST_OPTIMISED_OPSET = 7
 
@@ -143,8 +143,7 @@ def _without_sizes(type: Type) -> Type:
 
 def _if_decided(type: Type) -> Type:
     """Whatever follows a size that depends on the data would be refused for that alone."""
-    atoms = [atom for size in type.shape or () for atom in leaves(size)]
-    if type.dtype is None or any(atom.kind == "unknown" for atom in atoms):
+    if type.dtype is None or depends_on_data(*type.shape or ()):
         return UNKNOWN
     return Type(computed_dtype(type.dtype, True), type.shape)
 

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 from nnconv import ops
 from nnconv.formats.onnx.file.nodes import opset_of, subgraphs
-from nnconv.formats.onnx.file.types import PLAIN_CODES
+from nnconv.formats.onnx.file.types import PLAIN_CODES, depends_on_data
 from nnconv.ir import FLOAT32, Graph, Node, Trait, Value
 from nnconv.ops.recurrent import USUAL_ACTIVATIONS
-from nnconv.sizes import is_fixed, is_static, leaves
+from nnconv.rewrite.walks import reachable
+from nnconv.sizes import is_fixed, is_static
 
 Results = Sequence[Value | None]
 
@@ -47,7 +48,7 @@ def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results:
         or (
             _has_shared_weight(node, operands) and any(_takes_weights(member) for member in members)
         )
-        or any(value not in read and _has_data_dependent_size(value) for value in operands)
+        or any(x not in read and depends_on_data(*x.type.shape or ()) for x in operands)
     )
 
 
@@ -55,15 +56,10 @@ def can_be_lowered(graph: Graph, operands: Sequence[Value], results: Results) ->
     return all(_can_be_lowered(graph, member) for member in _core_nodes(operands, results))
 
 
-def _core_nodes(operands: Sequence[Value], results: Results) -> list[Node]:
-    members: dict[Node, None] = {}
-    pending, given = [value for value in results if value is not None], set(operands)
-    while pending:
-        node = (value := pending.pop()).producer
-        if value not in given and node.op not in (ops.Constant, ops.Sizes) and node not in members:
-            members[node] = None
-            pending += node.inputs
-    return list(members)
+def _core_nodes(operands: Sequence[Value], results: Results) -> set[Node]:
+    given = set(operands)
+    values = reachable(filter(None, results), lambda x: () if x in given else x.producer.inputs)
+    return {x.producer for x in values if x not in given and x.op not in (ops.Constant, ops.Sizes)}
 
 
 def _bytes(value: Value | None) -> int:
@@ -97,10 +93,6 @@ def _takes_weights(node: Node) -> bool:
 
 def _is_quantised(node: Node) -> bool:
     return any(value.op.name in _DEQUANTISERS for value in node.inputs)
-
-
-def _has_data_dependent_size(value: Value) -> bool:
-    return any(atom.kind == "unknown" for size in value.type.shape or () for atom in leaves(size))
 
 
 def _can_be_lowered(graph: Graph, node: Node) -> bool:

@@ -11,7 +11,7 @@ import pytest
 import nnconv
 from nnconv.api import load_plugin
 from nnconv.formats.keras.extension import LAYER_RULES
-from nnconv.formats.keras.lift import source  # noqa: F401  (its rules must be among those saved)
+from nnconv.formats.keras.lift import lifting  # noqa: F401  (its rules must be among those saved)
 from nnconv.formats.keras.lift.activations import ACTIVATIONS
 from tests.support.handmade_h5 import layer, write_sequential
 from tests.support.keras_models import chain, check, keras2, keras3

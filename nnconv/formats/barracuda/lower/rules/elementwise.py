@@ -16,7 +16,7 @@ from nnconv.formats.backend.nets import same_elements
 from nnconv.formats.barracuda.lower.net import (
     LARGEST,
     LOWERINGS,
-    Net,
+    BarracudaNet,
     dataset_of,
     decomposes,
     expands_if,
@@ -41,7 +41,7 @@ def can_fuse(layer: Node, activation: Node) -> bool:
 
 
 @LOWERINGS.fuses
-def fuse(net: Net, tensor: Value, activation: ops.Step) -> None:
+def fuse(net: BarracudaNet, tensor: Value, activation: ops.Step) -> None:
     layer = tensor.producer
     if layer.op.name == "StridedSlice":  # it crops a transposed convolution
         layer = layer.inputs[0].producer
@@ -65,12 +65,12 @@ def rectified_infinity(node: Node, build: ops.Builder) -> Replacement:
 
 
 @lowers(*_FUSABLE, *_PLAIN, *_CURVES, ops.LeakyRelu, ops.Elu)
-def activation(net: Net, node: Node, x: Value, **attrs: Any) -> Value:
+def activation(net: BarracudaNet, node: Node, x: Value, **attrs: Any) -> Value:
     return net.layer("Activation", [net.tensor(x)], activation=node.op.name, **attrs)
 
 
 @lowers(ops.Clip)
-def clip(net: Net, node: Node, x: Value, low: float, high: float) -> Value:
+def clip(net: BarracudaNet, node: Node, x: Value, low: float, high: float) -> Value:
     bounds: dict[str, Any] = {"alpha": max(low, -LARGEST), "beta": min(high, LARGEST)}
     return net.layer("Activation", [net.tensor(x)], activation="Clip", **bounds)
 
@@ -115,12 +115,12 @@ def small_power(node: Node, build: ops.Builder) -> Replacement:
 
 @lowers(ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Pow, ops.Min, ops.Max, *_RENAMED)
 @lowers(ops.Greater, ops.Less, ops.Equal, ops.And, ops.Or, ops.Xor, ops.Not)
-def broadcasting(net: Net, node: Node, *operands: Value) -> Value:
+def broadcasting(net: BarracudaNet, node: Node, *operands: Value) -> Value:
     return net.layer(_RENAMED.get(node.op, node.op.name), *net.aligned(node))
 
 
 @lowers(ops.Where)
-def where(net: Net, node: Node, *operands: Value) -> Value:
+def where(net: BarracudaNet, node: Node, *operands: Value) -> Value:
     """If both choices have the result's shape, Burst cycles the condition and does not broadcast.
 
     Adding a < a, which is 0 even for NaN, gives the condition that shape too.
@@ -138,7 +138,7 @@ def where(net: Net, node: Node, *operands: Value) -> Value:
 
 
 @lowers(ops.Reduce)
-def reduce(net: Net, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
+def reduce(net: BarracudaNet, node: Node, x: Value, kind: str, axes: tuple[int, ...]) -> Value:
     tensor, frame = net.fitted(x, kinds=[axis in axes for axis in range(x.rank)])
     for at, group in enumerate(frame):
         if group and group[0] in axes and tensor.shape[at] != 1:
@@ -153,7 +153,7 @@ def finds_the_last(node: Node) -> bool:
 
 
 @lowers(ops.Softmax, ops.ArgMax)
-def along_axis(net: Net, node: Node, x: Value, axis: int, last: bool = False) -> Value:
+def along_axis(net: BarracudaNet, node: Node, x: Value, axis: int, last: bool = False) -> Value:
     tensor, frame = net.fitted(x, alone=[axis])
     at = place(axis, frame) - 4
     if node.op is ops.ArgMax:
@@ -165,7 +165,9 @@ expands_if(ops.BatchNorm)(has_computed_parameters)
 
 
 @lowers(ops.BatchNorm)
-def scale_bias(net: Net, node: Node, x: Value, scale: Value, shift: Value, axis: int) -> Value:
+def scale_bias(
+    net: BarracudaNet, node: Node, x: Value, scale: Value, shift: Value, axis: int
+) -> Value:
     tensor, frame = net.fitted(x, alone=[axis])
     shape: Any = ops.replaced((1, 1, 1, 1), place(axis, frame), scale.shape[0])
     if place(axis, frame) == 3:

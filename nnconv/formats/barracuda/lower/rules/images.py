@@ -12,7 +12,7 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.backend import windows
 from nnconv.formats.backend.channels_last import lower_channels_last
-from nnconv.formats.barracuda.lower.net import LOWERINGS, Net, dataset_of
+from nnconv.formats.barracuda.lower.net import LOWERINGS, BarracudaNet, dataset_of
 from nnconv.formats.barracuda.lower.rules.movement import sliced
 from nnconv.ir import FLOAT32, Node, Op, Shape, Value
 from nnconv.limits import MAX_MADE_ELEMENTS
@@ -73,7 +73,7 @@ def _decomposed(layer: Node, build: Builder) -> Replacement:
     x, op, attrs = layer.inputs[0], layer.op, layer.attrs
     if _needs_expansion(layer):
         return expand(layer, build)
-    Net.check_shape(x.shape)
+    BarracudaNet.check_shape(x.shape)
     if x.rank == 3:
         return windows.as_2d(layer, build)
     if x.rank != 4:
@@ -126,7 +126,9 @@ def _vector(value: Value) -> Tensor:
     return dataset_of(value, 1, 1, 1, dataset_of(value).size)
 
 
-def _conv(net: Net, x: Value, shape: Shape, weight: Value, bias: Value, **attrs: Any) -> Value:
+def _conv(
+    net: BarracudaNet, x: Value, shape: Shape, weight: Value, bias: Value, **attrs: Any
+) -> Value:
     kind = "Conv2D" if attrs["group"] == 1 else "DepthwiseConv2D"
     datasets = [_kernel(weight, attrs["dilations"]), _vector(bias)]
     pad = _pad_field(attrs["pads"])
@@ -134,7 +136,7 @@ def _conv(net: Net, x: Value, shape: Shape, weight: Value, bias: Value, **attrs:
 
 
 def _conv_transpose(
-    net: Net, x: Value, shape: Shape, weight: Value, bias: Value, **attrs: Any
+    net: BarracudaNet, x: Value, shape: Shape, weight: Value, bias: Value, **attrs: Any
 ) -> Value:
     """It cannot pad unevenly, so it makes the full result and a slice crops that."""
     datasets = [_kernel(weight, attrs["dilations"]), _vector(bias)]
@@ -149,7 +151,7 @@ def _conv_transpose(
 
 
 def _pool(kind: str) -> Callable[..., Value]:
-    def lower(net: Net, x: Value, shape: Shape, kernel: Steps, **attrs: Any) -> Value:
+    def lower(net: BarracudaNet, x: Value, shape: Shape, kernel: Steps, **attrs: Any) -> Value:
         pad = _pad_field(attrs["pads"])
         return net.layer(
             kind, [x], shape, pool=kernel[::-1], stride=attrs["strides"][::-1], pad=pad
@@ -159,7 +161,7 @@ def _pool(kind: str) -> Callable[..., Value]:
 
 
 def _resize(
-    net: Net, x: Value, shape: Shape, sizes: Shape, sampling: Sampling, scales: Any
+    net: BarracudaNet, x: Value, shape: Shape, sizes: Shape, sampling: Sampling, scales: Any
 ) -> Value:
     factors = tuple(map(ops.whole_factor, x.shape[1:3], sizes))
     mode = 1 if sampling.mode == "linear" else -1

@@ -7,7 +7,13 @@ from math import prod
 from nnconv import ops
 from nnconv.formats.backend.decompositions import has_computed_parameters
 from nnconv.formats.backend.frames import framed
-from nnconv.formats.barracuda.lower.net import Net, dataset_of, decomposes, expands_if, lowers
+from nnconv.formats.barracuda.lower.net import (
+    BarracudaNet,
+    dataset_of,
+    decomposes,
+    expands_if,
+    lowers,
+)
 from nnconv.ir import Node, Value
 from nnconv.rewrite import Replacement
 from nnconv.sizes import is_fixed, product
@@ -19,7 +25,7 @@ expands_if(ops.Dense)(has_computed_parameters)
 
 
 @lowers(ops.Dense)
-def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+def dense(net: BarracudaNet, node: Node, x: Value, weight: Value, bias: Value) -> Value:
     """Dense flattens all but the batch, so rows within a sample take a 1x1 convolution."""
     kernel = dataset_of(weight).transpose(1, 0)
     inputs, outputs = kernel.shape
@@ -49,7 +55,7 @@ def product_by_sums(node: Node, build: ops.Builder) -> Replacement:
 
 
 @lowers(ops.MatMul)
-def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
+def matmul(net: BarracudaNet, node: Node, a: Value, b: Value) -> Value:
     """At rank 4 it multiplies the (H, W) matrices of each N and C."""
     count = product(a.shape[:-2])
     stacks = [net.tensor(x, (count, *x.shape[-2:], 1)) for x in (a, b)]

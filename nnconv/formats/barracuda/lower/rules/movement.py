@@ -10,7 +10,7 @@ from nnconv import ops
 from nnconv.formats.backend.decompositions import pad_by_gather, stepped_slice
 from nnconv.formats.backend.frames import framed, place
 from nnconv.formats.barracuda.file.codes import PAD_LAYERS
-from nnconv.formats.barracuda.lower.net import LARGEST, Net, decomposes, frame_of, lowers
+from nnconv.formats.barracuda.lower.net import LARGEST, BarracudaNet, decomposes, frame_of, lowers
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ops import Pads, Span
 from nnconv.rewrite import Replacement
@@ -20,7 +20,7 @@ _PAST_THE_END = 2**30
 
 
 @lowers(ops.Transpose)
-def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
+def transpose(net: BarracudaNet, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
     sized = [axis for axis in perm if x.shape[axis] != 1]
     if sized == sorted(sized):
         return net.tensor(x)
@@ -35,7 +35,7 @@ def transpose(net: Net, node: Node, x: Value, perm: tuple[int, ...]) -> Value:
 
 
 @lowers(ops.Concat)
-def concat(net: Net, node: Node, *parts: Value, axis: int) -> Value:
+def concat(net: BarracudaNet, node: Node, *parts: Value, axis: int) -> Value:
     frame = net.frame(node.output, alone=[axis])
     tensors = [
         net.tensor(part, framed(part.shape, frame)) for part in parts if part.shape[axis] != 0
@@ -49,13 +49,13 @@ decomposes(ops.Slice)(stepped_slice)  # StridedSlice rounds its size to nearest
 
 
 @lowers(ops.Slice)
-def strided_slice(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
+def strided_slice(net: BarracudaNet, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     cut = [axis for axis, span in enumerate(spans) if span != (0, x.shape[axis], 1)]
     tensor, frame = net.fitted(x, alone=cut)
     return sliced(net, tensor, {place(axis, frame): spans[axis][:2] for axis in cut})
 
 
-def sliced(net: Net, tensor: Value, spans: Mapping[int, tuple[Size, Size]]) -> Value:
+def sliced(net: BarracudaNet, tensor: Value, spans: Mapping[int, tuple[Size, Size]]) -> Value:
     """`spans` has the start and the stop of each axis that is cut."""
     shape = tensor.shape
     for axis, (start, stop) in spans.items():
@@ -88,7 +88,7 @@ def copied_margins(node: Node, build: ops.Builder) -> Replacement:
     )
     if mode in ("constant", "edge") or (mode != "wrap" and not is_long):
         return None
-    Net.check_shape(y.shape)
+    BarracudaNet.check_shape(y.shape)
     for axis, pair in enumerate(pads):
         if any(pair):
             y = pad_by_gather(build, y, axis, pair, mode)
@@ -96,7 +96,7 @@ def copied_margins(node: Node, build: ops.Builder) -> Replacement:
 
 
 @lowers(ops.Pad)
-def pad(net: Net, node: Node, x: Value, pads: Pads, mode: str, value: float) -> Value:
+def pad(net: BarracudaNet, node: Node, x: Value, pads: Pads, mode: str, value: float) -> Value:
     """Only H and W can be padded on every worker, so other axes are brought there."""
     pairs = [static(pair, "the padding") for pair in pads]
     fill = max(min(float(value), LARGEST), -LARGEST) if mode == "constant" else 0.0
@@ -143,7 +143,7 @@ def free_expand(node: Node, build: ops.Builder) -> Replacement:
 
 
 @lowers(ops.Expand, ops.Tile)
-def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
+def tile(net: BarracudaNet, node: Node, x: Value, **attrs: Shape) -> Value:
     shape = node.output.shape
     repeats = [fixed(new // old, "the number of repeats") for old, new in zip(x.shape, shape)]
     tensor, frame = net.fitted(x, alone=[axis for axis, n in enumerate(repeats) if n != 1])
@@ -152,7 +152,7 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
 
 
 @lowers(ops.Gather)
-def gather(net: Net, node: Node, x: Value, indices: Value, axis: int) -> Value:
+def gather(net: BarracudaNet, node: Node, x: Value, indices: Value, axis: int) -> Value:
     tensor, frame = net.fitted(x, alone=[axis])
     at = place(axis, frame)
     shape = ops.replaced(tensor.shape, at, product(indices.shape))
@@ -161,7 +161,7 @@ def gather(net: Net, node: Node, x: Value, indices: Value, axis: int) -> Value:
     )
 
 
-def _positions(net: Net, indices: Value, size: Size) -> Value:
+def _positions(net: BarracudaNet, indices: Value, size: Size) -> Value:
     """Gather does not count from the end, and release 1.0 wants its indices in one row."""
     about = "the length of an axis with indices that may be negative"
     if indices.const is not None:

@@ -83,7 +83,8 @@ def instructions(bytecode: bytes, dialect: Dialect) -> Iterator[tuple[str, int]]
     while True:
         opcode = bytecode[at]
         name = dialect.opcodes[opcode]
-        width = 1 if version >= (3, 6) else 2 * (opcode >= _FIRST_WITH_ARGUMENT)
+        old_width = 2 if opcode >= _FIRST_WITH_ARGUMENT else 0
+        width = 1 if version >= (3, 6) else old_width
         argument = high << 8 | int.from_bytes(bytecode[at + 1 : at + 1 + width], "little")
         at = end = at + 1 + width
         while version >= (3, 11) and bytecode[at : at + 2] == b"\0\0":

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.model.specs import CONV_KINDS, TRANSPOSED_KINDS
 from nnconv.formats.keras.model.weight_roles import with_bias
 from nnconv.ir import Value
 from nnconv.ops import Builder
@@ -17,7 +18,6 @@ from nnconv.tensor import Tensor
 
 PerAxis = int | Sequence[int]
 
-RANKS = ("1D", "2D", "3D")
 ADAPTER_OPTIONS = ("lora_rank", "lora_alpha")
 """Keras adds a low-rank adapter to the kernel as it saves it."""
 _PADDINGS = {"padding": ("valid", "same", "causal")}
@@ -30,7 +30,7 @@ def _outputs_first(kernel: Tensor) -> Tensor:
 
 
 @keras_layer(
-    *[f"Conv{rank}" for rank in RANKS],
+    *CONV_KINDS,
     weights=with_bias("kernel"),
     ignores=("use_bias", *ADAPTER_OPTIONS),
     choices=_PADDINGS,
@@ -116,7 +116,7 @@ def _transposed_crop(extent: int, stride: int, padding: str, extra: int | None) 
 
 
 @keras_layer(
-    *[f"Conv{rank}Transpose" for rank in RANKS],
+    *TRANSPOSED_KINDS,
     weights=with_bias("kernel"),
     ignores=("use_bias", "groups"),  # inherited from Conv, and never used
     choices={"padding": ("valid", "same")},

@@ -8,8 +8,9 @@ from typing import Any
 from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
-from nnconv.formats.keras.lift.rules.convolution import ADAPTER_OPTIONS, RANKS
+from nnconv.formats.keras.lift.rules.convolution import ADAPTER_OPTIONS
 from nnconv.formats.keras.model.network import flatten
+from nnconv.formats.keras.model.specs import RANKS
 from nnconv.formats.keras.model.weight_roles import inner_roles, with_bias
 from nnconv.ir import Value
 from nnconv.ops import Builder

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from nnconv.errors import ModelError
 from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
-from nnconv.formats.keras.lift.rules.convolution import RANKS, PerAxis
+from nnconv.formats.keras.lift.rules.convolution import PerAxis
 from nnconv.formats.keras.model import releases
+from nnconv.formats.keras.model.specs import RANKS
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder
 from nnconv.ops.library import windows

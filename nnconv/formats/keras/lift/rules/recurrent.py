@@ -17,11 +17,11 @@ from nnconv.formats.keras.lift.cells import (
 )
 from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.masks import passed_on
-from nnconv.formats.keras.lift.rules.convolution import RANKS
 from nnconv.formats.keras.lift.rules.core import refuse_training
 from nnconv.formats.keras.lift.scans import Scan, Start, one_direction, run_cells, run_layer
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.network import flatten
+from nnconv.formats.keras.model.specs import CONV_LSTM_KINDS, CUDNN_KINDS
 from nnconv.formats.keras.model.weight_roles import inner_roles
 from nnconv.ir import Value
 from nnconv.ops import Builder
@@ -31,11 +31,10 @@ _LOOP_OPTIONS = (
     *("zero_output_for_mask", "unroll", "use_cudnn", "input_dim", "input_length"),
 )
 _WINDOW_OPTIONS = ("filters", "kernel_size", "strides", "dilation_rate")
-_CONV_KINDS = [f"ConvLSTM{rank}" for rank in RANKS]
 _OWN_OPTIONS = {
     **dict.fromkeys(CELL_KINDS, CELL_OPTIONS),
-    **dict.fromkeys(_CONV_KINDS, (*CELL_OPTIONS, *_WINDOW_OPTIONS)),
-    **dict.fromkeys(("CuDNNGRU", "CuDNNLSTM"), ("units", "unit_forget_bias")),
+    **dict.fromkeys(CONV_LSTM_KINDS, (*CELL_OPTIONS, *_WINDOW_OPTIONS)),
+    **dict.fromkeys(CUDNN_KINDS, ("units", "unit_forget_bias")),
     "RNN": ("cell",),
 }
 
@@ -134,7 +133,7 @@ def _run_together(
     zeroes: bool,
 ) -> Scan | None:
     """Both directions as one op, if their cells are alike."""
-    if any(side.kind in _CONV_KINDS for side in sides) or sides[0].config.get("go_backwards"):
+    if any(side.kind in CONV_LSTM_KINDS for side in sides) or sides[0].config.get("go_backwards"):
         return None
     cells = [cell for side in sides for cell in cells_of(side, x.shape[-1])]
     forms = {(c.kind, c.units, c.reset_after, s.is_stateful) for c, s in zip(cells, starts)}

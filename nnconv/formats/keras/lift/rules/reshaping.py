@@ -7,8 +7,9 @@ from typing import Any
 
 from nnconv.errors import ModelError
 from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
-from nnconv.formats.keras.lift.rules.convolution import RANKS, PerAxis
+from nnconv.formats.keras.lift.rules.convolution import PerAxis
 from nnconv.formats.keras.model import releases
+from nnconv.formats.keras.model.specs import RANKS
 from nnconv.ir import Size, Value
 from nnconv.limits import MAX_RESIZED_LENGTH
 from nnconv.ops import Builder, Pads, Sampling

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS
+from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS, DECONVOLUTIONS, GROUPED
 from nnconv.formats.ncnn.file.vocabulary import (
     CONV_AFTER,
     CONV_BEFORE,
@@ -32,7 +32,6 @@ from nnconv.sizes import at_most, fixed, is_fixed, static
 
 _POOLS = {kind: axes for axes, kind in POOLING_LAYERS.items()}
 _SAME_UPPER, _SAME_LOWER = SAME_PADS.values()
-_GROUPED = ("DepthWise", "DepthWise1D", "DepthWise3D")
 _ADAPTIVE_SIZE = (8, 18, 28)
 
 
@@ -57,7 +56,7 @@ def _same(x: Value, extents: Steps, strides: Steps, upper: bool) -> Padding:
 
 @lifts(*CONVOLUTIONS)
 def convolution(layer: NcnnNode, build: Builder, x: Value, *computed: Value) -> Value:
-    axes, is_transposed = CONVOLUTIONS[layer.kind], layer.kind.startswith("Dec")
+    axes, is_transposed = CONVOLUTIONS[layer.kind], layer.kind in DECONVOLUTIONS
     kernel = _steps(layer, axes, KERNEL, 0)
     if layer.kind == "Convolution" and x.rank == 2 and kernel == (1, 1):  # ncnn's old shortcut
         y = convolution(layer, build, build.unsqueeze(x, [2, 3]), *computed)
@@ -66,7 +65,7 @@ def convolution(layer: NcnnNode, build: Builder, x: Value, *computed: Value) -> 
     blob_rank(x, axes + 1)
     dilations, strides = _steps(layer, axes, CONV_DILATION, 1), _steps(layer, axes, CONV_STRIDE, 1)
     pads: Padding = _pads(layer, axes, CONV_BEFORE, CONV_AFTER)
-    group = layer(7, 1) if layer.kind.endswith(_GROUPED) else 1
+    group = layer(7, 1) if layer.kind in GROUPED else 1
     attrs = {"strides": strides, "dilations": dilations, "group": group}
     layer.read |= {0, 5, 6}
     if "weight" in layer.arrays:

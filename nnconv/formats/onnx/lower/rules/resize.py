@@ -69,7 +69,7 @@ def _is_expressible(sampling: Sampling, axis: Axis, opset: int) -> bool:
         if sampling.coordinates == "tf_half_pixel_for_nn" and sampling.rounding != "floor":
             return False
         # A runtime's float32 may put a position on the wrong side of a tie.
-        edges = positions + 0.5 * ("round" in sampling.rounding)
+        edges = positions if sampling.rounding in ("floor", "ceil") else positions + 0.5
         return old == new or bool((np.abs(edges - np.rint(edges))[1:] > _TIE).all())
     if sampling.table_steps and (positions is None or (positions * sampling.table_steps % 1).any()):
         return False
