@@ -51,11 +51,11 @@ def _first_steps(value: Value) -> list[Node]:
     """The layers up to the first with weights, as long as each reads nothing else of the input."""
     steps: list[Node] = []
     while len(steps) < _MAX_STEPS and value.uses:
-        node = next((user for user in value.users if _is_weighted(user)), value.users[0])
+        node = next((user for user in value.users if is_weighted(user)), value.users[0])
         is_affine = node.op in (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.BatchNorm, ops.Cast)
         is_move = node.op in (ops.Reshape, ops.Transpose, ops.Identity, ops.Pad)
         is_alone = sum(x.const is None for x in node.inputs) == 1
-        if _is_weighted(node):
+        if is_weighted(node):
             return [*steps, node]
         if not (is_alone and (is_affine or is_move)):
             break
@@ -64,14 +64,14 @@ def _first_steps(value: Value) -> list[Node]:
     return steps
 
 
-def _is_weighted(node: Node) -> bool:
+def is_weighted(node: Node) -> bool:
     op = ops.steps_of(node)[0].op
     return (Trait.WEIGHTED in op.traits or op is ops.Gemm) and node.inputs[1].const is not None
 
 
 def _is_measure(steps: list[Node]) -> bool:
     """Whether integers are pixels or the like."""
-    return any(map(_is_weighted, steps))
+    return any(map(is_weighted, steps))
 
 
 def _compared_with(steps: list[Node]) -> Array | None:
@@ -122,7 +122,7 @@ def _undone(node: Node, y: Array, sizes: Sizes) -> Array:
     constants = [x.const for x in node.inputs if x.const is not None]
     if not constants or not all(k.size for k in constants):
         return y
-    if _is_weighted(node):
+    if is_weighted(node):
         weight = constants[0]
         rows = corner(weight, _WEIGHTS_READ)
         gains = np.sqrt(np.square(rows).mean(0) * prod(weight.shape[1:]))

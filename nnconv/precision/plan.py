@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from math import prod, sqrt
 
@@ -14,6 +14,7 @@ from nnconv.precision.ranges import beyond_half
 from nnconv.precision.rescaling import Rescaling
 from nnconv.precision.rounding import Causes
 from nnconv.precision.trial import Trial
+from nnconv.rewrite.walks import reachable
 from nnconv.sizes import typical
 
 _BUDGET = 0.02
@@ -102,12 +103,10 @@ def _cost(node: Node) -> float:
 
 def _stretch(values: Iterable[Value]) -> set[Node]:
     """The nodes that give and read these values, and their copies."""
-    pending, readers = list(values), set()
-    producers = {value.producer for value in pending}
-    while pending:
-        for user in pending.pop().users:
-            if user not in readers:
-                readers.add(user)
-                is_copy = Trait.MOVES_DATA in user.op.traits or user.op in (ops.Relu, ops.Pad)
-                pending += user.outputs if is_copy else ()
-    return producers | readers
+
+    def copies(value: Value) -> Iterator[Value]:
+        for user in value.users:
+            if Trait.MOVES_DATA in user.op.traits or user.op in (ops.Relu, ops.Pad):
+                yield from user.outputs
+
+    return {node for value in reachable(values, copies) for node in (value.producer, *value.users)}

@@ -9,6 +9,7 @@ from math import log2
 
 from nnconv import ops
 from nnconv.ir import FLOAT32, Graph, Node, Trait, Value
+from nnconv.precision.inputs import is_weighted
 
 _LARGE_PEAK = 256
 """Where a peak that is too large goes. One that is too small goes to 1."""
@@ -57,9 +58,7 @@ class Rescaling:
 
 
 def _has_weights(node: Node) -> bool:
-    op = ops.steps_of(node)[0].op
-    is_weighted = Trait.WEIGHTED in op.traits or op is ops.Gemm
-    return is_weighted and all(x.const and x.dtype == FLOAT32 for x in node.inputs[1:])
+    return is_weighted(node) and all(x.const and x.dtype == FLOAT32 for x in node.inputs[1:])
 
 
 def _is_proportional(node: Node) -> bool:

@@ -36,9 +36,8 @@ def lower_channels_last(
 
     @lowerings.decomposes(Trait.IMAGE, ops.GroupNorm, ops.Activated)
     def channels_last(node: Node, build: Builder) -> Replacement:
-        layer, activation = Step(node.op, node.attrs), None
-        if node.op is ops.Activated:
-            layer, activation = node.attrs["layer"], node.attrs["activation"]
+        layer, activation = ops.steps_of(node)
+        if activation:
             if layer.op is ops.Dense:
                 return None
             node = build.emit(layer.op, node.inputs, layer.attrs)[0].producer

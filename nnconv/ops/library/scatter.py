@@ -171,9 +171,9 @@ def _assign(build: Builder, x: Value, box: list[Span], updates: Value, kind: str
     return y
 
 
-def _count_places(x: Value, axis: int, depth: int = 1) -> int:
+def _count_places(x: Value, axis: int) -> int:
     (size,) = static([x.shape[axis]], "the shape that it writes to")
-    if size * depth > MAX_MADE_ELEMENTS:
+    if size > MAX_MADE_ELEMENTS:
         raise UnsupportedError("it writes to scattered places of too large a tensor")
     return size
 

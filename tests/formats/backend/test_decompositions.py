@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from nnconv.formats.onnx.target import TARGET
 
 import nnconv
 from nnconv import ops
 from nnconv.formats.backend import decompositions, windows
+from nnconv.formats.onnx.lower.lowering import TARGET
 from nnconv.ir import Graph, ModelInfo, Port, Type
 from tests.support.onnx_models import weights
 from tests.support.runtimes import assert_close, run_onnx

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from nnconv.formats.ncnn.target import TARGET
 
 from nnconv import UnsupportedError, ops
 from nnconv.formats.backend import windows
 from nnconv.formats.backend.channels_last import lower_channels_last
 from nnconv.formats.backend.lowering import Lowerings
 from nnconv.formats.backend.nets import LazyNet, same_elements
+from nnconv.formats.ncnn.lower.lowering import TARGET
 from nnconv.ir import FLOAT32, INT32, Graph, ModelInfo, Op, Origin, Port, Type
 from nnconv.passes.general.legalize import legalize
 

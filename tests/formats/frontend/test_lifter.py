@@ -1,13 +1,13 @@
 """A source format made of nothing but the shared table and lifter."""
 
 import pytest
-from nnconv.formats.onnx.target import TARGET
 
 from nnconv import ops
 from nnconv.errors import ModelError, PassError, UnsupportedError
 from nnconv.formats.frontend.lifter import Lifter
 from nnconv.formats.frontend.plugins import plug_in
 from nnconv.formats.frontend.rules import LiftRule, RuleTable
+from nnconv.formats.onnx.lower.lowering import TARGET
 from nnconv.ir import FLOAT32, UNKNOWN, Graph, ModelInfo, Op, Origin, Port, Type
 
 MATRIX = Type(FLOAT32, (2, 6))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +21,13 @@ from nnconv.formats.barracuda.file.records import (
     encode,
 )
 from nnconv.formats.barracuda.file.releases import newest_need
-from nnconv.formats.barracuda.file.widening import with_widened_constants
 from nnconv.formats.interface import WriteOptions
 from nnconv.ir import INPUT, OUTPUT, Graph, Node, Value
 from nnconv.sizes import is_fixed
 from nnconv.tensor import write_chunks
 
 _MAX_WEIGHT_BYTES = 2**31 - 1
+_FIRST_CELL = Fields(pad=(0,) * 4, pool=(1,) * 4, stride=(1,) * 4)
 
 
 def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -> None:
@@ -72,7 +73,7 @@ def _model(graph: Graph, nodes: list[Node], names: dict[Value, str], version: in
     taken = UniqueNames(taken=names.values())
     layers = [_layer(node, names, taken, version) for node in nodes]
     if version == 20 and graph.inputs:
-        layers = with_widened_constants(layers, names[graph.inputs[0]], taken)
+        layers = _with_widened_constants(layers, names[graph.inputs[0]], taken)
     described = [(names[value], _sizes(value, free=-1)) for value in inputs.values()]
     return ModelRecord(version, described, outputs, memories, layers, {})
 
@@ -96,3 +97,27 @@ def _layer(node: Node, names: dict[Value, str], taken: UniqueNames, version: int
     return LayerRecord(
         name, kind, Fields(**attrs), [names[value] for value in node.inputs], datasets
     )
+
+
+def _with_widened_constants(
+    layers: Sequence[LayerRecord], any_input: str, names: UniqueNames
+) -> list[LayerRecord]:
+    """Turn the constants of a half-precision file back into float32 as the model runs.
+
+    A Load gives a tensor of the file's weight type. Burst asserts, or misreads the bytes, when a
+    layer mixes it with a float32 one, and the reference worker rounds the layer's result to half.
+    Where(cell, k, k) is k in the type of `cell`, and the one layer that takes mixed types.
+    """
+    operands = {name for layer in layers for name in layer.inputs}
+    constants = [layer.name for layer in layers if layer.kind == "Load" and layer.name in operands]
+    if not constants:
+        return list(layers)
+    wide = {name: names.claim(f"{name}/float32") for name in constants}
+    cell = names.claim(f"{any_input}/first_cell")
+    result = [LayerRecord(cell, "StridedSlice", _FIRST_CELL, [any_input], ())]
+    for layer in layers:
+        name = layer.name
+        result.append(layer._replace(inputs=[wide.get(x, x) for x in layer.inputs]))
+        if name in wide:
+            result.append(LayerRecord(wide[name], "Where", Fields(), [cell, name, name], ()))
+    return result

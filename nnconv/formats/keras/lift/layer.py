@@ -179,3 +179,9 @@ def _matched(roles: list[str], stored: dict[str, Tensor]) -> dict[str, Tensor] |
 def _plain(role: str) -> str:
     """Attention's parts go by attribute in a .keras file, and by name in an .h5 file."""
     return role.lstrip("_").removeprefix("attention_").replace("_dense/", "/")
+
+
+def outputs_first(kernel: Tensor) -> Tensor:
+    """(*window, a, b) -> (b, a, *window)"""
+    rank = len(kernel.shape)
+    return kernel.transpose(rank - 1, rank - 2, *range(rank - 2))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.lift.cells import Cell, activations_of, cells_of, in_core_order
-from nnconv.formats.keras.lift.layer import KerasLayer
+from nnconv.formats.keras.lift.layer import KerasLayer, outputs_first
 from nnconv.formats.keras.model import releases
 from nnconv.formats.keras.model.specs import CONV_LSTM_KINDS
 from nnconv.ir import FLOAT32, Port, Shape, Type, Value
@@ -159,9 +159,7 @@ def _run_conv_lstm(
         role: str, bias: str, strides: ops.Steps, dilations: ops.Steps, padding: str
     ) -> Callable[[Value], Value]:
         kernel = layer.weight(role, *window, None, 4 * filters)
-        weight = in_core_order(
-            kernel.transpose(len(ones) + 1, len(ones), *range(len(ones))), "lstm"
-        )
+        weight = in_core_order(outputs_first(kernel), "lstm")
         offsets = in_core_order(layer.weight_or(bias, 0, 4 * filters), "lstm")
         operands = build.constant(weight), build.constant(offsets)
         return lambda image: convolve(build, image, *operands, strides, dilations, padding)

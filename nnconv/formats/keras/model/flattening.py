@@ -6,7 +6,6 @@ from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.backend.naming import UniqueNames
-from nnconv.formats.keras.model.aliases import keras2ncnn_name
 from nnconv.formats.keras.model.encodings import Ref, ShapedRef
 from nnconv.formats.keras.model.network import (
     Call,
@@ -31,6 +30,13 @@ from nnconv.ir.attributes import Attributes
 from nnconv.sizes import free
 
 _DICTS_GO_IN_ORDER = Quirk((3, 4), (3, 7), "a nested model takes a dict by sorted key, not by name")
+_DELETED_KINDS = ("Dropout", "Lambda", "TimeDistributed")
+_ADDED_LAYERS = {
+    ("Conv2D", "softmax"): "_Softmax",
+    ("Dense", "softmax"): "_Softmax",
+    ("Dense", "tanh"): "_TanH",
+    ("Dense", "hard_sigmoid"): "_HardSigmoid",
+}
 
 
 def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
@@ -45,7 +51,7 @@ def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
     ports = []
     for ref, value in zip(wiring.outputs, outputs):
         name = names.claim(ref.layer)
-        aliases = {"keras2ncnn": keras2ncnn_name(value)}
+        aliases = {"keras2ncnn": _keras2ncnn_name(value)}
         ports.append(Port(name, name, has_batch=True, aliases=aliases))
     graph.set_outputs(outputs, ports)
     return graph
@@ -207,3 +213,14 @@ def _is_known_to_fit(x: Value, layer: LayerSpec) -> bool:
 
 def _is_size(size: object) -> bool:
     return type(size) is int and 0 < size < 2**31
+
+
+def _keras2ncnn_name(output: Value) -> str:
+    """keras2ncnn names an output after the last layer that it keeps or adds. Apps rely on that."""
+    node = output.producer
+    while node.inputs and node.op.name in _DELETED_KINDS:
+        node = node.inputs[0].producer
+    if node.op.name == "Reshape" and node.inputs[0].op.name == "GlobalAveragePooling2D":
+        node = node.inputs[0].producer
+    added = _ADDED_LAYERS.get((node.op.name, str(node.attrs.get("activation"))), "")
+    return f"{node.attrs.get('name', node.name)}{added}_blob"

@@ -24,11 +24,16 @@ def roles_of(layer: LayerSpec) -> list[str] | None:
         return None
 
 
+def is_quantised(config: Mapping[str, Any]) -> bool:
+    policy = str(config.get("dtype"))
+    return "_from_" in policy or "Quantized" in policy or bool(config.get("quantization_config"))
+
+
 def wrong_count(layer: LayerSpec, needed: int, found: int) -> NnconvError:
     """Why a file has another number of weights for a layer or nested model than it needs."""
     for leaf in layer.leaves():
-        about, policy = f"layer {leaf.name!r} ({leaf.kind})", str(leaf.config.get("dtype"))
-        if "_from_" in policy or "Quantized" in policy:
+        about = f"layer {leaf.name!r} ({leaf.kind})"
+        if is_quantised(leaf.config):
             return UnsupportedError(f"{about} is quantised; save the model before quantize()")
         if leaf.config.get("lora_rank") and found > needed:
             return UnsupportedError(

@@ -1,3 +1,3 @@
 """What each of Barracuda's layers means in core ops. Importing this registers the rules."""
 
-from nnconv.formats.barracuda.lift.rules import draws, elementwise, images, linear, movement  # noqa: F401
+from nnconv.formats.barracuda.lift.rules import elementwise, images, linear, movement  # noqa: F401

@@ -17,6 +17,8 @@ from nnconv.ops.define import require
 from nnconv.ops.library import indexing
 from nnconv.sizes import at_most, fixed
 
+_RANDOM_NOTE = "its random layers keep their distributions, but not Unity's seeds or numbers"
+
 
 def _positive(sizes: Shape) -> Shape:
     require(
@@ -137,3 +139,18 @@ def one_hot(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
     cells = build.reshape(x, (batch, width if rank == 3 else 1, channels if rank > 1 else 1))
     is_hot = indexing.one_hot(build, cells, depth, 3 if rank == 1 else 2)
     return build.Where(is_hot, fields.alpha, fields.beta)
+
+
+@barracuda_layer("RandomNormal", "RandomUniform")
+def noise(layer: BarracudaLayer, build: Builder, *like: Value) -> Value:
+    build.graph.info.note(_RANDOM_NOTE)
+    fields = layer.fields
+    shape = per_axis([max(size, 1) for size in fields.pool]) if fields.pool else like[0].shape
+    return build.Add(build.Mul(getattr(build, layer.kind)(shape=shape), fields.alpha), fields.beta)
+
+
+@barracuda_layer("Multinomial")
+def multinomial(layer: BarracudaLayer, build: Builder, x: Value) -> Value:
+    build.graph.info.note(_RANDOM_NOTE)
+    drawn = build.Multinomial(build.reshape(x, (x.shape[0], -1)), count=layer.fields.pool[0])
+    return build.unsqueeze(drawn, [1, 2])

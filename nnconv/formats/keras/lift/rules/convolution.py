@@ -8,25 +8,18 @@ from typing import Any
 import numpy as np
 
 from nnconv import ops
-from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
+from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer, outputs_first
 from nnconv.formats.keras.model.specs import CONV_KINDS, TRANSPOSED_KINDS
 from nnconv.formats.keras.model.weight_roles import with_bias
 from nnconv.ir import Value
 from nnconv.ops import Builder
 from nnconv.ops.library.windows import convolve
-from nnconv.tensor import Tensor
 
 PerAxis = int | Sequence[int]
 
 ADAPTER_OPTIONS = ("lora_rank", "lora_alpha")
 """Keras adds a low-rank adapter to the kernel as it saves it."""
 _PADDINGS = {"padding": ("valid", "same", "causal")}
-
-
-def _outputs_first(kernel: Tensor) -> Tensor:
-    """(*window, a, b) -> (b, a, *window)"""
-    rank = len(kernel.shape)
-    return kernel.transpose(rank - 1, rank - 2, *range(rank - 2))
 
 
 @keras_layer(
@@ -49,7 +42,7 @@ def conv(
     data_format: str | None = None,
     activation: Any = None,
 ) -> Value:
-    weight = _outputs_first(layer.weight("kernel", *layer.per_axis(kernel_size), None, filters))
+    weight = outputs_first(layer.weight("kernel", *layer.per_axis(kernel_size), None, filters))
     bias = layer.weight_or("bias", 0, filters)
     steps = layer.per_axis(strides), layer.per_axis(dilation_rate)
     y = layer.on_image(
@@ -90,7 +83,7 @@ def depthwise_conv(
     kernel = layer.weight("depthwise_kernel", *window, None, depth_multiplier)
     channels = kernel.shape[-2]
     depth = channels * depth_multiplier
-    weight = _outputs_first(kernel.reshape(*window, 1, depth))
+    weight = outputs_first(kernel.reshape(*window, 1, depth))
     steps = layer.per_axis(strides), layer.per_axis(dilation_rate)
 
     def apply(x: Value) -> Value:
@@ -98,7 +91,7 @@ def depthwise_conv(
             bias = layer.weight_or("bias", 0, depth)
             return convolve(build, x, weight, bias, *steps, padding, channels)
         y = convolve(build, x, weight, np.zeros(depth), *steps, padding, channels)
-        pointwise = _outputs_first(layer.weight("pointwise_kernel", *ones, depth, filters))
+        pointwise = outputs_first(layer.weight("pointwise_kernel", *ones, depth, filters))
         bias = layer.weight_or("bias", 0, pointwise.shape[0])
         return convolve(build, y, pointwise, bias, ones, ones, "valid", 1)
 

@@ -9,26 +9,21 @@ from typing import Any
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.keras.lift.layer import KerasLayer, keras_layer
 from nnconv.formats.keras.lift.masks import distributed_mask
+from nnconv.formats.keras.lift.rules.convolution import ADAPTER_OPTIONS
 from nnconv.formats.keras.model.network import flatten, map_leaves
-from nnconv.formats.keras.model.weight_roles import inner_roles
+from nnconv.formats.keras.model.weight_roles import inner_roles, is_quantised
 from nnconv.ir import BOOL, FLOAT32, INT32, Value
 from nnconv.ops import Builder
 
 
-def _is_quantised(config: Mapping[str, Any]) -> bool:
-    policy = str(config.get("dtype"))
-    return "_from_" in policy or "Quantized" in policy or bool(config.get("quantization_config"))
-
-
 def _table_roles(config: Mapping[str, Any]) -> list[str]:
-    return ["embeddings", "embeddings_scale"] if _is_quantised(config) else ["embeddings"]
+    return ["embeddings", "embeddings_scale"] if is_quantised(config) else ["embeddings"]
 
 
 @keras_layer(
     "Embedding",
     weights=_table_roles,
-    # Keras adds a LoRA update to the table as it saves.
-    ignores=("input_length", "sparse", "lora_rank", "lora_alpha", "quantization_config"),
+    ignores=("input_length", "sparse", *ADAPTER_OPTIONS, "quantization_config"),
     takes_integers=True,
 )
 def embedding(
@@ -40,7 +35,7 @@ def embedding(
     output_dim: int,
     mask_zero: bool = False,
 ) -> Value:
-    if _is_quantised(layer.config):
+    if is_quantised(layer.config):
         raise UnsupportedError("its table is quantised; save the model before quantize()")
     if mask_zero:
         layer.set_masks(lambda: build.cast(x, BOOL))

@@ -175,7 +175,7 @@ def convolution(
         blobs.append(net.blob(weight, shape))
         params[_COMPUTED_WEIGHT] = 1
     kind = "Convolution"
-    if (node.attrs["layer"].op if node.op is ops.Activated else node.op) is ops.ConvTranspose:
+    if ops.steps_of(node)[0].op is ops.ConvTranspose:
         kind = "Deconvolution"
         params |= _per_axis((OUTPUT_PAD, [max(-pad, 0) for pad in after]))
         after = tuple(max(pad, 0) for pad in after)

@@ -108,6 +108,5 @@ def lp_normalization(
 ) -> Value:
     node.keep_in_onnx()
     require(p in (1, 2), "its p must be 1 or 2")
-    total = build.reduce("sum", build.Abs(x) if p == 1 else build.Square(x), [axis])
-    norm = total if p == 1 else build.Sqrt(total)
+    norm = algebra.vector_norm(build, x, [axis], p)
     return build.Div(x, build.Max(norm, float(np.finfo(np.float32).tiny)))  # zeros stay zeros

@@ -9,5 +9,4 @@ from nnconv.formats.onnx.lower.rules import (  # noqa: F401
     recurrent,
     resize,
     weighted,
-    windows,
 )
