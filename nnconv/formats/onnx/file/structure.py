@@ -28,13 +28,17 @@ def in_order(nodes: Sequence[pb.NodeProto], given: Container[str]) -> list[Entry
                 raise ModelError(f"{describe(node)} defines {name!r} a second time")
             producers[name] = index
     entries = [(index, node, tuple(captured_names(node))) for index, node in enumerate(nodes)]
-    links = networkx.empty_graph(len(nodes), networkx.DiGraph)
+    reads = []
     for index, node, captured in entries:
         for name in filter(None, (*node.input, *captured)):
             if name in producers:
-                links.add_edge(producers[name], index, name=name)
+                reads.append((producers[name], index, name))
             elif name not in given:
                 raise ModelError(f"{describe(node)} reads {name!r}, which nothing produces")
+    if all(producer < user for producer, user, _ in reads):  # as in nearly every file
+        return entries
+    links = networkx.empty_graph(len(nodes), networkx.DiGraph)
+    links.add_weighted_edges_from(reads, "name")
     try:
         return [entries[index] for index in networkx.lexicographical_topological_sort(links)]
     except networkx.NetworkXUnfeasible:
