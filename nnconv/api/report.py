@@ -111,7 +111,7 @@ def _sizes(shape: Shape | None) -> list[int | None] | None:
 
 
 def _port_line(port: PortReport, report: Report, is_output: bool, verbose: bool) -> str:
-    line = f"{port.name!r}: {port.dtype}[{_shape_in_words(port.shape)}]"
+    line = f"{port.name!r}: {port.dtype}[{shape_in_words(port.shape)}]"
     if port.layout:
         line += f" as {', '.join(port.layout)}"
     elif port.axes and port.source_shape and 0 not in port.axes:
@@ -121,9 +121,9 @@ def _port_line(port: PortReport, report: Report, is_output: bool, verbose: bool)
     elif not is_output and port.name in report.states.values():
         line += "; state: zeros on the first run"
     if verbose:
-        line += f"; in the source {port.source_name!r} [{_shape_in_words(port.source_shape)}]"
+        line += f"; in the source {port.source_name!r} [{shape_in_words(port.source_shape)}]"
     return line
 
 
-def _shape_in_words(shape: Sequence[int | None] | None) -> str:
+def shape_in_words(shape: Sequence[int | None] | None) -> str:
     return "..." if shape is None else ", ".join("?" if n is None else str(n) for n in shape)

@@ -7,9 +7,9 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
+from nnconv.api.report import shape_in_words
 from nnconv.cli.options import add_traceback_option, count
 from nnconv.cli.progress import progress_line
-from nnconv.cli.summary import shape_in_words
 from nnconv.cli.tables import table
 from nnconv.cli.timing import count_cell, latency_cells, parse_timing, timing_options
 from nnconv.errors import printable

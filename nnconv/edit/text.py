@@ -15,9 +15,9 @@ _UNNAMED = ("?", "-1", "none", "null")
 
 def parse_value(text: str) -> Any:
     """JSON, numbers with commas between them, or else plain text."""
-    for spelling in (text, f"[{text}]") if text else ():
+    for form in (text, f"[{text}]") if text else ():
         try:
-            return json.loads(spelling)
+            return json.loads(form)
         except (ValueError, RecursionError):
             continue
     return text
