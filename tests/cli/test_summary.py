@@ -88,5 +88,6 @@ def test_progress_appears_on_a_terminal_and_is_cleared():
             visible = part + visible[len(part) :]
         lines.append(visible.rstrip())
     assert lines[0] == "from the pass"
-    assert lines[1].startswith("wrote ")
+    assert lines[1] == "note: pass 'wait' changed nothing"
+    assert lines[2].startswith("wrote ")
     assert not any(" s: " in line for line in lines)
