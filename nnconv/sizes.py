@@ -1,11 +1,12 @@
 """Sizes: integers, or expressions over the free sizes of a model's inputs.
 
 An expression is a polynomial in one canonical form, so `==` means "equal for every input" and `!=`
-only "not known to be equal". Free sizes are at least 1.
+only "not known to be equal". Free sizes are at least 1, unless they are made with another bound.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import count
@@ -30,7 +31,9 @@ class Atom:
 
     __slots__ = ("_hash", "args", "kind", "low", "name", "nesting", "text")
 
-    def __init__(self, kind: str, args: tuple[Size, ...] = (), name: str = "") -> None:
+    def __init__(
+        self, kind: str, args: tuple[Size, ...] = (), name: str = "", low: float = 0
+    ) -> None:
         self.kind = kind
         self.args = args
         self.name = name
@@ -48,7 +51,7 @@ class Atom:
         if kind == "//":
             self.low = -inf if min(lows) < 0 else lows[0] // args[1] if is_fixed(args[1]) else 0
         else:
-            self.low = {"min": min, "max": max}[kind](lows) if args else kind == "free"
+            self.low = {"min": min, "max": max}[kind](lows) if args else low
 
     def __hash__(self) -> int:
         return self._hash
@@ -57,6 +60,7 @@ class Atom:
         return self is other or (
             isinstance(other, Atom)
             and self._hash == other._hash
+            and self.low == other.low
             and (self.kind, self.name, self.args) == (other.kind, other.name, other.args)
         )
 
@@ -139,16 +143,14 @@ Shape: TypeAlias = tuple[Size, ...]
 _unknown_numbers = count()
 
 
-def free(name: str) -> Expr:
-    """The free size of this name."""
-    return of_atom(Atom("free", name=name))
+def free(name: str, low: float = 1) -> Expr:
+    """The free size of this name, which is at least `low`."""
+    return of_atom(Atom("free", name=name, low=low))
 
 
 def unknown(low: float = 0) -> Expr:
     """A size that depends on data, is at least `low`, and is equal to nothing but itself."""
-    atom = Atom("unknown", name=f"?{next(_unknown_numbers)}")
-    atom.low = low
-    return of_atom(atom)
+    return of_atom(Atom("unknown", name=f"?{next(_unknown_numbers)}", low=low))
 
 
 def of_atom(atom: Atom) -> Expr:
@@ -202,6 +204,12 @@ def leaves(size: Size) -> Iterator[Atom]:
                 yield from leaves(arg)
 
 
+def has_choice(size: Size) -> bool:
+    """Whether its formula has a minimum or a maximum."""
+    atoms = [atom for factors, _ in _terms(size) for atom in factors]
+    return any(atom.kind in ("min", "max") or any(map(has_choice, atom.args)) for atom in atoms)
+
+
 def evaluate(size: Size, values: Mapping[str, Size]) -> Size:
     """Substitute free sizes by name."""
 
@@ -231,15 +239,46 @@ def lower_bound(size: Size) -> float:
     return low
 
 
+def upper_bound(size: Size) -> float:
+    """A number that the size is never above."""
+    atom = size.atom if isinstance(size, Expr) else None
+    if atom and atom.kind in ("min", "max"):
+        return {"min": min, "max": max}[atom.kind](map(upper_bound, atom.args))
+    return -lower_bound(-size)
+
+
 def _bound_without_a_floor(size: Size) -> float:
-    """-(a // d) is at least -a / d, which shows that a remainder is not negative."""
-    for factors, k in size.ordered_terms() if isinstance(size, Expr) else ():
-        if k < 0 and len(factors) == 1 and factors[0].kind == "//":
+    """a // d lies between (a - d + 1) / d and a / d, which gives the bounds of a remainder."""
+    terms = size.ordered_terms() if isinstance(size, Expr) else []
+    for factors, k in sorted(terms, key=lambda term: term.coefficient > 0):
+        if len(factors) == 1 and factors[0].kind == "//":
             top, divisor = factors[0].args
             if is_fixed(divisor):
+                top = top if k < 0 else top - divisor + 1
                 low = lower_bound((size - of_atom(factors[0]) * k) * divisor + top * k)
                 return low if low == -inf else -(-low // divisor)
     return -inf
+
+
+def least_to_be_positive(size: Size) -> tuple[str, int] | None:
+    """For a size that rises with one free size: its name, and where the first reaches 1."""
+    atoms = set(leaves(size))
+    if [atom.kind for atom in atoms] != ["free"] or not _rises(size):
+        return None
+    name = atoms.pop().name
+    least = bisect_left(range(2**31), True, key=lambda n: at_most(1, evaluate(size, {name: n})))
+    return (name, least) if least < 2**31 else None
+
+
+def _rises(size: Size) -> bool:
+    return all(
+        k > 0
+        and len(factors) == 1
+        and all(map(_rises, factors[0].args))
+        and (factors[0].kind != "//" or is_fixed(factors[0].args[1]))
+        for factors, k in _terms(size)
+        if factors
+    )
 
 
 @_remembered

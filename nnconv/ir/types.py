@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nnconv.errors import ModelError
-from nnconv.sizes import Shape, Size, is_fixed, maximum
+from nnconv.sizes import Expr, Shape, Size, at_most, is_fixed, maximum, minimum
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -64,6 +64,17 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
 
 def with_rank(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
+
+
+def is_never_repeated(old: Size, new: Size) -> bool:
+    """Whether an axis can be broadcast from one size to the other only if the two are equal.
+
+    So it is with a table's first min(512, n) rows and n: if the first is 1, so is the second.
+    """
+    if old == new or at_most(2, old):
+        return True
+    limits = old.atom.args if isinstance(old, Expr) and old.atom else ()
+    return any(at_most(2, limit) and minimum(limit, new) == old for limit in limits)
 
 
 def _broadcast_size(a: Size, b: Size) -> Size:

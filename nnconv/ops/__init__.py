@@ -7,7 +7,7 @@ Static operands are attributes, axes are non-negative, and defaults are filled i
 from nnconv.ir import CONSTANT as Constant
 from nnconv.ir import INPUT as Input
 from nnconv.ir import OUTPUT as Output
-from nnconv.ir.types import with_rank
+from nnconv.ir.types import is_never_repeated, with_rank
 from nnconv.ops.activations import *
 from nnconv.ops.attention import *
 from nnconv.ops.builder import Builder, Operand, inverse, moved, normal_axis
@@ -15,12 +15,12 @@ from nnconv.ops.define import CORE_OPS
 from nnconv.ops.draws import *
 from nnconv.ops.elementwise import *
 from nnconv.ops.grids import *
-from nnconv.ops.known import span_listed_by
 from nnconv.ops.library.einsum import einsum, einsum_labels
 from nnconv.ops.linear import *
 from nnconv.ops.merged import *
 from nnconv.ops.movement import *
 from nnconv.ops.normalization import *
+from nnconv.ops.progressions import Progression, progression_of, span_listed_by
 from nnconv.ops.recurrent import *
 from nnconv.ops.reductions import *
 from nnconv.ops.resize import *

@@ -167,7 +167,13 @@ def Tile(x: Value, *, repeats: Shape) -> Type:
     return Type(x.dtype, tuple([size * count for size, count in zip(x.shape, repeats)]))
 
 
-@op(fold=lambda x, indices, axis: np.take(x, indices, axis))
+def _take(x: NDArray[Any], indices: NDArray[Any], axis: int) -> NDArray[Any]:
+    is_inside = (-x.shape[axis] <= indices) & (indices < x.shape[axis])
+    require(bool(is_inside.all()), "one of its indices is out of range")
+    return np.take(x, indices, axis)
+
+
+@op(fold=_take)
 def Gather(x: Value, indices: Value, *, axis: int = 0) -> Type:
     """The slices of x at the integer indices along `axis`, as NumPy's `take`.
 

@@ -35,6 +35,9 @@ def _resize_by_axis(
     for axis, new_size in enumerate(sizes, 2):
         scale = scales[axis - 2] if scales else None
         factor = whole_factor(x.shape[axis], new_size)
+        if x.shape[axis] == 1:
+            y = build.broadcast_to(y, replaced(y.shape, axis, new_size))
+            continue
         if factor and scale in (None, factor) and sampling.repeats(factor):
             cells = build.unsqueeze(y, [axis + 1])
             cells = build.broadcast_to(cells, replaced(cells.shape, axis + 1, factor))

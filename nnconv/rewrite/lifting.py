@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from nnconv import ops
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.ir import CONSTANT, INPUT, Graph, Label, Node, Port, Target, Type, Value
+from nnconv.ir import CONSTANT, INPUT, Graph, Label, Node, Port, Size, Target, Trait, Type, Value
 from nnconv.limits import MAX_COMPUTED_ELEMENTS
-from nnconv.sizes import Expr, evaluate
+from nnconv.sizes import Expr, evaluate, free, has_choice, least_to_be_positive
 
 LiftNode: TypeAlias = Callable[
     [Node, Callable[[Value], Value], ops.Builder], Sequence[Value | None] | None
@@ -21,18 +21,24 @@ unknown. The counterpart of a constant is made on request, since most rules rear
 
 
 @np.errstate(all="ignore")  # frameworks give infinity and NaN in silence too
-def lift(source: Graph, target: Target | None, lift_node: LiftNode) -> Graph:
-    """A node that cannot be lifted stays as it is, with the reason as its `refusal`."""
+def lift(
+    source: Graph, target: Target | None, lift_node: LiftNode, known: Mapping[str, Size] = {}
+) -> Graph:
+    """A node that cannot be lifted stays as it is, with the reason as its `refusal`.
+
+    `known` stands in for some of the inputs' free sizes.
+    """
     graph = Graph(source.info.copy(), target)
     build = ops.Builder(graph)
     lifted = graph.counterparts
     batches = source.batch_sizes if target and target.single_sample else ()
     pinned = {str(size): 1 for size in batches if isinstance(size, Expr)}
+    given = {**known, **pinned}
 
     def pin(type: Type) -> Type:
-        if not pinned or type.shape is None:
+        if not given or type.shape is None:
             return type
-        return Type(type.dtype, tuple([evaluate(size, pinned) for size in type.shape]))
+        return Type(type.dtype, tuple([evaluate(size, given) for size in type.shape]))
 
     def counterpart(value: Value) -> Value:
         if value not in lifted:
@@ -71,11 +77,30 @@ def lift(source: Graph, target: Target | None, lift_node: LiftNode) -> Graph:
     ports = []
     for port, value, declared in zip(source.output_ports, outputs, source.outputs):
         shape = declared.type.shape if value.type.shape is None else value.type.shape
+        if known and shape:
+            shape = tuple([evaluate(size, {name: free(name) for name in known}) for size in shape])
         if pinned and free_batch and port.has_batch and shape and shape[0] == 1:
             shape = (free_batch[0], *shape[1:])
         ports.append(_port(port, Type(None, shape)))
     graph.set_outputs(outputs, ports)
     return graph
+
+
+def least_sizes(graph: Graph) -> dict[str, Size]:
+    """Free sizes with the bounds that the model's windows set, if a formula is simpler with them.
+
+    A source may work out a convolution's length as trunc((n - 3) / 2) + 1. That is the length
+    that the layer gives only because n is at least 3, as it must be for the layer to run.
+    """
+    known = [node.attrs["elements"] for node in graph if node.op is ops.Sizes]
+    formulas = {ratio.top for ratios in known for ratio in ratios}
+    if not (formulas := {size for size in formulas if has_choice(size)}):
+        return {}
+    windows = [node for node in graph if Trait.IMAGE in node.op.traits and "strides" in node.attrs]
+    lengths = {size for node in windows for size in node.output.shape[2:]}
+    found = sorted(filter(None, map(least_to_be_positive, lengths)))
+    sizes: dict[str, Size] = {name: free(name, low) for name, low in found if low > 1}
+    return sizes if any(str(evaluate(size, sizes)) != str(size) for size in formulas) else {}
 
 
 def unlifted(source: Graph, target: Target) -> Graph:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnconv.errors import UnsupportedError
-from nnconv.ir import INT64, Size, Value
+from nnconv.ir import INT64, Shape, Size, Value
 from nnconv.ir.types import same_size
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
 from nnconv.ops.define import require
-from nnconv.ops.known import as_span, elements_of, span_listed_by
-from nnconv.ops.library.indexing import one_hot
+from nnconv.ops.known import as_span, elements_of
+from nnconv.ops.library.indexing import index, one_hot, unstack
 from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
-from nnconv.sizes import at_most, product, static
+from nnconv.ops.progressions import progression_of, span_listed_by
+from nnconv.sizes import at_most, is_static, product, static
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -28,6 +30,8 @@ _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 def from_start(build: Builder, indices: Value, size: Size) -> Value:
     """Indices that may count from the end, counted from the start."""
     indices = build.cast(indices, INT64)
+    if (known := progression_of(indices)) and (ends := known.bounds()) and at_most(0, ends[0]):
+        return indices
     return build.Add(
         indices, build.Mul(build.cast(build.Less(indices, 0), INT64), build.size(size))
     )
@@ -59,17 +63,38 @@ def gather_nd(build: Builder, x: Value, indices: Value, batch_rank: int = 0) -> 
         same_size(size, given, "the batches of its data and its indices")
     if end == 1:
         return build.Gather(x, build.squeeze(indices, [-1]), axis=0)
-    sizes = static(x.shape[batch_rank:end], "the shape that it indexes")
-    if (known := elements_of(indices)) is not None:
+    sizes = x.shape[batch_rank:end]
+    if not is_static(sizes) or (
+        all(map(progression_of, _columns(indices))) and indices.op is Concat
+    ):
+        flat = _flat_places(build, indices, sizes)
+    elif (known := elements_of(indices)) is not None:
         flat = build.constant(_checked(known, sizes) @ _strides(sizes))
     else:
         wrapped = build.Mod(build.cast(indices, INT64), np.array(sizes, np.int64))
         flat = build.reduce("sum", build.Mul(wrapped, _strides(sizes)), [-1], keep=False)
     if (samples := product(x.shape[:batch_rank])) != 1:
-        starts = build.Mul(build.arange(samples), prod(sizes))
+        starts = build.Mul(build.arange(samples), build.size(product(sizes)))
         shape = (*x.shape[:batch_rank], *[1] * (flat.rank - batch_rank))
         flat = build.Add(flat, build.reshape(starts, shape))
-    return build.Gather(build.reshape(x, (samples * prod(sizes), *x.shape[end:])), flat, axis=0)
+    return build.Gather(build.reshape(x, (samples * product(sizes), *x.shape[end:])), flat, axis=0)
+
+
+def _columns(indices: Value) -> Sequence[Value]:
+    """The parts from which the coordinates were joined."""
+    is_joined = indices.op is Concat and indices.producer.attrs["axis"] == indices.rank - 1
+    return indices.producer.inputs if is_joined else [indices]
+
+
+def _flat_places(build: Builder, indices: Value, sizes: Shape) -> Value:
+    """Each coordinate is taken by itself, so that one that is a range can be seen to be."""
+    columns = [column for part in _columns(indices) for column in unstack(build, part, -1)]
+    terms = [
+        build.Mul(from_start(build, column, size), build.size(product(sizes[axis + 1 :])))
+        for axis, (column, size) in enumerate(zip(columns, sizes))
+        if size != 1
+    ]
+    return reduce(build.Add, terms) if terms else build.full(indices.shape[:-1], 0, INT64)
 
 
 def take_along_axis(build: Builder, x: Value, indices: Value, axis: int) -> Value:
@@ -83,6 +108,10 @@ def take_along_axis(build: Builder, x: Value, indices: Value, axis: int) -> Valu
             return build.Gather(x, build.constant(lines[0]), axis=axis)
         return gather_nd(build, x, build.constant(_coordinates(known, axis)))
     size = x.shape[axis]
+    places = progression_of(indices)
+    if places and all(step == 0 for step in replaced(places.steps, axis, 0)):
+        line = index(build, indices, replaced((0,) * x.rank, axis, slice(None)))
+        return build.Gather(x, line, axis=axis)
     if at_most(MAX_MADE_ELEMENTS + 1, product(indices.shape) * size):
         raise UnsupportedError("its indices are computed, and too many to compare with each place")
     is_chosen = one_hot(build, from_start(build, indices, size), size, axis + 1)
@@ -126,9 +155,8 @@ def scatter_nd(build: Builder, x: Value, indices: Value, updates: Value, kind: s
 
 def _listed_box(indices: Value) -> list[Span] | None:
     """The slices that PyTorch writes as one broadcast range for each coordinate."""
-    is_joined = indices.op is Concat and indices.producer.attrs["axis"] == indices.rank - 1
     box, varying = [], []
-    for column in indices.producer.inputs if is_joined else [indices]:
+    for column in _columns(indices):
         if column.shape[-1] != 1:
             return None
         if column.op is Reshape and column.producer.inputs[0].shape == column.shape[:-1]:

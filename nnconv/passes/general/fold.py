@@ -10,6 +10,7 @@ import numpy as np
 
 from nnconv import Builder, Node, Op, PassError, Replacement, Value, ops, register_rules, rule
 from nnconv.ops import Operand, Sizes
+from nnconv.passes.general import fold_repeats
 from nnconv.passes.general.fold_sizes import fold_sizes
 from nnconv.passes.general.prune import decided_choice
 from nnconv.sizes import is_static
@@ -17,6 +18,15 @@ from nnconv.tensor import Strided, Tensor, computed
 
 _SMALL = 2**12
 """Elements of a result that is computed at once, and by which folding may grow a model."""
+
+_LOOKUP_GROWTH, _LARGEST_LOOKUP = 64, 2**22
+
+
+def _largest_result(op: Op, operands: Sequence[Tensor]) -> int:
+    """Repeating is cheap as the model runs. A lookup is not, so it is worth a larger file."""
+    given = sum(tensor.size for tensor in set(operands))
+    worthwhile = min(given * _LOOKUP_GROWTH, _LARGEST_LOOKUP) if op is ops.Gather else 0
+    return max(given + _SMALL, worthwhile)
 
 
 @rule()
@@ -28,9 +38,10 @@ def fold_constants(node: Node, build: Builder) -> Replacement:
             return None
         tensors.append(const)
     if op.fold is None and op.view is None:
-        return op.expand(build, *node.inputs, **attrs) if op.expand and tensors else None
+        can_fold = tensors and all(is_static(value.shape) for value in node.outputs)
+        return op.expand(build, *node.inputs, **attrs) if op.expand and can_fold else None
     shape, dtype = node.output.shape, node.output.dtype
-    if not is_static(shape) or prod(shape) > sum(tensor.size for tensor in set(tensors)) + _SMALL:
+    if not is_static(shape) or prod(shape) > _largest_result(op, tensors):
         return None
 
     def compute() -> Tensor:
@@ -69,4 +80,5 @@ register_rules(
     fold_constants,
     fold_sizes,
     decided_choice,
+    *fold_repeats.RULES,
 )

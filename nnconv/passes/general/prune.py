@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from nnconv import Builder, Graph, Node, Rewriter, Value, apply_rules, ops, register_pass, rule
-from nnconv.sizes import at_most
+from nnconv.passes.general import fold_repeats
 
-_NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
+_NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1, ops.And: 1, ops.Or: 0}
 
 
 @rule(ops.Identity, ops.Cast, ops.Reshape, ops.Pad, ops.Expand, ops.Tile, ops.Reduce, ops.Concat)
@@ -41,7 +41,7 @@ def neutral_operand(node: Node, build: Builder) -> Value | None:
     (left, right), neutral = node.inputs, _NEUTRAL[node.op]
     if right.scalar == neutral and left.type == node.output.type:
         return left
-    commutes = node.op in (ops.Add, ops.Mul)
+    commutes = node.op in (ops.Add, ops.Mul, ops.And, ops.Or)
     return right if commutes and left.scalar == neutral and right.type == node.output.type else None
 
 
@@ -69,16 +69,6 @@ def merge_slices(outer: Node, build: Builder) -> Value | None:
     return build.Slice(x, spans=tuple(spans))
 
 
-@rule(ops.Gather)
-def gather_of_range(gather: Node, build: Builder) -> Value | None:
-    """A run of rows of a table, as position embeddings of a free length take them."""
-    (x, indices), axis = gather.inputs, gather.attrs["axis"]
-    span = ops.span_listed_by(indices) if indices.const is None else None
-    if span is None or span[2] != 1 or at_most(x.shape[axis] + 1, span[1]):
-        return None
-    return build.reshape(build.slice(x, axis, *span), gather.output.shape)
-
-
 @rule(ops.Where)
 def decided_choice(where: Node, build: Builder) -> Value | None:
     """A condition that is the same everywhere leaves nothing to choose."""
@@ -91,7 +81,7 @@ def decided_choice(where: Node, build: Builder) -> Value | None:
     if flags.any() and not flags.all():
         return None
     chosen = a if flags.all() else b
-    return chosen if chosen.type == where.output.type else None
+    return build.broadcast_to(chosen, where.output.shape)
 
 
 _RULES = (
@@ -102,8 +92,8 @@ _RULES = (
     neutral_operand,
     merge_reshapes,
     merge_slices,
-    gather_of_range,
     decided_choice,
+    *fold_repeats.RULES,
 )
 
 

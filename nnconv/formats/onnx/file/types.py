@@ -11,7 +11,7 @@ from nnconv.formats.onnx.file.encoding import as_utf8
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.ir import UNKNOWN, Graph, Size, Type
 from nnconv.ir.types import DType
-from nnconv.sizes import Atom, at_most, free, is_fixed, leaves, of_atom, unknown
+from nnconv.sizes import at_most, free, is_fixed, leaves, unknown
 
 _PLAIN_NAMES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?"}
 _PLAIN_NAMES |= {10: "f2", 11: "f8", 12: "u4", 13: "u8"}
@@ -88,9 +88,7 @@ def possibly_empty_sizes(graph: Graph) -> dict[str, Size]:
                 is_length = bool(axis) and "batch" not in name.lower()
                 text = f"{name} {port.source_name if is_length else ''}".lower()
                 if "+" not in name and any(word in text for word in _HISTORY_WORDS):
-                    atom = Atom("free", name=name)
-                    atom.low = 0
-                    sizes[name] = of_atom(atom)
+                    sizes[name] = free(name, low=0)
     return sizes
 
 

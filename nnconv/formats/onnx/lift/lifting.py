@@ -30,7 +30,7 @@ from nnconv.formats.onnx.passthrough.unchanged import remember
 from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type, Value
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
-from nnconv.rewrite.lifting import LiftNode
+from nnconv.rewrite.lifting import LiftNode, least_sizes
 from nnconv.sizes import evaluate, leaves, unknown
 
 _FIRST_OPTIMISED_OPSET = 7
@@ -47,7 +47,10 @@ def lift(source: Graph, target: Target | None) -> Graph:
         for value in (value for node in source for value in node.outputs):
             dtype, shape = value.type
             value.type = Type(dtype, shape and tuple(evaluate(size, sizes) for size in shape))
-    return rewrite.lift(source, target, node_lifter(source.info.detail, target))
+    graph = rewrite.lift(source, target, node_lifter(source.info.detail, target))
+    if target and not keeps_nodes(target) and (known := least_sizes(graph)):
+        return rewrite.lift(source, target, node_lifter(source.info.detail, target), known)
+    return graph
 
 
 def keeps_nodes(target: Target | None) -> bool:

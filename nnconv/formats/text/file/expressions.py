@@ -20,7 +20,7 @@ from nnconv.ir.text.notation import DTYPES, WORDS, tensor_of, usual_attributes
 from nnconv.ops.define import require
 from nnconv.ops.sampling import Sampling
 from nnconv.ops.size_tensors import Ratio
-from nnconv.sizes import Atom, Expr, free, maximum, minimum, of_atom, unknown
+from nnconv.sizes import Expr, free, maximum, minimum, unknown
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -182,9 +182,8 @@ def _size(size: Any) -> Size:
 
 
 def _named_size(name: str, low: float = 1) -> Expr:
-    atom = Atom("free", name=checked("the name of a size", name, str))
-    atom.low = checked("the lower bound of a size", low, int, float)
-    return of_atom(atom)
+    name = checked("the name of a size", name, str)
+    return free(name, checked("the lower bound of a size", low, int, float))
 
 
 def _ratio(top: Size, bottom: int = 1, is_signed: bool = False) -> Ratio:

@@ -14,6 +14,8 @@ from nnconv.ir import FLOAT32, Node, Value
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.define import require
 from nnconv.ops.known import as_span
+from nnconv.ops.library.indexing import one_hot
+from nnconv.ops.library.scatter import from_start
 from nnconv.rewrite import Replacement
 from nnconv.sizes import fixed, is_fixed, product
 
@@ -57,6 +59,20 @@ def table_rows_first(node: Node, build: ops.Builder) -> Replacement:
     y = build.Gather(build.move_axis(table, axis, 0), indices, axis=0)
     leading = range(indices.rank, indices.rank + axis)
     return build.transpose(y, [*leading, *range(indices.rank), *range(leading.stop, y.rank)])
+
+
+@decomposes(ops.Gather)
+def gather_on_a_free_axis(node: Node, build: ops.Builder) -> Replacement:
+    (x, indices), axis = node.inputs, node.attrs["axis"]
+    if is_fixed(rows := x.shape[axis]):
+        return None
+    outer, inner = product(x.shape[:axis]), product(x.shape[axis + 1 :])
+    places = from_start(build, build.reshape(indices, (1, product(indices.shape))), rows)
+    chosen = build.cast(one_hot(build, places, rows, -1), FLOAT32)
+    data = build.cast(build.reshape(x, (outer, rows, inner)), FLOAT32)
+    # Zero times infinity would spoil the rows that were chosen.
+    y = build.MatMul(chosen, build.Clip(data, low=-LARGEST, high=LARGEST))
+    return build.cast(build.reshape(y, node.output.shape), x.dtype)
 
 
 @lowers(ops.Gather)

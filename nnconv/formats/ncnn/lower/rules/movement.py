@@ -144,7 +144,8 @@ decomposes(ops.Slice)(stepped_slice)
 def pad_by_concat(node: Node, build: ops.Builder) -> Replacement:
     """Modes that Padding lacks join slices of the input to it."""
     (y,), mode = node.inputs, node.attrs["mode"]
-    if mode in _PAD_MODES:
+    is_free = not all(map(is_static, node.attrs["pads"]))
+    if mode in _PAD_MODES or (is_free and mode == "symmetric"):
         return None
     for axis, (before, after) in enumerate(node.attrs["pads"]):
         size = y.shape[axis]

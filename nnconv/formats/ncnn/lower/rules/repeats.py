@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 from functools import reduce
-from math import prod
+from math import isfinite, prod
 
 from nnconv import ops
 from nnconv.formats.backend.frames import MAX_RANK, framed
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
 from nnconv.rewrite import Replacement
-from nnconv.sizes import Atom, Expr, fixed, is_static, of_atom, product
+from nnconv.sizes import Atom, Expr, fixed, is_fixed, is_static, of_atom, product, upper_bound
 
 _NEAREST = 1
 
 
-def _stretch(net: Net, x: Value, shape: Shape) -> Value:
-    """Tile's counts are fixed, but Interp can stretch one row to any height."""
+def _stretch(net: Net, x: Value, shape: Shape, tiles: bool) -> Value:
+    """Tile's counts are fixed, but Interp can stretch one row to any height.
+
+    An axis of a free size that is broadcast has one row or all of them, and Interp does both.
+    """
     blob = net.blob(x)
     for axis in reversed(range(x.rank)):
         old, new = x.shape[axis], shape[axis]
-        if old == new:
+        if old == new or (not tiles and ops.is_never_repeated(old, new)):
             continue
-        if new // old * old != new:
-            fixed(old, "a size that may be broadcast")
-        outer, row = product(x.shape[:axis]), old * product(shape[axis + 1 :])
-        expressions = net.expressions(net.reshape(blob, (outer, 1, row)))
-        sizes = expressions.write([row, new // old])
-        blob = net.layer(
-            "Interp", expressions.blobs, (outer, new // old, row), {0: _NEAREST, 9: sizes}
-        )
+        outer, row = product(x.shape[:axis]), product(shape[axis + 1 :])
+        if tiles:
+            old, new, row = 1, new // old, old * row
+        expressions = net.expressions(net.reshape(blob, (outer, old, row)))
+        sizes = expressions.write([row, new])
+        blob = net.layer("Interp", expressions.blobs, (outer, new, row), {0: _NEAREST, 9: sizes})
     return blob
 
 
@@ -38,7 +39,7 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
     shape = node.output.shape
     repeats = [new // old for old, new in zip(x.shape, shape)]
     if not is_static(repeats):
-        return _stretch(net, x, shape)
+        return _stretch(net, x, shape, tiles=node.op is ops.Tile)
     if prod(repeats) == 1:
         return net.blob(x)
     blob, frame = net.fitted(x, alone=[axis for axis, n in enumerate(repeats) if n != 1])
@@ -53,14 +54,40 @@ def tile(net: Net, node: Node, x: Value, **attrs: Shape) -> Value:
     return net.layer("Tile", [blob], framed(shape, frame), {2: counts})
 
 
+def _pad_and_crop(
+    build: ops.Builder, x: Value, axis: int, side: int, amount: Size, mode: str
+) -> Value:
+    """Pads the start (side 0) or the end of an axis by the most that the amount can be."""
+    if amount == 0:
+        return x
+    most = upper_bound(amount)
+    if not isfinite(most):
+        most = fixed(amount, "the padding")
+    most, size = int(most), x.shape[axis]
+
+    def padded(y: Value, side: int, mode: str) -> Value:
+        pair = ops.replaced((0, 0), side, most)
+        return build.Pad(y, pads=ops.replaced(((0, 0),) * y.rank, axis, pair), mode=mode)
+
+    if is_fixed(amount):
+        return padded(x, side, mode)
+    # Zeros on the far side give a short axis enough cells to mirror.
+    y = padded(padded(x, 1 - side, "constant"), side, mode)
+    start = most if side else most - amount
+    return build.slice(y, axis, start, start + size + amount)
+
+
 @decomposes(ops.Pad)
 def pad_by_free_amounts(node: Node, build: ops.Builder) -> Replacement:
     """Padding's amounts are fixed, so join filled blocks, one cell too thick lest they be empty."""
     (y,), pads = node.inputs, node.attrs["pads"]
-    if node.attrs["mode"] != "constant" or all(map(is_static, pads)):
+    if all(map(is_static, pads)) or node.attrs["mode"] == "wrap":
         return None
     for axis, pair in enumerate(pads):
-        if any(amount != 0 for amount in pair):
+        if node.attrs["mode"] != "constant":
+            for side in (1, 0):
+                y = _pad_and_crop(build, y, axis, side, pair[side], node.attrs["mode"])
+        elif any(amount != 0 for amount in pair):
             before, after = (
                 build.full(ops.replaced(y.shape, axis, amount + 1), node.attrs["value"], y.dtype)
                 for amount in pair
