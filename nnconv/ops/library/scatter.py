@@ -64,9 +64,8 @@ def gather_nd(build: Builder, x: Value, indices: Value, batch_rank: int = 0) -> 
     if end == 1:
         return build.Gather(x, build.squeeze(indices, [-1]), axis=0)
     sizes = x.shape[batch_rank:end]
-    if not is_static(sizes) or (
-        all(map(progression_of, _columns(indices))) and indices.op is Concat
-    ):
+    lists_ranges = indices.op is Concat and all(map(progression_of, _columns(indices)))
+    if lists_ranges or not is_static(sizes):
         flat = _flat_places(build, indices, sizes)
     elif (known := elements_of(indices)) is not None:
         flat = build.constant(_checked(known, sizes) @ _strides(sizes))
