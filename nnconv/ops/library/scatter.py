@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Shape, Size, Value
@@ -20,9 +21,6 @@ from nnconv.ops.library.indexing import index, one_hot, unstack
 from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
 from nnconv.ops.progressions import progression_of, span_listed_by
 from nnconv.sizes import at_most, is_static, product, static
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 
@@ -200,9 +198,9 @@ def _assign(build: Builder, x: Value, box: list[Span], updates: Value, kind: str
     return y
 
 
-def _count_places(x: Value, axis: int, depth: int = 1) -> int:
+def _count_places(x: Value, axis: int) -> int:
     (size,) = static([x.shape[axis]], "the shape that it writes to")
-    if size * depth > MAX_MADE_ELEMENTS:
+    if size > MAX_MADE_ELEMENTS:
         raise UnsupportedError("it writes to scattered places of too large a tensor")
     return size
 

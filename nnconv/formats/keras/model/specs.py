@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from nnconv.errors import UnsupportedError
+from nnconv.formats.keras.model.network import Call
 from nnconv.ir import FLOAT32
-
-if TYPE_CHECKING:
-    from nnconv.formats.keras.model.network import Call
-    from nnconv.tensor import Tensor
+from nnconv.tensor import Tensor
 
 STRING = np.dtype(object)
 WHOLE_TYPES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+RANKS = ("1D", "2D", "3D")
+CONV_KINDS = tuple(f"Conv{rank}" for rank in RANKS)
+TRANSPOSED_KINDS = tuple(f"Conv{rank}Transpose" for rank in RANKS)
+CONV_LSTM_KINDS = tuple(f"ConvLSTM{rank}" for rank in RANKS)
+CUDNN_KINDS = ("CuDNNGRU", "CuDNNLSTM")
 LOSS_KINDS = ("AddLoss", "AddMetric")
 """The layers that Keras 2 adds to a model for training. No output depends on them."""
 
