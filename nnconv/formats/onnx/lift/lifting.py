@@ -31,7 +31,7 @@ from nnconv.formats.onnx.passthrough.unchanged import remember
 from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type, Value
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
-from nnconv.rewrite.lifting import LiftNode
+from nnconv.rewrite.lifting import LiftNode, least_sizes
 from nnconv.sizes import evaluate, is_fixed, unknown
 
 _FIRST_OPTIMISED_OPSET = 7
@@ -42,7 +42,10 @@ def lift(source: Graph, target: Target | None) -> Graph:
     for port, type in inputs if not keeps_nodes(target) else ():
         _check_input(port.source_name, type, target)
     lift_node = node_lifter(source.info.detail, target)
-    graph = rewrite.lift(_with_target_types(source, target), target, lift_node)
+    typed = _with_target_types(source, target)
+    graph = rewrite.lift(typed, target, lift_node)
+    if target and not keeps_nodes(target) and (known := least_sizes(graph)):
+        graph = rewrite.lift(typed, target, lift_node, known)
     for port, type in inputs if target and target.single_sample else ():
         if _is_guessed_batch(port, type):
             graph.info.note(
