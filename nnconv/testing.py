@@ -59,13 +59,14 @@ def check_passes(
     target: str = "ncnn",
     *,
     io_layout: str | None = None,
+    ncnn_release: int | str | None = None,
     data: FilePath | Mapping[str, Any] | None = None,
     tolerance: float | None = None,
     framework: bool = False,
 ) -> Graph:
     """The graph after the passes. Raises AssertionError if the runtime then gives other numbers."""
     model = source if isinstance(source, Graph) else api.load(source)
-    graph = api.optimize(model, passes, target, io_layout=io_layout)
+    graph = api.optimize(model, passes, target, io_layout=io_layout, ncnn_release=ncnn_release)
     with TemporaryDirectory() as scratch, verifier(model, data, framework=framework) as session:
         path = Path(scratch, f"model{formats.target_format(target).suffixes[0]}")
         api.save(graph, path)

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from nnconv import formats
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
+from nnconv.api.releases import at_release
 from nnconv.api.report import Report, report_of
 from nnconv.api.sources import FilePath, Source, Spool
 from nnconv.edit.cut import cut
@@ -63,6 +64,7 @@ def convert(
     keras_backend: str | None = None,
     preprocessing: bool = True,
     io_layout: str | None = None,
+    ncnn_release: int | str | None = None,
     blob_names: str = "source",
     report: FilePath | None = None,
     plot: FilePath | None = None,
@@ -74,6 +76,7 @@ def convert(
     passes = listed_passes(passes)
     pipeline_steps(target_name, passes)  # an unknown pass should not wait for the model
     options = _write_options(target_name, fp16, keep_fp32, protect)
+    at_release(formats.target(target_name), ncnn_release)
     if plot is not None:
         from nnconv import drawing
 
@@ -98,6 +101,7 @@ def convert(
             passes,
             target_name,
             io_layout=io_layout,
+            ncnn_release=ncnn_release,
             max_rewrites=max_rewrites,
             observer=observer,
         )
@@ -175,11 +179,12 @@ def optimize(
     target: str = "ncnn",
     *,
     io_layout: str | None = None,
+    ncnn_release: int | str | None = None,
     max_rewrites: int | None = None,
     observer: Observer | None = None,
 ) -> Graph:
     """A new graph of core ops for a target, after the given passes. `graph` stays as it was."""
-    goal = formats.target(target)
+    goal = at_release(formats.target(target), ncnn_release)
     chosen = parse_passes(passes, goal.default_passes)
     with about(graph.info.name):
         if graph.target is not None and graph.target.name != target:
@@ -196,6 +201,8 @@ def optimize(
             raise OptionError("io_layout can be chosen only when a graph is first optimised")
         else:
             graph = graph.copy()
+            if ncnn_release is not None:
+                graph.target = goal
         if graph.info.needs_layout:
             run_step("layout", _first_layout, graph, observer)
         run_passes(graph, chosen, max_rewrites, observer)

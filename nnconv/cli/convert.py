@@ -132,6 +132,7 @@ def _convert(
         keep_fp32=args.keep_fp32,
         protect=protect,
         io_layout=args.io_layout,
+        ncnn_release=args.ncnn_release,
         blob_names=args.blob_names or "source",
         report=args.report,
         plot=args.plot,

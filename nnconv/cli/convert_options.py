@@ -29,6 +29,7 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="more such layers, by name or pattern",
     )
+    add("--ncnn-release", metavar="DATE|latest", help="the oldest ncnn that must run the result")
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--blob-names", choices=("source", "keras2ncnn", "pnnx"), help="input and output names")
     add("--verify", action="store_true", help="compare with the source first, in real runtimes")

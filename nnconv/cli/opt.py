@@ -21,6 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", metavar="OUT.nnir", help="write the text, and its weights beside it")
     add("--diff", action="store_true", help="print what each pass changes")
     add("--brief", action="store_true", help="print only the ops and their types")
+    add("--ncnn-release", metavar="DATE|latest", help="the oldest ncnn that must run the result")
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--max-rewrites", type=count, metavar="N", help="stop optimising after N rewrites")
     add_source_options(parser)
@@ -62,6 +63,7 @@ def main(arguments: Sequence[str]) -> int:
         args.passes,
         target,
         io_layout=args.io_layout,
+        ncnn_release=args.ncnn_release,
         max_rewrites=args.max_rewrites,
         observer=show_change if args.diff else None,
     )

@@ -73,6 +73,7 @@ def measured_protection(source: Graph, target: Path, args: argparse.Namespace) -
         fp16=args.fp16,
         keep_fp32=args.keep_fp32,
         io_layout=args.io_layout,
+        ncnn_release=args.ncnn_release,
         max_rewrites=args.max_rewrites,
         half_tolerance=HALF_TOLERANCE if args.half_tolerance is None else args.half_tolerance,
         framework=not args.no_framework,
@@ -95,7 +96,12 @@ def check_conversion(
 
         def convert(chosen: Sequence[str], rewrites: int | None) -> tuple[Graph, Path]:
             graph = api.optimize(
-                source, chosen, name, io_layout=args.io_layout, max_rewrites=rewrites
+                source,
+                chosen,
+                name,
+                io_layout=args.io_layout,
+                ncnn_release=args.ncnn_release,
+                max_rewrites=rewrites,
             )
             path = Path(scratch, f"model{target.suffix}")
             api.save(graph, path, fp16=args.fp16, keep_fp32=args.keep_fp32, protect=protect)

@@ -81,6 +81,14 @@ class Target(NamedTuple):
     """Turns core ops back into the nodes of a source in the target's own format, where it can."""
     notation: Callable[[Graph], Notation] | None = None
     """How the IR's text holds what it keeps of a source in its own format."""
+    releases: Sequence[int] = ()
+    """The dates of its runtime's releases, from the one that it is written for by default."""
+    release: int | None = None
+    """The oldest release that must run the result, if the user named one."""
+
+    def allows(self, release: int) -> bool:
+        """Whether what came with this release may be used just because it is faster."""
+        return self.release is not None and self.release >= release
 
     def holds(self, dtype: DType) -> bool:
         return self.element_types is None or dtype.name in self.element_types

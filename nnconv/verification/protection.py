@@ -31,6 +31,7 @@ def measure_protection(
     fp16: bool = False,
     keep_fp32: Iterable[str] = (),
     io_layout: str | None = None,
+    ncnn_release: int | str | None = None,
     max_rewrites: int | None = None,
     half_tolerance: float = HALF_TOLERANCE,
     framework: bool = True,
@@ -50,7 +51,14 @@ def measure_protection(
         verifier(model, data, 0, framework, timeout) as session,
         about(model.info.name),
     ):
-        graph = api.optimize(model, passes, target, io_layout=io_layout, max_rewrites=max_rewrites)
+        graph = api.optimize(
+            model,
+            passes,
+            target,
+            io_layout=io_layout,
+            ncnn_release=ncnn_release,
+            max_rewrites=max_rewrites,
+        )
         session.input_changes = graph.info.input_changes
         path = Path(
             session.reference.scratch, f"measured{formats.target_format(target).suffixes[0]}"

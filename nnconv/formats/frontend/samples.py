@@ -166,6 +166,8 @@ def _result_axes(node: Node, position: int) -> Sequence[int | None]:
         return [*range(axis), None, *aligned[axis + 1 :]]
     if op is ops.MatMul:
         return [*aligned[:-2], None, rank - 1] if position else [*aligned[:-1], None]
+    if op is ops.RotaryEmbedding:
+        return [*aligned[:-1], None]
     if op is ops.Attention:
         return [*aligned[:-2], None, None] if position in (1, 2) else [*aligned[:-1], None]
     if op is ops.MultiHeadAttention:

@@ -87,6 +87,8 @@ class Dump:
         facts: dict[str, Any] = {}
         if graph.target:
             facts["target"] = graph.target.name
+            if graph.target.release:
+                facts["release"] = graph.target.release
             facts["source"] = "" if info.source_format == FORMAT_NAME else info.source_format
             facts |= {"layers": info.source_layers, "needs_layout": info.needs_layout}
             facts["unlifted"] = not graph.is_lifted

@@ -1,20 +1,18 @@
-"""Says which layers need a newer ncnn than release 20250503.
-
-No lowering makes one. They come from a .param source, or from a plug-in.
-"""
+"""The releases of ncnn, and which layers need a newer one than the oldest."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
+from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.file.layouts import FIRST_BLOCK_TERM
 from nnconv.formats.ncnn.file.param import closes_early
 from nnconv.formats.ncnn.file.vocabulary import EXPRESSION_IDS, NO_BATCH_AXIS
 from nnconv.formats.ncnn.file.weights import is_bfloat16
 from nnconv.ir import Graph, Node
 
-_AFTER_20260526 = "a newer ncnn than 20260526"
+RELEASES = (20250503, 20250916, 20260113, 20260526, 20261020)
 _NEW_LAYERS = {"Flip": 20250916, "RotaryEmbed": 20260113, "SDPA": 20260113, "Shrink": 20260113}
 _FIRST_NEW_CODES = {"BinaryOp": 12, "UnaryOp": 20}
 _ONCE_WITHOUT_DEPTH = """AbsVal BNLL CumulativeSum Dequantize Dropout Erf Exp GLU InstanceNorm
@@ -24,12 +22,17 @@ _WITHOUT_DEPTH = frozenset(_ONCE_WITHOUT_DEPTH.split())
 
 
 def note_release(graph: Graph, layer: Node) -> None:
+    """Say what a layer needs, or refuse it if the user asked for an older release."""
+    asked = graph.target.release if graph.target else None
     for release, feature in _needs(layer):
-        needed = f"ncnn {release} or later" if isinstance(release, int) else release
-        graph.info.note(f"the model needs {needed}, for {feature}")
+        if asked is not None and asked < release:
+            raise UnsupportedError(
+                f"it needs ncnn {release} or later, for {feature}, but --ncnn-release is {asked}"
+            )
+        graph.info.note(f"the model needs ncnn {release} or later, for {feature}")
 
 
-def _needs(layer: Node) -> Iterator[tuple[int | str, str]]:
+def _needs(layer: Node) -> Iterator[tuple[int, str]]:
     kind, params = layer.op.name, layer.attrs["params"]
     shapes = [value.type.shape or () for value in layer.inputs] or [()]
 
@@ -47,16 +50,16 @@ def _needs(layer: Node) -> Iterator[tuple[int | str, str]]:
     if kind == "MultiHeadAttention" and number(7):
         yield 20260113, "the cache of MultiHeadAttention"
     elif kind == "MultiHeadAttention" and number(5) and number(1) > 1 and shapes[-1][:-2] == (1,):
-        yield _AFTER_20260526, "an attention mask of one channel"
+        yield 20261020, "an attention mask of one channel"
     if kind in ("Gemm", "MultiHeadAttention") and number(18) >= FIRST_BLOCK_TERM:
-        yield _AFTER_20260526, "weights that are quantised in blocks"
+        yield 20261020, "weights that are quantised in blocks"
     if any(map(is_bfloat16, layer.attrs.get("weights", ()))):
-        yield _AFTER_20260526, "bfloat16 weights"
+        yield 20261020, "bfloat16 weights"
     texts = [text for text in params.values() if isinstance(text, str)]
     reads_batch = kind in EXPRESSION_IDS and any(re.search(r"\dn\b", text) for text in texts)
     batch_axes = {number(key, NO_BATCH_AXIS) for key in (12, 13)}
     if reads_batch or (kind == "Reshape" and batch_axes != {NO_BATCH_AXIS}):
-        yield _AFTER_20260526, "a batch axis"
+        yield 20261020, "a batch axis"
     for text in filter(closes_early, texts):
         yield 20260113, f"the parameter {text!r}, which older releases read past"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from nnconv.formats.interface import lazy
 from nnconv.formats.ncnn.lower import rules  # noqa: F401
 from nnconv.formats.ncnn.lower.lowering import LOWERINGS
+from nnconv.formats.ncnn.lower.releases import RELEASES
 from nnconv.formats.ncnn.lower.rules.activations import can_fuse
 from nnconv.ir import Target
 
@@ -19,5 +20,6 @@ TARGET = Target(
     computes_in_half=True,
     divides_inexactly=True,
     keeps_own_nodes=True,
+    releases=RELEASES,
     notation=lazy("nnconv.formats.ncnn.lower.notation.NcnnNotation"),
 )

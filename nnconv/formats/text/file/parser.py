@@ -169,6 +169,7 @@ class _Parser:
         *,
         version: int = VERSION,
         target: str | None = None,
+        release: int | None = None,
         source: str = formats.TEXT.name,
         layers: int = 0,
         needs_layout: bool = False,
@@ -184,6 +185,8 @@ class _Parser:
             if graph.target and graph.target.name != target:
                 raise OptionError(f"the graph was optimised for {target}, not {graph.target.name}")
             graph.target = formats.target(checked("the target", target, str))
+            if release is not None:
+                graph.target = graph.target._replace(release=checked("the release", release, int))
             info.source_format = checked("the source", source, str)
             is_copied = graph.target.writes_unlifted and source == target
             require(is_copied or not unlifted, f"a graph for {target} cannot be unlifted")

@@ -144,6 +144,8 @@ def projected_attention(dense: Node, build: Builder) -> Value | None:
     moves, result, factor = _unscaled(dense.inputs[0])
     if result.op is not ops.Attention or factor != 1 or result.rank < 3:
         return None
+    if not build.graph.can_run(ops.MultiHeadAttention):
+        return None
     heads, scale = result.shape[-3], result.producer.attrs["scale"]
     if not is_fixed(heads) or any(size != 1 for size in result.shape[:-3]) or result.rank > 4:
         return None
@@ -169,6 +171,9 @@ def projected_attention(dense: Node, build: Builder) -> Value | None:
         rows = range(first, first + heads * width)
         parameters += [value.producer.attrs["value"].slice(0, rows) for value in own]
         scale *= factor
-    operands = (*data, *parameters, *dense.inputs[1:], *result.producer.inputs[3:])
+    q, k, _, *mask = result.producer.inputs
+    if result.producer.attrs["causal"]:
+        mask = [ops.causal_mask(build, q, k, *mask)]
+    operands = (*data, *parameters, *dense.inputs[1:], *mask)
     y = build.MultiHeadAttention(*operands, heads=heads, scale=scale)
     return build.reshape(y, dense.output.shape)

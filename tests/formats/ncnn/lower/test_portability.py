@@ -23,7 +23,7 @@ VOLUME = (2, 3, 4, 5)
         ("BinaryOp 0=12 1=1 2=2.0", (3, 4), b"", "20260526"),
         ("Threshold", VOLUME, b"", "20260526"),
         ("Threshold", (3, 4), b"", None),
-        ("Reshape 0=-1 12=0", (3, 4), b"", "newer ncnn than 20260526"),
+        ("Reshape 0=-1 12=0", (3, 4), b"", "ncnn 20261020 or later"),
         ("Gemm 5=1 6=1 8=2 9=4 10=-1", (3, 4), tagged(8, "bfloat16"), "bfloat16"),
         ("Gemm 5=1 6=1 8=2 9=4 10=-1", (3, 4), tagged(8, "float16"), None),
         ('Mine 0="3x3"', (3, 4), b"", "20260113"),

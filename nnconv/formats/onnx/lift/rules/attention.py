@@ -44,7 +44,7 @@ def attention(
     if past_k is not None and past_v is not None:
         k, v = build.concat([past_k, k], 2), build.concat([past_v, v], 2)
     present, queries, keys = [k, v], q.shape[2], k.shape[2]
-    if k.shape[1] not in (1, q.shape[1]):
+    if softcap > 0 and ops.is_grouped(q, k):
         k, v = (indexing.repeat(build, x, q.shape[1] // x.shape[1], 1) for x in (k, v))
 
     hiding = partial(mask_scores, build, score=-inf, dtype=q.dtype)
@@ -196,16 +196,7 @@ def rotary_embedding(
     if positions is not None:
         cos, sin = (build.Gather(table, positions, axis=0) for table in (cos, sin))
     cos, sin = (build.unsqueeze(build.slice(table, 2, 0, half), [1]) for table in (cos, sin))
-    spans: list[ops.Span] = [(0, half, 1), (half, 2 * half, 1)]
-    if interleaved:
-        spans = [(0, 2 * half, 2), (1, 2 * half, 2)]
-    a, b = (build.slice(heads, 3, *span) for span in spans)
-    turned = [
-        build.Sub(build.Mul(a, cos), build.Mul(b, sin)),
-        build.Add(build.Mul(a, sin), build.Mul(b, cos)),
-    ]
-    if interleaved:
-        turned = [build.reshape(indexing.stack(build, turned, 4), (*a.shape[:3], 2 * half))]
-    rest = [] if width == 2 * half else [build.slice(heads, 3, 2 * half, width)]
-    y = build.concat(turned + rest, 3)
+    turned, *rest = build.split(heads, 3, [size for size in (2 * half, width - 2 * half) if size])
+    turned = build.RotaryEmbedding(turned, cos, sin, interleaved=bool(interleaved))
+    y = build.concat([turned, *rest], 3)
     return y if x.rank == 4 else join_heads(build, y)
