@@ -38,6 +38,7 @@ RECOGNISED = (
     Mish,
     MultiHeadAttention,
     RMSNorm,
+    RotaryEmbedding,
     SpaceToDepth,
     Swish,
 )

@@ -5,6 +5,7 @@ A mask is an optional last operand, added to the scores.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from nnconv.ir import Shape, Trait, Type, Value
 from nnconv.ir.types import broadcast, differ, same_size
 from nnconv.ops.define import op, require
 from nnconv.ops.library.attention import band_mask, join_heads, mask_scores, split_heads
+from nnconv.ops.merged import RowProducts
+from nnconv.ops.movement import Transpose
 from nnconv.sizes import is_fixed
 
 if TYPE_CHECKING:
@@ -30,20 +33,23 @@ def _leading_axes(q: Value, x: Value) -> Shape:
     return (*x.shape[:-3], q.shape[-3]) if is_grouped(q, x) else x.shape[:-2]
 
 
-def _product_by_group(build: Builder, a: Value, b: Value) -> Value:
+def _by_group(build: Builder, multiply: Callable[..., Value], a: Value, b: Value) -> Value:
     """The heads of a group become rows of one matrix, so that `b` is never repeated."""
     if not is_grouped(a, b):
-        return build.MatMul(a, b)
+        return multiply(a, b)
     *outer, heads, rows, width = a.shape
     groups = b.shape[-3]
-    y = build.MatMul(build.reshape(a, (*outer, groups, heads // groups * rows, width)), b)
+    y = multiply(build.reshape(a, (*outer, groups, heads // groups * rows, width)), b)
     return build.reshape(y, (*y.shape[:-3], heads, rows, y.shape[-1]))
 
 
 def attention_weights(build: Builder, q: Value, k: Value, *mask: Value, scale: float) -> Value:
     """(..., queries, keys)"""
     q = q if scale == 1 else build.Mul(q, scale)
-    scores = _product_by_group(build, q, build.move_axis(k, -1, -2))
+    return _normalised(build, _by_group(build, build.MatMul, q, build.move_axis(k, -1, -2)), *mask)
+
+
+def _normalised(build: Builder, scores: Value, *mask: Value) -> Value:
     scores = build.Add(scores, *mask) if mask else scores
     return build.Softmax(scores, axis=scores.rank - 1)
 
@@ -59,7 +65,12 @@ def _attention(
     build: Builder, q: Value, k: Value, v: Value, *mask: Value, scale: float, causal: bool
 ) -> Value:
     masks = [causal_mask(build, q, k, *mask)] if causal else mask
-    return _product_by_group(build, attention_weights(build, q, k, *masks, scale=scale), v)
+    if k.op is Transpose or not build.graph.can_run(RowProducts):  # two transposes become one
+        weights = attention_weights(build, q, k, *masks, scale=scale)
+    else:
+        q = q if scale == 1 else build.Mul(q, scale)
+        weights = _normalised(build, _by_group(build, build.RowProducts, q, k), *masks)
+    return _by_group(build, build.MatMul, weights, v)
 
 
 @op(expand=_attention)

@@ -14,6 +14,6 @@ from nnconv.passes.general import (  # noqa: F401
     slices,
 )
 from nnconv.passes.manager.registry import GROUPS, PASSES, RESERVED
-from nnconv.passes.ncnn import kernels, siblings, sums  # noqa: F401
+from nnconv.passes.ncnn import kernels, projections, siblings, sums  # noqa: F401
 
 RESERVED.update(PASSES, GROUPS)

@@ -24,7 +24,7 @@ _STEPS |= {ops.Softmax, ops.LayerNorm, ops.GroupNorm}
 _STEEP = {ops.Log: 0, ops.Reciprocal: 0, ops.Pow: 0, ops.Div: 1}
 """They magnify this operand where it is tiny, as a sum with an epsilon is."""
 _MIXING = {ops.Dense, ops.Gemm, ops.Conv, ops.ConvTranspose, ops.Activated, ops.MatMul}
-_MIXING |= {ops.RowProducts, ops.MultiHeadAttention, ops.Recurrent}
+_MIXING |= {ops.RowProducts, ops.Attention, ops.MultiHeadAttention, ops.Recurrent}
 
 
 def beyond_half(order: Iterable[Node]) -> set[Node]:
@@ -50,7 +50,8 @@ def beyond_half(order: Iterable[Node]) -> set[Node]:
         for value in node.outputs:
             limits[value] = _of_integers(value, limit) if value.dtype.kind in "iu" else limit
         is_beyond = any(_is_beyond(value, limits[value]) for value in (*data, *node.outputs))
-        if is_beyond and not _tests_for_zero(node):
+        # SDPA sums its scores before it scales them, and loses the weights of thousands of keys.
+        if (is_beyond and not _tests_for_zero(node)) or node.op is ops.Attention:
             found.add(node)
         if demanded := _demanded(node, inexact):
             found.add(node)

@@ -92,6 +92,19 @@ def arithmetic_into_weights(node: Node, build: Builder) -> Value | None:
     return None if constant_first or not k.all() else _absorb(build, y.producer, 1 / k, 0.0)
 
 
+@rule(ops.Mul)
+def scale_into_rms_norm(node: Node, build: Builder) -> Value | None:
+    """It has no bias, and so takes only a factor."""
+    y, other = sorted(node.inputs, key=lambda operand: operand.const is not None)
+    if y.op is not ops.RMSNorm or other.const is None or not y.has_one_use:
+        return None
+    x, scale = y.producer.inputs
+    is_by_column = product(other.shape[:-1]) == 1 and y.type == node.output.type
+    if scale.const is None or scale.rank != 1 or not is_by_column:
+        return None
+    return build.like(y.producer, x, scale.const.numpy() * other.const.numpy().ravel())
+
+
 @rule(ops.Add, ops.Mul)
 def arithmetic_across_a_move(node: Node, build: Builder) -> Value | None:
     """Brings a scale or a bias next to the layer that can absorb it."""
@@ -179,6 +192,7 @@ register_rules(
     "fuse-scale",
     "Fold constant scales and biases into the weighted layer or norm before them.",
     arithmetic_into_weights,
+    scale_into_rms_norm,
     arithmetic_across_a_move,
 )
 register_rules(

@@ -71,15 +71,38 @@ def _attention(layer: Layer, heads: int, scale: float) -> Array:
         for i in range(3)
     )
     q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
-    keys = layer.sizes(1)[1]
-    scores = products.matrix_product(q * scale, k.mT, width // heads, rounding)
+    y = _attended(layer, q * scale, k, v, width // heads)
+    return projected(y.swapaxes(1, 2).reshape(2, 1, y.shape[2], -1), 9)
+
+
+@rule(ops.Attention)
+def _dot_product(layer: Layer, scale: float, causal: bool) -> Array:
+    """It always runs in float32, but it magnifies the errors that it is given."""
+    q, k, v = (layer[i].reshape(2, -1, *layer[i].shape[-2:]) for i in range(3))
+    heads = min(q.shape[1], 64)
+    q, k, v = (fitted(x, (heads, *x.shape[-2:])) for x in (q, k, v))
+    y = _attended(layer, q * scale, k, v, layer.sizes(0)[-1])
+    stack = shrunk(sizes_of(layer.node.output)[:-2], heads)
+    return fitted(y, (prod(stack), *y.shape[-2:])).reshape(2, *stack, *y.shape[-2:])
+
+
+def _attended(layer: Layer, q: Array, k: Array, v: Array, width: int) -> Array:
+    """Each operand is a stack of heads."""
+    rounding, keys = layer.rounding, layer.sizes(1)[-2]
+    scores = products.matrix_product(q, k.mT, width, rounding)
     scores = rounding.store(scores) if rounding.stores_half else scores
     y = products.matrix_product(softmax(scores, 3, keys, rounding), v, keys, rounding)
     # Few samples have clear winners, but on other inputs the errors of the scores tip near ties.
     errors = scores[1] - scores[0]
     tipped = min(sqrt(mean_square(errors - errors.mean(-1, keepdims=True))), 1) * _NEAR_TIES
     y[1] += noise(y.shape[1:], 0) * (tipped * sqrt(mean_square(y[0])))
-    return projected(y.swapaxes(1, 2).reshape(2, 1, y.shape[2], -1), 9)
+    return y
+
+
+@rule(ops.RotaryEmbedding)
+def _rotary(layer: Layer, interleaved: bool) -> Array:
+    """Turning keeps the size of each pair, and of its error."""
+    return layer[0].copy()
 
 
 @rule(ops.Recurrent)

@@ -5,20 +5,28 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.ncnn.file.layouts import FIRST_BLOCK_TERM
 from nnconv.formats.ncnn.file.param import closes_early
 from nnconv.formats.ncnn.file.vocabulary import EXPRESSION_IDS, NO_BATCH_AXIS
 from nnconv.formats.ncnn.file.weights import is_bfloat16
-from nnconv.ir import Graph, Node
+from nnconv.ir import Graph, Node, Op
 
 RELEASES = (20250503, 20250916, 20260113, 20260526, 20261020)
 _NEW_LAYERS = {"Flip": 20250916, "RotaryEmbed": 20260113, "SDPA": 20260113, "Shrink": 20260113}
+_NEW_OPS = {ops.Attention: "SDPA", ops.RotaryEmbedding: "RotaryEmbed"}
 _FIRST_NEW_CODES = {"BinaryOp": 12, "UnaryOp": 20}
 _ONCE_WITHOUT_DEPTH = """AbsVal BNLL CumulativeSum Dequantize Dropout Erf Exp GLU InstanceNorm
 LayerNorm Log MVN Normalize Power PReLU Quantize Requantize RMSNorm Scale ShuffleChannel
 Softplus StatisticsPooling Threshold"""
 _WITHOUT_DEPTH = frozenset(_ONCE_WITHOUT_DEPTH.split())
+
+
+def offers(graph: Graph, op: Op) -> bool:
+    """Older releases run these ops by their expansions."""
+    assert graph.target is not None
+    return op not in _NEW_OPS or graph.target.allows(_NEW_LAYERS[_NEW_OPS[op]])
 
 
 def note_release(graph: Graph, layer: Node) -> None:

@@ -1,7 +1,7 @@
 """`composites`: recognises the target's layers where exporters write them in several steps."""
 
 from nnconv import Graph, OptionError, apply_rules, ops, register_pass
-from nnconv.passes.general.composites import activations, attention, norms, shuffles
+from nnconv.passes.general.composites import activations, attention, norms, rotary, shuffles
 
 _RULES = (
     activations.gated_activation,
@@ -10,14 +10,17 @@ _RULES = (
     norms.norm_by_quotient,
     norms.norm_by_sum,
     shuffles.pixel_shuffle,
+    rotary.rotation_by_sum,
+    rotary.rotation_by_parts,
     attention.scaled_dot_product,
+    attention.plain_operands,
     attention.projected_attention,
 )
 
 
 @register_pass("composites")
 def composites(graph: Graph, *, also: tuple[str, ...] = ()) -> None:
-    """Recognise activations, norms, attention and pixel shuffles that take several steps.
+    """Recognise activations, norms, attention, rotary embeddings and pixel shuffles.
 
     `also` names ops to form even if the target has no layer for them, so that a later rule can
     match them. `legalize` expands those that remain.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -15,6 +16,7 @@ from nnconv.tensor import Strided, Tensor
 _MOVES = (ops.Identity, ops.Reshape, ops.Transpose, ops.Slice, ops.Split)
 _TRIAL_SIZES = (5, 7)
 _MAX_DOUBLINGS = 10
+_MAX_MASKS = 3
 _MAX_TRACED_ELEMENTS = 2**24
 
 Trial = dict[str, int]
@@ -33,29 +35,109 @@ def _unscaled(value: Value) -> tuple[list[Value], Value, float]:
         value = value.producer.inputs[0]
 
 
+def _unguarded(weights: Value) -> tuple[Value, Value | None]:
+    """(w, rows), if the weights are w with some whole rows set to zero; else (weights, None)."""
+    if weights.op is not ops.Where or not weights.has_one_use:
+        return weights, None
+    rows, zero, kept = weights.producer.inputs
+    if rows.op is ops.Expand:
+        (rows,) = rows.producer.inputs
+    is_guard = zero.scalar == 0 and rows.shape[-1:] == (1,) and kept.shape == weights.shape
+    return (kept, rows) if is_guard else (weights, None)
+
+
+def _swapped(build: Builder, x: Value) -> Value:
+    """With its last two axes swapped, by undoing the transpose before it if there is one."""
+    inner, factor = scaled(x)
+    if inner is not x:
+        return build.Mul(_swapped(build, inner), factor)
+    swap = ops.moved(x.rank, -1, -2)
+    if x.op is ops.Transpose:
+        perm = x.producer.attrs["perm"]
+        return build.transpose(x.producer.inputs[0], [perm[axis] for axis in swap])
+    if _keeps_matrices(x):
+        return build.reshape(_swapped(build, x.producer.inputs[0]), [x.shape[i] for i in swap])
+    return build.transpose(x, swap)
+
+
+def _keeps_matrices(x: Value) -> bool:
+    return x.op in (ops.Reshape, ops.Identity) and x.producer.inputs[0].shape[-2:] == x.shape[-2:]
+
+
 @rule(ops.MatMul)
 def scaled_dot_product(node: Node, build: Builder) -> Value | None:
-    """softmax(q @ k * scale + mask) @ v"""
-    weights, v = node.inputs
+    """softmax(q @ k * scale + mask) @ v, perhaps with zeros for the rows that see no key"""
+    (weights, empty_rows), v = _unguarded(node.inputs[0]), node.inputs[1]
     softmax = weights.producer
     if softmax.op is not ops.Softmax or not build.graph.can_run(ops.MultiHeadAttention):
         return None
     if softmax.attrs["axis"] != weights.rank - 1 or not weights.has_one_use:
         return None
     (scores,) = softmax.inputs
-    sums: list[tuple[Value, ...]] = [(scores,)]
-    if scores.op is ops.Add:
-        sums = [scores.producer.inputs, scores.producer.inputs[::-1]]
-    for dots, *mask in sums:
-        dots, scale = scaled(dots)
-        if dots.op is ops.MatMul and dots.has_one_use and scores.has_one_use:
-            if dots.shape[-2:] != scores.shape[-2:]:  # the mask adds queries or keys
-                return None
-            q, k = dots.producer.inputs
-            if dots.shape == scores.shape:
-                mask = [term for term in mask if term.const is None or term.const.numpy().any()]
-            return build.Attention(q, build.move_axis(k, -1, -2), v, *mask, scale=scale)
+    if (terms := _scores(scores)) is None:
+        return None
+    dots, scale, masks = terms
+    if dots.shape[-2:] != scores.shape[-2:]:  # the mask adds queries or keys
+        return None
+    if dots.shape == scores.shape:
+        masks = [term for term in masks if term.const is None or term.const.numpy().any()]
+    masks = [reduce(build.Add, masks)] if masks else []
+    if empty_rows:  # they must not be NaN, which no factor would remove
+        masks = [build.Where(empty_rows, 0, mask) for mask in masks]
+    q, k = dots.producer.inputs
+    y = build.Attention(q, _swapped(build, k), v, *masks, scale=scale)
+    return build.Mul(y, build.cast(build.Not(empty_rows), y.dtype)) if empty_rows else y
+
+
+def _scores(scores: Value, depth: int = _MAX_MASKS) -> tuple[Value, float, list[Value]] | None:
+    """(a product of matrices, its factor, the terms that are added to that)"""
+    dots, scale = scaled(scores)
+    if not (scores.has_one_use and dots.has_one_use):
+        return None
+    if dots.op is ops.MatMul:
+        return dots, scale, []
+    if scores.op is ops.Add and depth:
+        for inner, mask in (scores.producer.inputs, scores.producer.inputs[::-1]):
+            if found := _scores(inner, depth - 1):
+                return found[0], found[1], [*found[2], mask]
     return None
+
+
+def _origin(x: Value) -> tuple[Value, float]:
+    """Looks through factors, and through reshapes that only regroup the matrices of a stack."""
+    x, factor = scaled(x)
+    while _keeps_matrices(x):
+        x, k = scaled(x.producer.inputs[0])
+        factor *= k
+    return x, factor
+
+
+def _unrepeated(build: Builder, x: Value, operand: Value) -> Value | None:
+    """The operand with each of its heads once, if x, which holds its matrices, repeats them."""
+    if min(operand.rank, x.rank) < 3 or x.op not in (ops.Expand, ops.Tile):
+        return None
+    (single,), copies, heads = x.producer.inputs, x.shape[-3], operand.shape[-3]
+    if single.shape != ops.replaced(x.shape, x.rank - 3, 1):
+        return None
+    if not (is_fixed(copies) and is_fixed(heads)) or heads % copies:
+        return None
+    return build.reshape(single, ops.replaced(operand.shape, operand.rank - 3, heads // copies))
+
+
+@rule(ops.Attention)
+def plain_operands(node: Node, build: Builder) -> Value | None:
+    """Takes over the factors of queries and keys, and the repeating of grouped heads."""
+    operands, scale = list(node.inputs), node.attrs["scale"]
+    for position, operand in enumerate(node.inputs[:3]):
+        x, factor = _origin(operand)
+        if position == 2 and factor != 1:
+            continue
+        has_all_heads = position > 0 and operand.shape[-3:-2] == node.inputs[0].shape[-3:-2]
+        plain = _unrepeated(build, x, operand) if has_all_heads else None
+        if plain or factor != 1 or (x is not operand and x.shape == operand.shape):
+            operands[position] = plain or build.reshape(x, operand.shape)
+            scale *= factor
+    return None if operands == list(node.inputs) else build.like(node, *operands, scale=scale)
 
 
 def _at(item: Any, sizes: Trial) -> Any:
@@ -138,10 +220,21 @@ def _is_undone_by(moves: list[Value], split: Value, merged: Value, heads: int) -
     return bool(traces)
 
 
+def _rows_scaled(value: Value) -> tuple[Value, Value | None]:
+    """(attention, k), if the value is its result with one factor for each query."""
+    if value.op is ops.Mul:
+        y, k = value.producer.inputs
+        is_by_row = k.shape[-1:] == (1,) and product(k.shape[:-2]) == 1
+        if y.op is ops.Attention and y.shape == value.shape and is_by_row:
+            return y, k
+    return value, None
+
+
 @rule(ops.Dense)
 def projected_attention(dense: Node, build: Builder) -> Value | None:
     """Exporters split and merge heads in many ways, so this follows where the elements go."""
-    moves, result, factor = _unscaled(dense.inputs[0])
+    moves, last, factor = _unscaled(dense.inputs[0])
+    result, row_factors = _rows_scaled(last)
     if result.op is not ops.Attention or factor != 1 or result.rank < 3:
         return None
     if not build.graph.can_run(ops.MultiHeadAttention):
@@ -149,7 +242,7 @@ def projected_attention(dense: Node, build: Builder) -> Value | None:
     heads, scale = result.shape[-3], result.producer.attrs["scale"]
     if not is_fixed(heads) or any(size != 1 for size in result.shape[:-3]) or result.rank > 4:
         return None
-    if not all(value.has_one_use for value in (*moves, result)):
+    if not all(value.has_one_use for value in (*moves, last, result)):
         return None
     if not _is_undone_by(moves, result, dense.inputs[0], heads):
         return None
@@ -174,6 +267,13 @@ def projected_attention(dense: Node, build: Builder) -> Value | None:
     q, k, _, *mask = result.producer.inputs
     if result.producer.attrs["causal"]:
         mask = [ops.causal_mask(build, q, k, *mask)]
-    operands = (*data, *parameters, *dense.inputs[1:], *mask)
-    y = build.MultiHeadAttention(*operands, heads=heads, scale=scale)
+    _, weight, bias = dense.inputs
+    own_bias = build.full(bias.shape, 0, bias.dtype) if row_factors else bias
+    y = build.MultiHeadAttention(
+        *data, *parameters, weight, own_bias, *mask, heads=heads, scale=scale
+    )
+    if row_factors:
+        y = build.Add(
+            build.Mul(y, build.reshape(row_factors, (1, product(row_factors.shape), 1))), bias
+        )
     return build.reshape(y, dense.output.shape)
