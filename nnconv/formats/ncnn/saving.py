@@ -9,6 +9,7 @@ import networkx as nx
 from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.interface import Protection, WriteOptions
 from nnconv.formats.ncnn.file.paths import weights_beside
+from nnconv.formats.ncnn.file.tied import halved_tied_weights
 from nnconv.formats.ncnn.file.writer import clean_name, param_text, weight_chunks
 from nnconv.formats.ncnn.lower.masks import named_layers, protect
 from nnconv.ir import Graph
@@ -24,7 +25,7 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
     files.stage(path)
     weights_path = files.stage(weights_beside(path), companion=True)
     written: list[Chunk] | None = None
-    plan = Plan()
+    plan, tied = Plan(), halved_tied_weights(graph)
 
     def estimate() -> None:
         nonlocal plan
@@ -33,13 +34,13 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
 
     if options.protect == "auto":
         # The estimate takes about as long as the weights, and seldom changes them.
-        written = weight_chunks(graph, options.fp16)
+        written = weight_chunks(graph, options.fp16, tied)
         too_large = write_chunks(weights_path, written, meanwhile=estimate)
     protect(graph, plan, chosen, kept)
-    if (chunks := weight_chunks(graph, options.fp16)) != written:
+    if (chunks := weight_chunks(graph, options.fp16, tied)) != written:
         too_large = write_chunks(weights_path, chunks)
     if too_large:
-        write_chunks(weights_path, weight_chunks(graph, options.fp16, too_large))
+        write_chunks(weights_path, weight_chunks(graph, options.fp16, tied, too_large))
 
     if len(graph) > _SAFE_DEPTH:
         _note_depth(graph)

@@ -23,14 +23,16 @@ _MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
 _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
 
-def weight_chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) -> list[Chunk]:
+def weight_chunks(
+    graph: Graph, fp16: bool, tied: Collection[Tensor] = (), too_large: Collection[Tensor] = ()
+) -> list[Chunk]:
     chunks: list[Chunk] = []
     keeps_storage = graph.info.source_format == "ncnn"
     for node in graph:
         for tensor, tagged, exact, stored in node.attrs.get("weights", ()):
             if tagged and isinstance(tensor, Decoded):
                 stored = tensor.stored
-            is_halved = fp16 and not exact and tensor not in too_large
+            is_halved = tensor in tied or (fp16 and not exact and tensor not in too_large)
             if stored is not None:
                 chunks.append(Stored(stored, stored.dtype))
             elif tagged and (is_halved or (keeps_storage and is_float16(tensor))):

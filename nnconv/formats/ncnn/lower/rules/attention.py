@@ -79,8 +79,11 @@ def unusual_dot_product(node: Node, build: ops.Builder) -> Replacement:
     floor = -LARGEST / 4 * min(node.attrs["scale"], 1)
     for mask in masks:
         full = (*mask.shape[:-2], q.shape[-2], k.shape[-2])
-        if mask.shape != full or not _stays_above(mask, floor):
-            bounded = build.Clip(mask, low=floor, high=LARGEST)
+        if mask.shape != full or not _stays_above(mask, 2 * floor):
+            if mask.const is None:
+                bounded = build.Clip(mask, low=floor, high=LARGEST)
+            else:
+                bounded = build.constant(mask.const.numpy().clip(floor))
             return build.like(node, q, k, v, build.broadcast_to(bounded, full))
     return None
 
@@ -89,7 +92,7 @@ def _stays_above(mask: Value, floor: float) -> bool:
     while mask.op in (ops.Expand, ops.Reshape, ops.Tile, ops.Transpose, ops.Identity):
         mask = mask.producer.inputs[0]
     if mask.const is not None:
-        return not (mask.const.numpy() < 2 * floor).any()
+        return not (mask.const.numpy() < floor).any()
     return mask.op is ops.Clip and mask.producer.attrs["low"] >= floor
 
 

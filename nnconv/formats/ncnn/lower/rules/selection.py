@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import copysign, inf, isinf, isnan
 
 from nnconv import ops
+from nnconv.formats.ncnn.file.vocabulary import LARGEST
 from nnconv.formats.ncnn.lower.net import decomposes
 from nnconv.ir import FLOAT32, Node, Trait, Value
 from nnconv.rewrite import Replacement
@@ -59,6 +60,22 @@ def _larger_number(build: ops.Builder, x: Value, bound: Value) -> Value:
     pair = build.concat([build.reshape(y, (1, 1, 1, 1, product(x.shape))) for y in (x, bound)], 2)
     steps = {"strides": (1, 1, 1), "dilations": (1, 1, 1), "pads": ((0, 0),) * 3}
     return build.reshape(build.MaxPool(pair, kernel=(2, 1, 1), **steps), x.shape)
+
+
+@decomposes(ops.Where)
+def number_or_zero(node: Node, build: ops.Builder) -> Replacement:
+    """The usual mask of attention. An infinite one is made by overflow, since 0 * inf is NaN."""
+    condition, a, b = node.inputs
+    if node.output.dtype != FLOAT32 or condition.shape != node.output.shape:
+        return None
+    if a.scalar is None or b.scalar is None or 0 not in (a.scalar, b.scalar):
+        return None
+    if isnan(number := a.scalar or b.scalar):
+        return None
+    flags = build.cast(condition if a.scalar else build.Not(condition), FLOAT32)
+    if isinf(number):
+        return build.Mul(build.Mul(flags, copysign(LARGEST, number)), 2)
+    return build.Mul(flags, number)
 
 
 @decomposes(ops.Where)
