@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any, cast
 
 from nnconv import formats
+from nnconv.api.decoders import find_caches, find_decoder
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.releases import at_release
 from nnconv.api.report import Report, report_of
@@ -21,7 +22,7 @@ from nnconv.errors import ModelError, NnconvError, OptionError, UnsupportedError
 from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Protection, ReadOptions, WriteOptions
-from nnconv.ir import Graph, Port, Target
+from nnconv.ir import Graph, ModelInfo, Port, Target
 from nnconv.passes.general.io_layout import name_image_axes, use_native_layout
 from nnconv.passes.general.layout import layout
 from nnconv.passes.general.legalize import legalize
@@ -194,8 +195,11 @@ def optimize(
             io_layout = io_layout or ("source" if is_own else goal.default_io_layout)
             if is_own and goal.writes_unlifted and io_layout == "source" and not chosen:
                 # Lifting is what finds malformed nodes, which must not be copied.
-                raise_refusals(formats.source_format(graph).lift(graph, goal))
-                return unlifted(graph, goal)
+                lifted = formats.source_format(graph).lift(graph, goal)
+                raise_refusals(lifted)
+                graph = unlifted(graph, goal)
+                _recognise(lifted, graph.info)
+                return graph
             graph = _lifted(graph, goal, io_layout, observer)
         elif io_layout:
             raise OptionError("io_layout can be chosen only when a graph is first optimised")
@@ -203,6 +207,8 @@ def optimize(
             graph = graph.copy()
             if ncnn_release is not None:
                 graph.target = goal
+        if graph.info.caches is None:
+            _recognise(graph, graph.info)
         if graph.info.needs_layout:
             run_step("layout", _first_layout, graph, observer)
         run_passes(graph, chosen, max_rewrites, observer)
@@ -256,6 +262,7 @@ def _lifted(
         if not is_trial:
             trials = partial(_refusals_at_fixed_sizes, source, target, io_layout)
             graph.info.refusals_at_fixed_sizes = trials
+        _recognise(graph, graph.info)
         if any(node.refusal for node in graph):
             _lowered(graph, None)  # raises, with the target's objections in the same list
         name_image_axes(graph)
@@ -265,6 +272,12 @@ def _lifted(
         return graph
 
     return run_step("layout", _first_layout, run_step("lift", lift, source, observer), observer)
+
+
+def _recognise(lifted: Graph, info: ModelInfo) -> None:
+    """Note what kind of model it is, before passes change its structure."""
+    info.caches = find_caches(lifted)
+    info.decoder = find_decoder(lifted, info.caches)
 
 
 def _first_layout(graph: Graph) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv.ir import CONSTANT, OUTPUT, Graph, Port, Shape, Value
+from nnconv.ir.model import Decoder
 from nnconv.sizes import is_fixed
 
 FORMAT_VERSION = 1
@@ -25,6 +26,8 @@ class PortReport(NamedTuple):
     shape: list[int | None] | None
     layout: list[str] | None = None
     """For an image, what each axis counts: batch, channels, depth, height or width."""
+    grows: int | None = None
+    """For a decoder's past, the axis that has length 0 on the first run and then grows."""
 
 
 class Report(NamedTuple):
@@ -49,6 +52,8 @@ class Report(NamedTuple):
     """The share of the multiply-adds that phones compute in float32, to be right."""
     rewrites: Sequence[tuple[str, int]] = ()
     """(pass, count) for each optional pass, in the order run."""
+    decoder: Decoder | None = None
+    """For a model that generates tokens, the names of the ports that have a part in it."""
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **self._asdict()}
@@ -56,6 +61,7 @@ class Report(NamedTuple):
             fields[key] = [port._asdict() for port in getattr(self, key)]
         fields["timings"] = [{"step": step, "seconds": seconds} for step, seconds in self.timings]
         fields["rewrites"] = [{"pass": name, "count": count} for name, count in self.rewrites]
+        fields["decoder"] = self.decoder and self.decoder._asdict()
         return json.dumps(fields, indent=2) + "\n"
 
     def port_lines(self, verbose: bool) -> Iterator[str]:
@@ -78,12 +84,20 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
     kinds = [node.op.name for node in graph if node.op not in (OUTPUT, CONSTANT)]
     outputs = list(zip(graph.output_ports, graph.outputs))
     inputs = {port.source_name: port.name for port in graph.input_ports}
+    names = {port.source_name: port.name for port in graph.output_ports}
+    caches = [own for own in info.caches or () if own.past in inputs and own.present in names]
+    states = {port.name: inputs[port.feeds] for port, _ in outputs if port.feeds in inputs}
+    states |= {names[cache.present]: inputs[cache.past] for cache in caches}
+    axes = {cache.past: cache.axis for cache in caches}
     return Report(
         info.name,
         info.source_format,
         graph.target.name,
         [str(path) for path in files],
-        list(map(_port_report, graph.input_ports, graph.inputs)),
+        [
+            _port_report(port, value, axes.get(port.source_name))
+            for port, value in zip(graph.input_ports, graph.inputs)
+        ],
         [_port_report(port, value) for port, value in outputs if not port.is_setting],
         info.metadata,
         info.source_layers,
@@ -92,18 +106,29 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
         info.timings,
         info.notes,
         [_port_report(port, value) for port, value in outputs if port.is_setting],
-        {port.name: inputs[port.feeds] for port, _ in outputs if port.feeds in inputs},
+        states,
         info.float32_share,
         info.rewrite_counts,
+        info.decoder and _renamed(info.decoder, inputs, names),
     )
 
 
-def _port_report(port: Port, value: Value) -> PortReport:
+def _renamed(decoder: Decoder, inputs: dict[str, str], outputs: dict[str, str]) -> Decoder | None:
+    """With the converted model's names, unless a pass has taken one of the ports away."""
+    tokens, logits, mask, positions = decoder
+    if tokens not in inputs or logits not in outputs:
+        return None
+    kept = tuple(inputs[name] for name in positions if name in inputs)
+    return Decoder(inputs[tokens], outputs[logits], inputs.get(mask) if mask else None, kept)
+
+
+def _port_report(port: Port, value: Value, growing: int | None = None) -> PortReport:
     axes = None if port.axes is None else list(port.axes)
     source_shape, shape = _sizes(port.source_shape), _sizes(value.type.shape)
     layout = [port.axis_names.get(a, "1") for a in axes] if axes and port.axis_names else None
     dtype = str(value.type.dtype)
-    return PortReport(port.name, port.source_name, source_shape, axes, dtype, shape, layout)
+    grows = axes.index(growing) if axes and growing is not None else None
+    return PortReport(port.name, port.source_name, source_shape, axes, dtype, shape, layout, grows)
 
 
 def _sizes(shape: Shape | None) -> list[int | None] | None:
@@ -118,6 +143,8 @@ def _port_line(port: PortReport, report: Report, is_output: bool, verbose: bool)
         line += " without the batch axis"
     if is_output and port.name in report.states:
         line += f"; state: feed it to {report.states[port.name]!r} on the next run"
+    elif port.grows is not None:
+        line += f"; state: empty on the first run, then it grows along axis {port.grows}"
     elif not is_output and port.name in report.states.values():
         line += "; state: zeros on the first run"
     if verbose:

@@ -43,6 +43,26 @@ def plain_port(name: str, shape: Shape | None) -> Port:
     return Port(name, name, shape, tuple(range(len(shape))), has_batch)
 
 
+class Cache(NamedTuple):
+    """An input that takes an output of the step before, by their source names."""
+
+    past: str
+    present: str
+    axis: int | None
+    """The source axis along which it grows from nothing. None if its shape stays."""
+
+
+class Decoder(NamedTuple):
+    """The ports through which a model with a cache generates tokens."""
+
+    tokens: str
+    logits: str
+    mask: str | None
+    """It has a one for each token so far, cached or new."""
+    positions: tuple[str, ...]
+    """Each takes the index of every new token."""
+
+
 PLAIN_TYPES = frozenset(
     ["bool", "float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 )
@@ -125,6 +145,11 @@ class ModelInfo:
         """Whether it was lifted, and the `layout` that always follows has yet to run."""
         self.input_changes: tuple[tuple[str, Callable[[Any], Any]], ...] = ()
         """In order, the inputs that passes redefined, and what turns an old array into a new."""
+        self.caches: tuple[Cache, ...] | None = None
+        """None until they are looked for, in the lifted graph."""
+        self.decoder: Decoder | None = None
+        self.placeholders: dict[str, Any] = {}
+        """By source name, what the target writes for an input that may be left empty."""
         self.rewrites = 0
         """How many rewrites the optional passes made."""
         self.float32_share: float | None = None
@@ -153,4 +178,5 @@ class ModelInfo:
         vars(twin).update(vars(self))
         twin.metadata, twin.notes = dict(self.metadata), list(self.notes)
         twin.timings, twin.rewrite_counts = list(self.timings), list(self.rewrite_counts)
+        twin.placeholders = dict(self.placeholders)
         return twin

@@ -7,12 +7,12 @@ from math import prod
 from typing import NamedTuple
 
 from nnconv.errors import ModelError
-from nnconv.formats.ncnn.file.vocabulary import RANK_IDS, UNSET, Param, size_ids
+from nnconv.formats.ncnn.file.vocabulary import FREE_SIZES, RANK_IDS, UNSET, Param, size_ids
 
 _WITHOUT_WEIGHTS = """
 AbsVal ArgMax BinaryOp BNLL Cast CELU Clip Concat CopyTo Crop CumulativeSum DeepCopy
 DetectionOutput Diag Dropout Einsum Eltwise ELU Erf Exp ExpandDims Flatten Flip Fold GELU GLU
-GridSample HardSigmoid HardSwish Input Interp InverseSpectrogram Log LRN MatMul Mish MVN Noop
+GridSample HardSigmoid HardSwish Interp InverseSpectrogram Log LRN MatMul Mish MVN Noop
 Packing Permute PixelShuffle Pooling Pooling1D Pooling3D Power PriorBox Proposal PSROIPooling
 Reduction ReLU Reorg Reshape ROIAlign ROIPooling RotaryEmbed SDPA SELU Shrink ShuffleChannel
 Sigmoid Slice Softmax Softplus Spectrogram Split SPP Squeeze StatisticsPooling Swish TanH Threshold
@@ -186,6 +186,7 @@ LAYOUTS: dict[str, Callable[[Counts], Slots]] = {
     "Gemm": _gemm,
     "GroupNorm": lambda p: _affine(p(1), p(3, 1), "gamma", "beta"),
     "InnerProduct": _inner_product,
+    "Input": lambda p: _memory(p) if p(FREE_SIZES) else iter(()),
     "InstanceNorm": lambda p: _affine(p(0), p(2, 1), "gamma", "beta"),
     "LayerNorm": lambda p: _affine(p(0), p(2, 1), "gamma", "beta"),
     "MemoryData": _memory,

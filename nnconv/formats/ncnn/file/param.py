@@ -10,7 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.ncnn.file.vocabulary import ARRAY_BASE, INT_RANGE, LARGEST, MAGIC, Param
+from nnconv.formats.ncnn.file.vocabulary import (
+    ARRAY_BASE,
+    FREE_SIZES,
+    INT_RANGE,
+    LARGEST,
+    MAGIC,
+    Param,
+)
 from nnconv.limits import MAX_NODES
 
 _PARAM_IDS = 32
@@ -66,6 +73,8 @@ def _layer(line: str, is_last: bool) -> ParamLayer:
     params = dict(
         map(_param, takewhile(lambda word: not (is_last and _COMMENT.match(word)), words))
     )
+    if kind == "MemoryData" and FREE_SIZES in params:
+        kind = "Input"
     return ParamLayer(kind, name, rest[:reads], rest[reads:blobs], params)
 
 

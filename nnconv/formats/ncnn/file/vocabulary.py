@@ -14,6 +14,9 @@ Param = int | float | str | Sequence[int] | Sequence[float]
 MAGIC = 7767517
 ARRAY_BASE = -23300
 FEATURE_MASK = 31
+FREE_SIZES = 29
+"""nnconv's own parameter, which ncnn ignores. It marks a MemoryData as the placeholder of an input,
+and has a bit for the id of each size that the input need not share with it."""
 INT_RANGE = range(-(2**31), 2**31)
 LARGEST = 3.4028234663852886e38
 """Stands for infinity, which a .param file cannot hold."""
@@ -56,8 +59,14 @@ def size_params(shape: Shape) -> dict[int, Param]:
     return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
 
 
+def placeholder_params(shape: Shape, free_axes: Sequence[int]) -> dict[int, Param]:
+    ids = size_ids(len(shape))
+    return size_params(shape) | {FREE_SIZES: sum(1 << ids[axis] for axis in free_axes)}
+
+
 def stated_sizes(params: Mapping[int, object]) -> tuple[int | None, ...] | None:
     """The outermost size that an Input layer gives, even as -1, tells its rank."""
     sizes = {key: n for key, n in params.items() if isinstance(n, int) and n not in (0, UNSET)}
+    sizes |= {key: -1 for key in SIZE_IDS.values() if sizes.get(FREE_SIZES, 0) & 1 << key}
     rank = next((rank for rank, key in RANK_IDS.items() if key in sizes), None)
     return tuple(max(sizes.get(key, 0), 0) or None for key in size_ids(rank)) if rank else None

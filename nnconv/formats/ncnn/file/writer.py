@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from math import prod
 
 import numpy as np
 
 from nnconv.errors import within
 from nnconv.formats.backend.naming import Names, name_values
+from nnconv.formats.ncnn.file.layouts import Counts, memory_shape
 from nnconv.formats.ncnn.file.param import format_param
 from nnconv.formats.ncnn.file.storage import Decoded, is_float16
-from nnconv.formats.ncnn.file.vocabulary import MAGIC, RANK_IDS, Param, size_params
+from nnconv.formats.ncnn.file.vocabulary import FREE_SIZES, MAGIC, RANK_IDS, Param, size_params
 from nnconv.ir import FLOAT32, INPUT, OUTPUT, Graph, Node, Value
 from nnconv.tensor import Chunk, Stored, Tensor
 
@@ -27,6 +29,8 @@ def weight_chunks(graph: Graph, fp16: bool, too_large: Collection[Tensor] = ()) 
     chunks: list[Chunk] = []
     keeps_storage = graph.info.source_format == "ncnn"
     for node in graph:
+        if node.op is INPUT and FREE_SIZES in (params := _input_params(graph, node)):
+            chunks.append(bytes(FLOAT32.itemsize * prod(memory_shape(Counts("Input", params)))))
         for tensor, tagged, exact, stored in node.attrs.get("weights", ()):
             if tagged and isinstance(tensor, Decoded):
                 stored = tensor.stored
@@ -52,6 +56,7 @@ def param_text(graph: Graph) -> str:
         kind, name, params = node.op.name, node.name, node.attrs.get("params", {})
         if node.op is INPUT:
             params = _input_params(graph, node)
+            kind = "MemoryData" if FREE_SIZES in params else kind
         elif not node.op.domain:  # the copies that the `split` pass adds after lowering
             kind, name = "Split", f"{name}_split"
         words = [f"{kind:<24} {layer_names.claim(name):<24} {len(node.inputs)} {len(node.outputs)}"]
@@ -66,6 +71,8 @@ def _input_params(graph: Graph, node: Node) -> dict[int, Param]:
     """Free sizes are left out, but for the one that tells the rank, which is -1."""
     if graph.info.source_format == "ncnn" and node.position in graph.info.detail:
         return graph.info.detail[node.position]
+    if placeholder := graph.info.placeholders.get(node.attrs["port"].source_name):
+        return placeholder
     shape = node.output.type.shape
     sizes = size_params(shape) if shape else {}
     return {key: n for key, n in sizes.items() if n != -1 or key == RANK_IDS[len(sizes)]}

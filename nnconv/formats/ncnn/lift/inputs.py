@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nnconv.errors import ModelError
 from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS, GATES, GROUPED, Counts
-from nnconv.formats.ncnn.file.vocabulary import KERNEL, size_ids, stated_sizes
+from nnconv.formats.ncnn.file.vocabulary import KERNEL, stated_sizes
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Size, Type, Value
 from nnconv.sizes import free
 
@@ -128,5 +128,5 @@ def _input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, 
     needed = _needed(value, rank, params.get(0))
     if stated and rank == 3 and needed[0] and stated[2] == needed[0] != stated[0]:
         params = params | {0: params[2], 2: params[0]}  # early converters put the channels first
-    sizes = tuple(size or max(params.get(key, 0), 0) for size, key in zip(needed, size_ids(rank)))
+    sizes = tuple(size or own for size, own in zip(needed, stated_sizes(params) or needed))
     return Type(dtype, shape_of(name, sizes)), Declared(params, needed, is_guess)

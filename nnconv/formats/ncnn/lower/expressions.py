@@ -40,6 +40,8 @@ class Expressions:
             if blob not in self.blobs:
                 self.blobs.append(blob)
             return f"{self.blobs.index(blob)}{AXIS_LETTERS[blob.rank][blob.shape.index(size)]}"
+        if size.atom is not None and not size.atom.args and size + 1 in self._holders:
+            return f"-({self._size(size + 1)},1)"  # no blob can hold a size that may be 0
         if size.atom is not None:
             return self._atom(size.atom)
         terms = []

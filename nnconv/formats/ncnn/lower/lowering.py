@@ -13,6 +13,7 @@ from nnconv.formats.ncnn.file.storage import Weight
 from nnconv.formats.ncnn.lower import rules  # noqa: F401
 from nnconv.formats.ncnn.lower.ids import find_ids
 from nnconv.formats.ncnn.lower.net import LOWERINGS, Net
+from nnconv.formats.ncnn.lower.placeholders import Placeholders
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Port, Shape, Type, Value
 from nnconv.tensor import Strided
 
@@ -31,11 +32,20 @@ class _ModelNet(Net):
         self.graph.core = core
         self._table_sizes = find_ids(core)
         self._id_net = self.add_ids()
+        self._placeholders = Placeholders(self, core)
+
+    def lower(self, core: Graph) -> Graph:
+        graph = super().lower(core)
+        self._placeholders.restore_types()
+        return graph
 
     def add_input(self, value: Value, port: Port) -> None:
         port, shape = _as_blob(port, value, "input")
         with within(f"input {port.source_name!r}"):
             self.check_shape(value.type.shape or ())
+        if value in self._placeholders and shape:
+            self._placeholders.add_input(value, port, shape)
+            return
         info = self.graph.info
         holder, dtype = (self._id_net, INT32) if value in self._table_sizes else (self, FLOAT32)
         if info.source_format == "ncnn":  # its Embed layers are kept, and read ids as before
@@ -65,6 +75,8 @@ class _ModelNet(Net):
             self.bind(value, self.embed(self._id_net.blob(value), table))
 
     def add_layers(self, node: Node) -> Sequence[Value] | None:
+        if node.op is ops.Concat and node.inputs[0] in self._placeholders:
+            return [self._placeholders.appended(node)]
         if node.op.domain != "ncnn":
             return super().add_layers(node)
         from nnconv.formats.ncnn.lower.kept import lower_kept

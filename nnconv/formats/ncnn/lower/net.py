@@ -66,6 +66,13 @@ class Net(LazyNet):
 
     def bind(self, value: Value, tensor: Value) -> None:
         super().bind(value, tensor)
+        self.hold_sizes(tensor)
+
+    def holds(self, size: Size) -> bool:
+        return size in self._size_holders
+
+    def hold_sizes(self, tensor: Value) -> None:
+        """Let shape expressions read its free sizes."""
         for size in tensor.type.shape or ():
             if not is_fixed(size):
                 self._size_holders[size] = tensor

@@ -107,7 +107,7 @@ def _crop_end(stop: Size, size: Size) -> int | None:
     return None if end == UNSET else end
 
 
-def _crop(net: Net, blob: Value, spans: dict[int, Span]) -> Value:
+def crop_blob(net: Net, blob: Value, spans: dict[int, Span]) -> Value:
     axes = list(spans)
     starts = [_relative(spans[axis][0], blob.shape[axis]) for axis in axes]
     ends = [_crop_end(spans[axis][1], blob.shape[axis]) for axis in axes]
@@ -121,7 +121,7 @@ def _crop(net: Net, blob: Value, spans: dict[int, Span]) -> Value:
             if len(axes) == 1:
                 raise
             for axis, span in spans.items():  # one axis at a time needs shorter expressions
-                blob = _crop(net, blob, {axis: span})
+                blob = crop_blob(net, blob, {axis: span})
             return blob
     lengths = {axis: ops.span_length(span) for axis, span in spans.items()}
     shape = tuple(lengths.get(axis, size) for axis, size in enumerate(blob.shape))
@@ -134,7 +134,7 @@ def crop(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     if not cut:
         return net.blob(x)
     blob, frame = net.fitted(x, alone=cut)
-    return _crop(net, blob, {place(axis, frame): spans[axis] for axis in cut})
+    return crop_blob(net, blob, {place(axis, frame): spans[axis] for axis in cut})
 
 
 decomposes(ops.Slice)(stepped_slice)

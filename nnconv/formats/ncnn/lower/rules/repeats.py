@@ -8,6 +8,7 @@ from math import prod
 from nnconv import ops
 from nnconv.formats.backend.frames import MAX_RANK, framed
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
+from nnconv.formats.ncnn.lower.pasts import past_lengths
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
 from nnconv.rewrite import Replacement
 from nnconv.sizes import Atom, Expr, fixed, is_static, of_atom, product
@@ -79,6 +80,8 @@ def _counted(build: ops.Builder, size: Size) -> Value:
         if atom.args:
             combine = {"//": build.FloorDiv, "min": build.Min, "max": build.Max}[atom.kind]
             return reduce(combine, [_counted(build, arg) for arg in atom.args])
+        if of_atom(atom) in past_lengths(build.graph):  # no blob can be that short
+            return build.Sub(build.reduce("sum", build.full([of_atom(atom) + 1], 1), [0]), 1)
         return build.reduce("sum", build.full([of_atom(atom)], 1), [0])
 
     terms = [

@@ -1,0 +1,169 @@
+"""Finds a decoder's cache in a lifted graph, and what its other inputs and outputs mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from nnconv import ops
+from nnconv.ir import Graph, Node, Trait, Value
+from nnconv.ir.model import Cache, Decoder
+from nnconv.ir.types import differ
+from nnconv.sizes import is_fixed
+
+_COPIES = (ops.Identity, ops.Cast)
+_PRODUCTS = (ops.MatMul, ops.Attention, ops.MultiHeadAttention)
+_PAST, _PRESENT = (
+    re.compile(rf"{word}(_?key_?values?(?=[\W_]*\d))?") for word in ("past", "present")
+)
+
+Named = dict[str, Value]
+
+
+def find_caches(graph: Graph) -> tuple[Cache, ...]:
+    inputs, outputs = _named_ends(graph)
+    names = {value: name for name, value in inputs.items()}
+    by_stem = {stem: name for name in inputs if (stem := _stem(_PAST, name)) is not None}
+    caches: dict[str, Cache] = {}
+    for name, present in outputs.items():
+        namesake = by_stem.get(_stem(_PRESENT, name))
+        concat = _append(present)
+        past = names.get(_origin(concat.inputs[0])) if concat else None
+        if (
+            concat
+            and past
+            and (past == namesake or _reaches(concat.output, _PRODUCTS, _is_scaling))
+        ):
+            axis = concat.attrs["axis"]
+            if _can_feed(present, inputs[past]):
+                grows = not is_fixed(inputs[past].shape[axis])
+                caches.setdefault(past, Cache(past, name, axis if grows else None))
+        elif namesake and _can_feed(present, inputs[namesake]):
+            caches.setdefault(namesake, Cache(namesake, name, _length_axis(inputs[namesake])))
+    return tuple(caches.values())
+
+
+def find_decoder(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
+    """None unless the cache grows, and the model takes tokens and scores the next."""
+    if all(cache.axis is None for cache in caches):
+        return None
+    inputs, outputs = _named_ends(graph)
+    for cache in caches:
+        del inputs[cache.past], outputs[cache.present]
+    rows = {name: x for name, x in inputs.items() if _is_row(x)}
+    masks = [name for name in rows if "mask" in name.lower()]
+    counts = {name: x for name, x in rows.items() if name not in masks and x.dtype.kind == "i"}
+    for logits, scores in outputs.items():
+        if scores.type.shape is None or scores.rank < 2 or scores.dtype.kind != "f":
+            continue
+        vocabulary = scores.shape[-1]
+        fitting = [name for name, x in counts.items() if vocabulary in _table_sizes(x)]
+        fitting = fitting or ["input_ids"] * ("input_ids" in counts and logits == "logits")
+        if not fitting:
+            continue
+        tokens = next((name for name in fitting if not _names_positions(name)), fitting[0])
+        length = counts.pop(tokens).shape[-1]
+        positions = [
+            name for name, x in counts.items() if _names_positions(name) or _gives_angles(x)
+        ]
+        masks = masks or [
+            name
+            for name, x in rows.items()
+            if name not in (tokens, *positions) and not _table_sizes(x) and x.shape[-1] != length
+        ]
+        # The mask of an encoder's result has that one's length, and never grows.
+        fed = [x for name, x in inputs.items() if name not in rows and x.type.shape]
+        lengths = {size for x in fed for size in x.shape[1:]}
+        growing = [
+            name
+            for name in masks
+            if not is_fixed(rows[name].shape[-1])
+            and rows[name].shape[-1] not in lengths
+            and "encoder" not in name.lower()
+        ]
+        return Decoder(tokens, logits, next(iter(growing), None), tuple(positions))
+    return None
+
+
+def _named_ends(graph: Graph) -> tuple[Named, Named]:
+    inputs = {port.source_name: x for port, x in zip(graph.input_ports, graph.inputs)}
+    ends = zip(graph.output_ports, graph.outputs)
+    return inputs, {port.source_name: y for port, y in ends if port.feeds is None}
+
+
+def _stem(word: re.Pattern[str], name: str) -> str | None:
+    """What `past_key_values.0.key` and `present.0.key` share."""
+    stem, count = word.subn("", name.lower(), count=1)
+    return re.sub(r"[\W_]+", " ", stem).strip() if count else None
+
+
+def _origin(value: Value, through: tuple[object, ...] = _COPIES) -> Value:
+    while value.op in through or (value.op is ops.Concat and len(value.producer.inputs) == 1):
+        value = value.producer.inputs[0]
+    return value
+
+
+def _append(present: Value) -> Node | None:
+    """The Concat that makes it. A sliding window then drops the oldest entries."""
+    joined = _origin(present, (*_COPIES, ops.Slice))
+    return joined.producer if joined.op is ops.Concat else None
+
+
+def _can_feed(present: Value, past: Value) -> bool:
+    if past.type.shape is None or present.type.dtype not in (None, past.type.dtype):
+        return False
+    if present.type.shape is None:
+        return True
+    return present.rank == past.rank and not any(
+        is_fixed(wanted) and differ(wanted, size) for wanted, size in zip(past.shape, present.shape)
+    )
+
+
+def _length_axis(past: Value) -> int | None:
+    """The last free axis. A first one that is free counts samples."""
+    free = [axis for axis, size in enumerate(past.shape) if axis and not is_fixed(size)]
+    return free[-1] if free else None
+
+
+def _is_row(value: Value) -> bool:
+    return value.type.shape is not None and value.rank in (1, 2) and value.type.dtype is not None
+
+
+def _names_positions(name: str) -> bool:
+    return bool(re.search(r"position|(^|[\W_])pos([\W_]|$)", name.lower()))
+
+
+def _is_move(node: Node) -> bool:
+    return node.op in _COPIES or Trait.MOVES_DATA in node.op.traits
+
+
+def _is_scaling(node: Node) -> bool:
+    return _is_move(node) or node.op in (ops.Mul, ops.Div)
+
+
+def _later_uses(value: Value, passes: Callable[[Node], bool]) -> Iterator[tuple[Node, int]]:
+    """The uses of a value, and of what the nodes that `passes` accepts make of it."""
+    seen, pending = {value}, [value]
+    while pending:
+        for user, position in pending.pop().uses:
+            yield user, position
+            if passes(user) and (user.op is not ops.Gather or position == 0):
+                pending += [output for output in user.outputs if output not in seen]
+                seen.update(user.outputs)
+
+
+def _reaches(value: Value, wanted: tuple[object, ...], passes: Callable[[Node], bool]) -> bool:
+    return any(user.op in wanted for user, _ in _later_uses(value, passes))
+
+
+def _gives_angles(value: Value) -> bool:
+    return _reaches(value, (ops.Sin, ops.Cos), lambda n: _is_scaling(n) or n.op is ops.MatMul)
+
+
+def _table_sizes(ids: Value) -> list[object]:
+    """The rows of each table in which they are looked up."""
+    return [
+        user.inputs[0].shape[user.attrs["axis"]]
+        for user, position in _later_uses(ids, _is_move)
+        if user.op is ops.Gather and position == 1
+    ]
