@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from nnconv import formats
 from nnconv.api.decoders import find_caches, find_decoder
+from nnconv.api.detectors import find_detector
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.releases import at_release
 from nnconv.api.report import Report, report_of
@@ -278,6 +279,7 @@ def _recognise(lifted: Graph, info: ModelInfo) -> None:
     """Note what kind of model it is, before passes change its structure."""
     info.caches = find_caches(lifted)
     info.decoder = find_decoder(lifted, info.caches)
+    info.detector = find_detector(lifted)
 
 
 def _first_layout(graph: Graph) -> None:

@@ -38,51 +38,45 @@ def find_caches(graph: Graph) -> tuple[Cache, ...]:
             if _can_feed(present, inputs[past]):
                 grows = not is_fixed(inputs[past].shape[axis])
                 caches.setdefault(past, Cache(past, name, axis if grows else None))
+        elif namesake and _origin(present) is inputs[namesake]:
+            continue  # an encoder's keys or values, which are handed through and never empty
         elif namesake and _can_feed(present, inputs[namesake]):
             caches.setdefault(namesake, Cache(namesake, name, _length_axis(inputs[namesake])))
     return tuple(caches.values())
 
 
 def find_decoder(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
-    """None unless the cache grows, and the model takes tokens and scores the next."""
     if all(cache.axis is None for cache in caches):
         return None
     inputs, outputs = _named_ends(graph)
     for cache in caches:
         del inputs[cache.past], outputs[cache.present]
     rows = {name: x for name, x in inputs.items() if _is_row(x)}
-    masks = [name for name in rows if "mask" in name.lower()]
-    counts = {name: x for name, x in rows.items() if name not in masks and x.dtype.kind == "i"}
-    for logits, scores in outputs.items():
-        if scores.type.shape is None or scores.rank < 2 or scores.dtype.kind != "f":
-            continue
-        vocabulary = scores.shape[-1]
-        fitting = [name for name, x in counts.items() if vocabulary in _table_sizes(x)]
-        fitting = fitting or ["input_ids"] * ("input_ids" in counts and logits == "logits")
-        if not fitting:
-            continue
-        tokens = next((name for name in fitting if not _names_positions(name)), fitting[0])
-        length = counts.pop(tokens).shape[-1]
-        positions = [
-            name for name, x in counts.items() if _names_positions(name) or _gives_angles(x)
-        ]
-        masks = masks or [
-            name
-            for name, x in rows.items()
-            if name not in (tokens, *positions) and not _table_sizes(x) and x.shape[-1] != length
-        ]
-        # The mask of an encoder's result has that one's length, and never grows.
-        fed = [x for name, x in inputs.items() if name not in rows and x.type.shape]
-        lengths = {size for x in fed for size in x.shape[1:]}
-        growing = [
-            name
-            for name in masks
-            if not is_fixed(rows[name].shape[-1])
-            and rows[name].shape[-1] not in lengths
-            and "encoder" not in name.lower()
-        ]
-        return Decoder(tokens, logits, next(iter(growing), None), tuple(positions))
-    return None
+    counts = {n: x for n, x in rows.items() if x.dtype.kind == "i" and "mask" not in n.lower()}
+    positions = [name for name, x in counts.items() if _names_positions(name) or _gives_angles(x)]
+    ids = {name: x for name, x in counts.items() if name not in positions}
+    tokens, logits = _tokens_and_logits(ids, outputs)
+
+    # The mask is longer than any other input. That of an encoder's result has that one's length.
+    def is_mask(name: str, x: Value) -> bool:
+        others = [own.type.shape or () for own in inputs.values() if own is not x]
+        if is_fixed(x.shape[-1]) or name in (tokens, *positions) or "encoder" in name.lower():
+            return False
+        is_alone = not any(x.shape[-1] in shape for shape in others)
+        return "mask" in name.lower() or (is_alone and x.dtype.kind != "f" and not _table_sizes(x))
+
+    mask = next((name for name, x in rows.items() if is_mask(name, x)), None)
+    return Decoder(tokens, logits, mask, tuple(positions))
+
+
+def _tokens_and_logits(ids: Named, outputs: Named) -> tuple[str | None, str | None]:
+    """The logits have a score for each row of the tokens' table."""
+    ids = {name: x for name, x in ids.items() if x.shape[-1] == 1 or not is_fixed(x.shape[-1])}
+    for logits, y in outputs.items():
+        for tokens, x in ids.items():
+            if y.type.shape and y.shape[-1] in _table_sizes(x):
+                return tokens, logits
+    return "input_ids" if "input_ids" in ids else None, "logits" if "logits" in outputs else None
 
 
 def _named_ends(graph: Graph) -> tuple[Named, Named]:

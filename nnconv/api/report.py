@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv.ir import CONSTANT, OUTPUT, Graph, Port, Shape, Value
-from nnconv.ir.model import Decoder
+from nnconv.ir.model import Columns, Decoder, Detector
 from nnconv.sizes import is_fixed
 
 FORMAT_VERSION = 1
@@ -53,7 +53,7 @@ class Report(NamedTuple):
     rewrites: Sequence[tuple[str, int]] = ()
     """(pass, count) for each optional pass, in the order run."""
     decoder: Decoder | None = None
-    """For a model that generates tokens, the names of the ports that have a part in it."""
+    detector: Detector | None = None
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **self._asdict()}
@@ -62,6 +62,10 @@ class Report(NamedTuple):
         fields["timings"] = [{"step": step, "seconds": seconds} for step, seconds in self.timings]
         fields["rewrites"] = [{"pass": name, "count": count} for name, count in self.rewrites]
         fields["decoder"] = self.decoder and self.decoder._asdict()
+        fields["detector"] = self.detector and {
+            key: own._asdict() if isinstance(own, Columns) else own
+            for key, own in self.detector._asdict().items()
+        }
         return json.dumps(fields, indent=2) + "\n"
 
     def port_lines(self, verbose: bool) -> Iterator[str]:
@@ -109,17 +113,30 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
         states,
         info.float32_share,
         info.rewrite_counts,
-        info.decoder and _renamed(info.decoder, inputs, names),
+        info.decoder and _converted_decoder(info.decoder, inputs, names),
+        info.detector and _converted_detector(info.detector, graph.output_ports),
     )
 
 
-def _renamed(decoder: Decoder, inputs: dict[str, str], outputs: dict[str, str]) -> Decoder | None:
-    """With the converted model's names, unless a pass has taken one of the ports away."""
-    tokens, logits, mask, positions = decoder
-    if tokens not in inputs or logits not in outputs:
-        return None
-    kept = tuple(inputs[name] for name in positions if name in inputs)
-    return Decoder(inputs[tokens], outputs[logits], inputs.get(mask) if mask else None, kept)
+def _converted_decoder(
+    decoder: Decoder, inputs: dict[str, str], outputs: dict[str, str]
+) -> Decoder:
+    """With the converted model's names. A pass may have taken a port away."""
+    tokens, logits, mask = (name or "" for name in decoder[:3])
+    positions = tuple(inputs[name] for name in decoder.positions if name in inputs)
+    return Decoder(inputs.get(tokens), outputs.get(logits), inputs.get(mask), positions)
+
+
+def _converted_detector(detector: Detector, outputs: list[Port]) -> Detector | None:
+    """With the converted model's names and axes."""
+    ports = {port.source_name: port for port in outputs}
+    found = []
+    for columns in filter(None, detector[:3]):
+        port = ports.get(columns.output)
+        if port is None or columns.axis not in (axes := port.axes or ()):
+            return None
+        found.append(columns._replace(output=port.name, axis=axes.index(columns.axis)))
+    return Detector(found[0], found[1], found[2] if found[2:] else None, detector.has_corners)
 
 
 def _port_report(port: Port, value: Value, growing: int | None = None) -> PortReport:

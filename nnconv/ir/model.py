@@ -53,14 +53,35 @@ class Cache(NamedTuple):
 
 
 class Decoder(NamedTuple):
-    """The ports through which a model with a cache generates tokens."""
+    """The ports of a model whose cache grows, by what they mean."""
 
-    tokens: str
-    logits: str
+    tokens: str | None
+    logits: str | None
     mask: str | None
     """It has a one for each token so far, cached or new."""
     positions: tuple[str, ...]
     """Each takes the index of every new token."""
+
+
+class Columns(NamedTuple):
+    """A stretch along one axis of an output."""
+
+    output: str
+    axis: int
+    start: int
+    stop: int
+
+
+class Detector(NamedTuple):
+    """Where a YOLO-style head keeps what it says of each candidate."""
+
+    boxes: Columns
+    scores: Columns
+    """One for each class."""
+    objectness: Columns | None
+    """A factor of the scores."""
+    has_corners: bool
+    """Whether a box is left, top, right and bottom. Otherwise it is a centre and a size."""
 
 
 PLAIN_TYPES = frozenset(
@@ -148,6 +169,7 @@ class ModelInfo:
         self.caches: tuple[Cache, ...] | None = None
         """None until they are looked for, in the lifted graph."""
         self.decoder: Decoder | None = None
+        self.detector: Detector | None = None
         self.placeholders: dict[str, Any] = {}
         """By source name, what the target writes for an input that may be left empty."""
         self.rewrites = 0

@@ -15,6 +15,7 @@ from nnconv.verification import feeds as feeding
 from nnconv.verification.differences import difference
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import Arrays
+from nnconv.verification.steps import decoder_steps
 
 _SAMPLES = 2
 _NUDGES = 4
@@ -55,6 +56,14 @@ def response(samples: list[Sample]) -> float:
 def made_up_samples(reference: Reference, known: Mapping[str, int], seed: int) -> list[Sample]:
     """`known` has the free sizes that the converted model fixes."""
     lifted, failures = reference.lifted, []
+    if lifted.info.decoder and not _fixes_a_past(lifted, known):
+        try:
+            return [Sample(*step) for step in decoder_steps(lifted, seed, reference.run)]
+        except RunError as error:
+            if reference.runner.has_died:
+                raise
+            reason = error.args[0][:160]
+            reference.notes.append(f"the check was weak: no steps from an empty cache ({reason})")
     trials = [tuple(feeding.shapes_for(lifted, size, known)) for size in feeding.FREE_SIZES]
     for shapes in dict.fromkeys(trials):
         found: list[list[Sample]] = []
@@ -76,6 +85,12 @@ def made_up_samples(reference: Reference, known: Mapping[str, int], seed: int) -
     )
     failure.path = reference.source.info.name
     raise failure
+
+
+def _fixes_a_past(lifted: Graph, known: Mapping[str, int]) -> bool:
+    shapes = {port.source_name: x.shape for port, x in zip(lifted.input_ports, lifted.inputs)}
+    growing = [(past, axis) for past, _, axis in lifted.info.caches or () if axis is not None]
+    return any(str(shapes[past][axis]) in known for past, axis in growing)
 
 
 def nudged(reference: Reference, sample: Sample, size: float) -> Iterator[Sample]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from nnconv.errors import OptionError
+from nnconv.formats.backend.boxes import python_boxes
 from nnconv.ir import Graph
 from nnconv.ir.model import PLAIN_TYPES
 
@@ -30,15 +31,18 @@ def check_inputs(graph: Graph) -> None:
 def sizes(port: PortReport) -> list[int]:
     shape = port.shape or []
     words = port.layout or ["batch" if axis == 0 else "" for axis in port.axes or range(len(shape))]
-    return [
+    usual = [
         _FREE_SIZES.get(word, _OTHER_FREE_SIZE) if size is None else size
         for size, word in zip(shape, words)
     ]
+    return [0 if axis == port.grows else size for axis, size in enumerate(usual)]
 
 
 def filling(port: PortReport, report: Report) -> int:
     """Zero is a valid id, and the first value of a state."""
-    return int(port.dtype.startswith("float") and port.name not in report.states.values())
+    is_mask = report.decoder is not None and "mask" in port.source_name.lower()
+    is_data = port.dtype.startswith("float") and port.name not in report.states.values()
+    return 1 if is_data or is_mask else 0
 
 
 def remark(port: PortReport, comment: str, *first: str) -> str:
@@ -66,17 +70,23 @@ def cpp_literal(text: bytes) -> str:
     return f'"{"".join(characters)}"'
 
 
+def python_array(port: PortReport, value: int) -> str:
+    return f"np.{'ones' if value else 'zeros'}({tuple(sizes(port))}, {port.dtype!a})"
+
+
 def python_inputs(report: Report) -> Iterator[str]:
     yield "# Put your data here, with these element types."
     yield "inputs = {"
     for port in report.inputs:
-        maker = "ones" if filling(port, report) else "zeros"
-        array = f"np.{maker}({tuple(sizes(port))}, {port.dtype!a})"
+        array = python_array(port, filling(port, report))
         yield f"    {port.name!a}: {array},{remark(port, '#')}"
     yield "}\n"
 
 
 def python_results(report: Report) -> Iterator[str]:
+    if report.detector:
+        yield from python_boxes(report)
+        return
     yield "for name, result in outputs.items():"
     yield "    print(ascii(name), result)"
     if report.states:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnconv.errors import RunError, UnsupportedError
 from nnconv.formats.interface import Arrays
+from nnconv.formats.ncnn.file.layouts import Counts, memory_shape
 from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
 from nnconv.formats.ncnn.file.paths import find_weights
 from nnconv.formats.ncnn.file.weights import read_arrays
@@ -48,6 +49,9 @@ class Phone:
         wanted = set(names)
         for layer, weights in self._steps:
             if layer.kind == "Input":
+                if weights and not blobs[layer.outputs[0]].size:  # it has a placeholder
+                    shape = memory_shape(Counts(layer.kind, layer.params))
+                    blobs[layer.outputs[0]] = np.zeros(shape, np.float32)
                 continue
             inputs, mask = [blobs[name] for name in layer.inputs], mask_of(layer.params)
             if _stores_half(layer):
@@ -72,7 +76,9 @@ class Phone:
         peaks: Arrays = {}
         for feeds in samples:
             found = self._run_here(feeds, blobs, peaks=True)
-            found |= {name: np.abs(x).max() for name, x in feeds.items() if x.dtype.kind == "f"}
+            found |= {
+                name: np.abs(x).max(initial=0) for name, x in feeds.items() if x.dtype.kind == "f"
+            }
             peaks = {name: max(peak, peaks.get(name, 0)) for name, peak in found.items()}
         largest = {
             layer.name: float(max(peaks.get(blob, 0) for blob in layer.inputs + layer.outputs))
