@@ -67,6 +67,16 @@ class Runner:
         """The seconds of one inference."""
         return self._ask("time", runtime, path, {"feeds": feeds, "names": [*names]})
 
+    def profile(
+        self, runtime: Runtime, path: Path, feeds: Arrays, names: Sequence[str], rounds: int
+    ) -> dict[str, Any]:
+        """For each round, the seconds of the `whole` model, its `steps`, and a `stepped` run.
+
+        `processor_time` is the mean for a run of the whole model.
+        """
+        request = {"feeds": feeds, "names": [*names], "rounds": rounds}
+        return self._ask("profile", runtime, path, request)
+
     def _send(
         self, job: str, runtime: Runtime, path: Path, request: dict[str, Any], wants_reply: bool
     ) -> None:
