@@ -28,8 +28,7 @@ from nnconv.precision.rescaling import Rescaling
 from nnconv.sizes import typical
 
 _COMPUTING_LAYERS = HALF_LAYERS - {"Concat", "Crop", "Noop", "Padding", "Reshape", "Slice"}
-_WIDENING_LAYERS = ("DeepCopy", "Permute")
-_CHEAP_LAYERS = ("Concat", "Reshape", "RotaryEmbed", "Slice")
+_CHEAP_LAYERS = ("Concat", "Reshape", "RotaryEmbed")
 _MAX_CHEAP_LAYERS = 6
 _PRODUCT_LAYERS = {"InnerProduct", "Gemm", "MultiHeadAttention", "RNN", "GRU", "LSTM"}
 
@@ -88,20 +87,16 @@ def _widen_inputs(graph: Graph) -> None:
     """Make 32 bits reach each float32 layer.
 
     ncnn does not widen a blob for a layer whose mask turns half precision off, and that layer
-    then misreads it. It does so for DeepCopy and Permute, which take half precision only
-    on Vulkan.
+    then misreads it. It does so for DeepCopy, which takes half precision only on Vulkan.
     """
     wide = [node for node in graph if _mask_on(node) & NO_HALF_STORAGE]
     for node in wide:
         for position, value in enumerate(node.inputs):
             source = value.producer
-            if _mask_on(source) & NO_HALF_STORAGE or source.op.name == "Input":
-                continue
-            if source.op.name in _WIDENING_LAYERS:
-                _mask(graph, source, NO_VULKAN)
+            if _mask_on(source) & NO_HALF_STORAGE or source.op.name in ("Input", "DeepCopy"):
                 continue
             is_free = source.op is ops.Fanout or source.op.name in ("MemoryData", "Reshape")
-            if is_free or _has_wide_sources(source):
+            if is_free or _is_cheap_to_widen(source):
                 _mask(graph, source, FLOAT32_MASK)
                 wide.append(source)
                 continue
@@ -112,14 +107,17 @@ def _widen_inputs(graph: Graph) -> None:
         graph.sort()
 
 
-def _has_wide_sources(layer: Node, depth: int = _MAX_CHEAP_LAYERS) -> bool:
-    """Whether it, and the cheap layers before it, can turn to float32 without any copy."""
-    if _mask_on(layer) & NO_HALF_STORAGE or layer.op.name in ("Input", *_WIDENING_LAYERS):
+def _is_cheap_to_widen(layer: Node, depth: int = _MAX_CHEAP_LAYERS) -> bool:
+    """Whether it, and the cheap layers before it, can turn to float32 with few copies.
+
+    One copy before a Slice serves all its parts.
+    """
+    if _mask_on(layer) & NO_HALF_STORAGE or layer.op.name in ("Input", "DeepCopy", "Slice"):
         return True
     is_cheap = layer.op is ops.Fanout or layer.op.name in _CHEAP_LAYERS
     if not is_cheap or not depth:
         return False
-    return all(_has_wide_sources(value.producer, depth - 1) for value in set(layer.inputs))
+    return all(_is_cheap_to_widen(value.producer, depth - 1) for value in set(layer.inputs))
 
 
 def _mask_on(layer: Node) -> int:
