@@ -7,7 +7,7 @@ from typing import Any
 
 from nnconv.errors import ModelError, NnconvError, UnsupportedError
 from nnconv.formats.keras.model.registry import Roles, UnknownInnerLayer, rule_for
-from nnconv.formats.keras.model.specs import LOSS_KINDS, LayerSpec
+from nnconv.formats.keras.model.specs import CONV_KINDS, LOSS_KINDS, TRANSPOSED_KINDS, LayerSpec
 
 _STATISTICS = ("moving_mean", "moving_variance", "moving_stddev", "renorm_mean", "renorm_stddev")
 _UNTRAINED = (*_STATISTICS, "mean", "variance", "count", "vector_u")
@@ -24,11 +24,16 @@ def roles_of(layer: LayerSpec) -> list[str] | None:
         return None
 
 
+def is_quantised(config: Mapping[str, Any]) -> bool:
+    policy = str(config.get("dtype"))
+    return "_from_" in policy or "Quantized" in policy or bool(config.get("quantization_config"))
+
+
 def wrong_count(layer: LayerSpec, needed: int, found: int) -> NnconvError:
     """Why a file has another number of weights for a layer or nested model than it needs."""
     for leaf in layer.leaves():
-        about, policy = f"layer {leaf.name!r} ({leaf.kind})", str(leaf.config.get("dtype"))
-        if "_from_" in policy or "Quantized" in policy:
+        about = f"layer {leaf.name!r} ({leaf.kind})"
+        if is_quantised(leaf.config):
             return UnsupportedError(f"{about} is quantised; save the model before quantize()")
         if leaf.config.get("lora_rank") and found > needed:
             return UnsupportedError(
@@ -96,6 +101,6 @@ def implied_options(kind: str, role: str, shape: tuple[int, ...]) -> dict[str, A
         return {"kernel_size": window, "depth_multiplier": last}
     if role == "pointwise_kernel":
         return {"filters": last}
-    if kind.startswith("Conv") and not kind.startswith("ConvLSTM") and role == "kernel":
-        return {"kernel_size": window, "filters": inner if kind.endswith("Transpose") else last}
+    if kind in CONV_KINDS + TRANSPOSED_KINDS and role == "kernel":
+        return {"kernel_size": window, "filters": inner if kind in TRANSPOSED_KINDS else last}
     return {}
