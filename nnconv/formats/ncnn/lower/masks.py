@@ -28,6 +28,8 @@ from nnconv.precision.rescaling import Rescaling
 from nnconv.sizes import typical
 
 _COMPUTING_LAYERS = HALF_LAYERS - {"Concat", "Crop", "Noop", "Padding", "Reshape", "Slice"}
+_CHEAP_LAYERS = ("Concat", "Reshape", "RotaryEmbed")
+_MAX_CHEAP_LAYERS = 6
 _PRODUCT_LAYERS = {"InnerProduct", "Gemm", "MultiHeadAttention", "RNN", "GRU", "LSTM"}
 
 
@@ -93,7 +95,8 @@ def _widen_inputs(graph: Graph) -> None:
             source = value.producer
             if _mask_on(source) & NO_HALF_STORAGE or source.op.name in ("Input", "DeepCopy"):
                 continue
-            if source.op is ops.Fanout or source.op.name in ("MemoryData", "Reshape"):
+            is_free = source.op is ops.Fanout or source.op.name in ("MemoryData", "Reshape")
+            if is_free or _is_cheap_to_widen(source):
                 _mask(graph, source, FLOAT32_MASK)
                 wide.append(source)
                 continue
@@ -102,6 +105,19 @@ def _widen_inputs(graph: Graph) -> None:
             graph.redirect([((node, position), copy.output)])
     if wide:
         graph.sort()
+
+
+def _is_cheap_to_widen(layer: Node, depth: int = _MAX_CHEAP_LAYERS) -> bool:
+    """Whether it, and the cheap layers before it, can turn to float32 with few copies.
+
+    One copy before a Slice serves all its parts.
+    """
+    if _mask_on(layer) & NO_HALF_STORAGE or layer.op.name in ("Input", "DeepCopy", "Slice"):
+        return True
+    is_cheap = layer.op is ops.Fanout or layer.op.name in _CHEAP_LAYERS
+    if not is_cheap or not depth:
+        return False
+    return all(_is_cheap_to_widen(value.producer, depth - 1) for value in set(layer.inputs))
 
 
 def _mask_on(layer: Node) -> int:
