@@ -10,7 +10,17 @@ from importlib import import_module
 
 from bench.workspace import FAMILIES, MODELS
 
-SUITES = ("convert", "scale", "kernels", "accuracy", "exported", "latency", "orders", "editing")
+SUITES = (
+    "convert",
+    "scale",
+    "pytorch",
+    "kernels",
+    "accuracy",
+    "exported",
+    "latency",
+    "orders",
+    "editing",
+)
 """Each has a module of the same name, whose `run` tells whether its checks held.
 
 They run in this order: the later ones grow this process, and a child inherits its peak memory.

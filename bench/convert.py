@@ -119,20 +119,26 @@ def _row(model: Path, ours: Cost | None, peer: Cost | None) -> list[str]:
     ]
 
 
+def print_contest(contest: Contest, models: Sequence[Path], runs: int) -> bool:
+    """Whether nnconv converted them all."""
+    rows, gains, held = [], [], True
+    for model in models:
+        ours, peer = compare([contest.ours, contest.peer], model, runs)
+        rows.append(_row(model, ours, peer))
+        gains += [peer.seconds / ours.seconds] if ours and peer else []
+        held &= ours is not None
+    if gains:
+        rows.append(["Geometric mean", "", "", "", f"{geometric_mean(gains):.2f}x", "", ""])
+    other = contest.peer_name
+    times, memory = ["nnconv s", f"{other} s", "Speed-up"], ["nnconv MiB", f"{other} MiB"]
+    print_table(contest.title, ["Model", "File MiB", *times, *memory], rows)
+    return held
+
+
 def run(options: Namespace) -> bool:
     ensure_models(options.models)
     held = True
     for contest in (c for c in CONTESTS if c.source_suffix in options.sources):
-        rows, gains = [], []
-        for name in options.models:
-            model = model_path(name, contest.source_suffix)
-            ours, peer = compare([contest.ours, contest.peer], model, options.runs)
-            rows.append(_row(model, ours, peer))
-            gains += [peer.seconds / ours.seconds] if ours and peer else []
-            held &= ours is not None
-        if gains:
-            rows.append(["Geometric mean", "", "", "", f"{geometric_mean(gains):.2f}x", "", ""])
-        other = contest.peer_name
-        times, memory = ["nnconv s", f"{other} s", "Speed-up"], ["nnconv MiB", f"{other} MiB"]
-        print_table(contest.title, ["Model", "File MiB", *times, *memory], rows)
+        models = [model_path(name, contest.source_suffix) for name in options.models]
+        held &= print_contest(contest, models, options.runs)
     return held

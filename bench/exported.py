@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import shutil
 import subprocess
@@ -19,7 +18,7 @@ import numpy as np
 
 import nnconv
 from bench.tables import print_table
-from bench.workspace import ROOT, WORK, peer_python
+from bench.workspace import ROOT, WORK, torch_python
 
 FOLDER = WORK / "exported"
 _EXPORTS = {
@@ -42,12 +41,6 @@ _EXPORTS = {
 CASES = [f"{name}-{export}" for name, exports in _EXPORTS.items() for export in exports.split()]
 _MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
 _TOLERANCE = 1e-3
-
-
-def torch_python() -> Path:
-    """NNCONV_BENCH_TORCH_PYTHON saves installing torch a second time."""
-    given = os.environ.get("NNCONV_BENCH_TORCH_PYTHON")
-    return Path(given) if given else peer_python("torch", ["torch", "onnxscript", "pnnx"])
 
 
 def ensure_exports() -> None:

@@ -16,14 +16,14 @@ import numpy as np
 
 import nnconv
 from bench.convert import keras2ncnn, pnnx
-from bench.exported import torch_python
 from bench.tables import print_table
-from bench.workspace import ROOT, WORK, ensure_models, model_path
+from bench.workspace import ROOT, WORK, ensure_models, model_path, torch_python
 
 FOLDER = WORK / "latency"
 KERAS_MODELS = ("MobileNetV2", "ResNet50", "DenseNet121")
 TORCH_MODELS = ["resnet18", "inverted", "unet", "audio1d", "decoder1d", "multiplier"]
 TORCH_MODELS += ["lstm", "gru", "transformer"]
+HEADER = ["Model", "nnconv ms", "Error", "Fastest peer", "Peer ms", "Error", "Speed-up"]
 _TOLERANCE = 1e-3
 _SECONDS_PER_RUN, _MIN_TURNS = 0.2, 4
 
@@ -72,9 +72,9 @@ def _reloaded_times(models: Sequence[tuple[Path, Any]], first: int) -> Any:
     return times[np.argsort(order)]
 
 
-def _peer_outputs(source: Path, x: Any) -> Iterator[tuple[str, Path]]:
+def _peer_outputs(source: Path, x: Any, folder: Path) -> Iterator[tuple[str, Path]]:
     for suffix in (".h5", ".onnx", ".pt"):
-        model, out = source.with_suffix(suffix), FOLDER / f"{source.stem}-{suffix[1:]}"
+        model, out = source.with_suffix(suffix), folder / f"{source.stem}-{suffix[1:]}"
         if model.exists() and not out.exists():
             out.mkdir()
             shape = f"inputshape={[1, *x.shape]}".replace(" ", "")
@@ -84,9 +84,9 @@ def _peer_outputs(source: Path, x: Any) -> Iterator[tuple[str, Path]]:
             yield "keras2ncnn" if suffix == ".h5" else f"pnnx, {suffix}", param
 
 
-def _survives(param: Path) -> bool:
+def _survives(param: Path, sample: Path) -> bool:
     """ncnn crashes on some of the peers' models, so each is first run in a child."""
-    command = [sys.executable, "-m", "bench.latency", param, FOLDER / "input.npy"]
+    command = [sys.executable, "-m", "bench.latency", param, sample]
     return not subprocess.run(command, cwd=ROOT, capture_output=True).returncode
 
 
@@ -100,13 +100,15 @@ def contest(source: Path, runs: int) -> tuple[list[str], float | None, bool]:
     """A row of the table, the speed-up over the fastest peer, and whether our output is right."""
     runtimes, saved = import_module("tests.support.runtimes"), np.load(source.with_suffix(".npz"))
     sample, expected = saved["inputs"][:1], saved["outputs"][:1]
-    report = nnconv.convert(source, param := FOLDER / f"{source.stem}.param")
+    (folder := source.parent / "converted").mkdir(exist_ok=True)
+    report = nnconv.convert(source, param := folder / f"{source.stem}.param")
     ours = param, runtimes.to_target_layout(sample, report.inputs[0])
     error = _error(runtimes.to_source_layout(runner(*ours)(), report.outputs[0]), expected)
 
     x = sample[0].transpose(2, 0, 1) if source.suffix == ".h5" else sample[0]
-    np.save(FOLDER / "input.npy", x)
-    peers = {name: (path, x) for name, path in _peer_outputs(source, x) if _survives(path)}
+    np.save(given := folder / "input.npy", x)
+    outputs = _peer_outputs(source, x, folder)
+    peers = {name: (path, x) for name, path in outputs if _survives(path, given)}
     models = [ours, *peers.values()]
     own, *others = np.hstack([_reloaded_times(models, first) for first in range(runs)])
     row = [source.stem, f"{median(own):.2f}", f"{error:.0e}"]
@@ -137,8 +139,7 @@ def run(options: Namespace) -> bool:
         results.append(contest(source, options.runs))
         return results[-1][0]
 
-    header = ["Model", "nnconv ms", "Error", "Fastest peer", "Peer ms", "Error", "Speed-up"]
-    print_table("Latency in ncnn", header, map(row, sources()))
+    print_table("Latency in ncnn", HEADER, map(row, sources()))
     _, ratios, are_right = zip(*results)
     print(f"\nGeometric mean: {geometric_mean(filter(None, ratios)):.2f}x")
     return all(are_right)

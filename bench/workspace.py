@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import venv
@@ -58,3 +59,9 @@ def peer_python(name: str, requirements: Sequence[str]) -> Path:
         subprocess.run(install, stdout=sys.stderr, check=True)
         stamp.write_text(wanted)
     return python
+
+
+def torch_python() -> Path:
+    """NNCONV_BENCH_TORCH_PYTHON saves installing torch a second time."""
+    given = os.environ.get("NNCONV_BENCH_TORCH_PYTHON")
+    return Path(given) if given else peer_python("torch", ["torch", "timm", "onnxscript", "pnnx"])

@@ -21,6 +21,7 @@ TARGETS = {
     "onnx": ("onnx_files", ["onnx"]),
     "espresso": ("espresso_files", ["espresso"]),
     "barracuda": ("barracuda_files", ["barracuda"]),
+    "pt2": ("pt2_files", ["pt2"]),
     "param": ("param_files", ["param"]),
     "lambda": ("lambda_files", []),
     "keras": ("keras_files", ["keras"]),

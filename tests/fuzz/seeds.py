@@ -174,7 +174,14 @@ def _write_keras1(path):
             root[kind].update(weights)
 
 
+def _pt2(folder, is_quick):
+    for path in (Path(__file__).parents[1] / "formats" / "pt2" / "exports").glob("*.pt2"):
+        if not is_quick or path.name.startswith(("small", "bounded")):
+            (folder / path.name).write_bytes(path.read_bytes())
+
+
 _BUILDERS = {
+    "pt2": _pt2,
     "onnx": _onnx,
     "param": _param,
     "barracuda": _barracuda,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nnconv.errors import ModelError
-from nnconv.formats.pt2.file.calls import WRITE_BACK
+from nnconv.formats.pt2.file.calls import WRITE_BACK, View
 from nnconv.formats.pt2.file.types import Json, in_example, is_contiguous
 from nnconv.ir import Node, Type, Value
 from nnconv.limits import MAX_NODES
@@ -99,7 +99,10 @@ class Memory:
         variable.value, variable.changes = value, changes
         while base := variable.base:
             made = variable.first_value.producer
-            detail = made.detail._replace(view=(made.op.name, variable.first_value.index))
+            types = tuple([result.type for result in made.outputs])
+            detail = made.detail._replace(
+                view=View(made.op.name, variable.first_value.index, types)
+            )
             operands = [*self._operands(variable), variable.value]
             base.value = self._add(made, WRITE_BACK, operands, [base.value.type], detail).output
             base.changes, variable = changes, base

@@ -28,6 +28,15 @@ class Slot(NamedTuple):
     """Whether it is a Python number that depends on sizes, and so no tensor."""
 
 
+class View(NamedTuple):
+    """One result of a call."""
+
+    kind: str
+    result: int
+    types: tuple[Type, ...]
+    """Of all its results."""
+
+
 class Call(NamedTuple):
     """A node's detail."""
 
@@ -37,8 +46,8 @@ class Call(NamedTuple):
     """What the file records for the operands."""
     attrs: Mapping[str, Any]
     """As in the file, whatever an edit has made of them."""
-    view: tuple[str, int] | None = None
-    """For a WRITE_BACK, the op that made the view, and which of its results it is."""
+    view: View | None = None
+    """What a WRITE_BACK writes through."""
 
 
 @cache

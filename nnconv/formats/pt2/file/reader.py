@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError, within
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.frontend.members import Zip
 from nnconv.formats.frontend.rules import plain_errors
 from nnconv.formats.interface import ReadOptions
@@ -47,7 +47,7 @@ class _Reader:
         self.module = archive.program["graph_module"]
         self.types = RecordedTypes()
         self.memory = Memory(self._add_implied)
-        self.layer_names, self.tensor_names = Names(), Names()
+        self.layer_names, self.tensor_names = UniqueNames(), UniqueNames()
         self.stored: dict[str, Variable] = {}
         self.position = 0
 
@@ -56,6 +56,10 @@ class _Reader:
         info.metadata["torch_version"] = str(self.archive.program.get("torch_version"))
         specs = [only_item(spec) for spec in self.module["signature"]["input_specs"]]
         inputs = self._add_inputs(body, [spec["arg"] for tag, spec in specs if tag == "user_input"])
+        results = [only_item(spec) for spec in self.module["signature"]["output_specs"]]
+        returned = [spec["arg"] for tag, spec in results if tag == "user_output"]
+        keys = ports.output_keys(self.module, len(returned))
+        keys = [key and self.tensor_names.claim(key) for key in keys]
         scope = dict(inputs)
         for tag, spec in specs:
             if tag in _STORED:
@@ -63,8 +67,7 @@ class _Reader:
                     _text(spec[f"{tag}_name"]), body, spec
                 )
         self._add_nodes(body, scope, 0)
-        results = [only_item(spec) for spec in self.module["signature"]["output_specs"]]
-        self._set_outputs([spec["arg"] for tag, spec in results if tag == "user_output"], scope)
+        self._set_outputs(returned, keys, scope)
         self._mark_changing_buffers(results)
         self.graph.erase_dead()
         info.source_layers = sum(1 for node in self.graph if node.origins)
@@ -208,16 +211,16 @@ class _Reader:
             value.label = Label(self.tensor_names.claim(node.name))
         return node
 
-    def _set_outputs(self, arguments: list[Json], scope: Scope) -> None:
+    def _set_outputs(self, arguments: list[Json], keys: list[str], scope: Scope) -> None:
         """Results that are None or fixed Python values are left out."""
         values, ends, named = [], [], set(self.graph.inputs)
-        for argument, key in zip(arguments, ports.output_keys(self.module, len(arguments))):
+        for argument, key in zip(arguments, keys):
             for _, name in self._results([argument]):
                 value = self.memory.read(scope[name])
                 assert value.label is not None
-                own = value.label.name
-                if value in named or (key and key != own):
-                    own = self.tensor_names.claim(key or own)
+                own = key or value.label.name
+                if value in named and not key:
+                    own = self.tensor_names.claim(own)
                 if value not in named and value.const is None:
                     value.label = Label(own)
                 named.add(value)

@@ -45,7 +45,7 @@ class _TorchLifter(Lifter[TorchRule]):
             )
         if node.op is not WRITE_BACK:
             return super().lift_node(node, counterpart, build)
-        kind, result = node.detail.view
+        kind, result, _ = node.detail.view
         *inputs, new = map(counterpart, node.inputs)
         if (rule := self.find_rule(kind)) is None:
             raise UnsupportedError(
@@ -97,7 +97,7 @@ class _TorchLifter(Lifter[TorchRule]):
         about = TorchNode(
             out_of_place(kind).rpartition(".")[2],
             call.input_types,
-            tuple([value.type for value in node.outputs]),
+            call.view.types if call.view else tuple([value.type for value in node.outputs]),
             tuple([bool(value.uses) for value in node.outputs]),
         )
         return run_rule(rule, about, build, first, arguments)

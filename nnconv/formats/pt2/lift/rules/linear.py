@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from math import inf
 
 from nnconv import ops
@@ -13,15 +12,15 @@ from nnconv.formats.pt2.lift.operands import (
 )
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.formats.pt2.lift.rules.arithmetic import scaled
-from nnconv.ir import BOOL, Size, Value
+from nnconv.ir import BOOL, Value
 from nnconv.ops import Builder, Steps
+from nnconv.ops.define import require
 from nnconv.ops.known import elements_of
-from nnconv.ops.library import algebra, indexing
+from nnconv.ops.library import algebra
 from nnconv.ops.library.attention import mask_scores
 from nnconv.ops.library.infinities import is_masked_out
 from nnconv.sizes import (
     fixed,
-    is_static,
 )
 
 
@@ -136,28 +135,14 @@ def attention(
 ) -> Value:
     """A query that may see no key gives zeros."""
     q, k, v = query, key, value
-    if q.rank > 2:
-        k, v = (_for_each_head(build, x, q.shape[-3]) for x in (k, v))
     factor = fixed(q.shape[-1], "the width of its heads") ** -0.5 if scale is None else scale
     factor = number(factor, "its scale")
-    terms = []
-    if attn_mask is not None:
-        terms.append(mask_scores(build, attn_mask, -inf) if attn_mask.dtype == BOOL else attn_mask)
-    if is_causal:
-        ahead = indexing.diagonal_offsets(build, q.shape[-2], k.shape[-2])
-        terms.append(mask_scores(build, build.LessOrEqual(ahead, 0), -inf))
-    masks = [reduce(build.Add, terms)] if terms else []
     if attn_mask is None:
-        return build.Attention(q, k, v, *masks, scale=factor)
-    is_empty = is_masked_out(build, masks[0], -1)
+        return build.Attention(q, k, v, scale=factor, causal=is_causal)
+    require(not is_causal, "it is causal and has a mask too")
+    mask = mask_scores(build, attn_mask, -inf) if attn_mask.dtype == BOOL else attn_mask
+    is_empty = is_masked_out(build, mask, -1)
     if (known := elements_of(is_empty)) is not None and not known.any():
-        return build.Attention(q, k, v, *masks, scale=factor)
-    y = build.Attention(q, k, v, build.Where(is_empty, 0, masks[0]), scale=factor)
+        return build.Attention(q, k, v, mask, scale=factor)
+    y = build.Attention(q, k, v, build.Where(is_empty, 0, mask), scale=factor)
     return build.Mul(y, build.cast(build.Not(is_empty), y.dtype))
-
-
-def _for_each_head(build: Builder, x: Value, heads: Size) -> Value:
-    is_grouped = x.rank > 2 and is_static([heads, x.shape[-3]]) and heads != 1
-    if not is_grouped or x.shape[-3] in (1, heads):
-        return x
-    return indexing.repeat(build, x, heads // x.shape[-3], -3)
