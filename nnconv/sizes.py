@@ -205,9 +205,12 @@ def leaves(size: Size) -> Iterator[Atom]:
 
 
 def has_choice(size: Size) -> bool:
-    """Whether its formula has a minimum or a maximum."""
-    atoms = [atom for factors, _ in _terms(size) for atom in factors]
-    return any(atom.kind in ("min", "max") or any(map(has_choice, atom.args)) for atom in atoms)
+    """Whether its formula has a minimum, a maximum or a free divisor, which bounds may decide."""
+    atoms = [atom for factors, _ in _terms(size) for atom in factors if atom.args]
+    return any(
+        atom.kind != "//" or not is_fixed(atom.args[1]) or has_choice(atom.args[0])
+        for atom in atoms
+    )
 
 
 def evaluate(size: Size, values: Mapping[str, Size]) -> Size:
@@ -346,12 +349,19 @@ def _multiply(a: Expr, b: Size) -> Size:
 @_remembered
 def _floor_divide(top: Size, bottom: Size) -> Size:
     if isinstance(bottom, Expr):
+        if at_most(0, top) and at_most(top + 1, bottom):
+            return 0
+        if at_most(top, -1) and at_most(-top, bottom):
+            return -1
         exact = _divide_exactly(top, bottom)
         return of_atom(Atom("//", (top, bottom))) if exact is None else exact
     if not isinstance(top, Expr):
         return top // bottom
     if bottom < 0:
         return _floor_divide(-top, -bottom)
+    uneven = [k for factors, k in top.terms if factors and k % bottom]
+    if uneven and max(uneven) < 0:  # so that n + -n % d is d * ceil(n / d)
+        return -ceil_divide(-top, bottom)
     whole = _sum(Term(factors, k // bottom) for factors, k in top.terms)
     rest = _sum(Term(factors, k % bottom) for factors, k in top.terms)
     if not isinstance(rest, Expr):
