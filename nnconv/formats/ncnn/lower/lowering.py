@@ -36,7 +36,7 @@ class _ModelNet(Net):
 
     def lower(self, core: Graph) -> Graph:
         graph = super().lower(core)
-        self._placeholders.restore_types()
+        self._placeholders.finish()
         return graph
 
     def add_input(self, value: Value, port: Port) -> None:

@@ -13,10 +13,10 @@ from nnconv import ops
 from nnconv.formats.backend.frames import framed, place
 from nnconv.formats.ncnn.file.vocabulary import AXIS_LETTERS, placeholder_params
 from nnconv.formats.ncnn.lower.net import Net
-from nnconv.formats.ncnn.lower.pasts import growing_pasts
+from nnconv.formats.ncnn.lower.pasts import growing_pasts, past_lengths
 from nnconv.formats.ncnn.lower.rules.movement import crop_blob
 from nnconv.ir import FLOAT32, Graph, Node, Port, Shape, Size, Type, Value
-from nnconv.sizes import free, is_fixed, is_static
+from nnconv.sizes import evaluate, free, is_fixed, is_static
 
 _NEAREST = 1
 _SPARE = free("\0one more than the spare entries") - 1
@@ -29,10 +29,9 @@ class Placeholders:
         self._axes = growing_pasts(core)
         self._blobs: dict[Value, Value] = {}
         self._declared: dict[Value, Shape] = {}
-        is_kept = core.info.source_format == "ncnn"
-        if is_kept or not all(_is_only_appended_to(*past) for past in self._axes.items()):
-            if self._axes and not is_kept:
-                core.info.note("ncnn cannot run this model from an empty cache: give it one entry")
+        self._lengths = {str(length): 0 for length in past_lengths(core)}
+        self._is_kept = core.info.source_format == "ncnn"
+        if self._is_kept or not all(_is_only_appended_to(*past) for past in self._axes.items()):
             self._axes = {}
 
     def __contains__(self, value: Value) -> bool:
@@ -59,8 +58,17 @@ class Placeholders:
         self._blobs[past] = crop_blob(net, blob, {wide: (0, shape[wide], 1)}) if is_first else blob
         self._declared[blob] = shape
 
-    def restore_types(self) -> None:
-        """Callers are told of a past as it is on later steps."""
+    def finish(self) -> None:
+        """Say if the first step still needs an empty blob, and give each past its usual type."""
+        graph = self._net.graph
+        for layer in graph if self._lengths and not self._is_kept else ():
+            sizes = {size for blob in layer.outputs for size in blob.type.shape or ()}
+            if any(evaluate(size, self._lengths) == 0 for size in sizes if not is_fixed(size)):
+                graph.info.note(
+                    f"ncnn cannot run this model from an empty cache, as {layer.name!r} would be "
+                    "empty: start with a past of at least one entry"
+                )
+                break
         for blob, shape in self._declared.items():
             blob.type = Type(FLOAT32, shape)
 

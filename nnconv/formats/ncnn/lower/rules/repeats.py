@@ -98,6 +98,20 @@ def pad_by_free_amounts(node: Node, build: ops.Builder) -> Replacement:
     return y
 
 
+@decomposes(ops.Concat)
+def join_to_an_empty_block(node: Node, build: ops.Builder) -> Replacement:
+    """A mask may start with a filled block as long as the past. Make it one cell too thick."""
+    (block, *rest), axis = node.inputs, node.attrs["axis"]
+    if block.op is not ops.Expand or block.shape[axis] not in past_lengths(build.graph):
+        return None
+    (filling,) = block.producer.inputs
+    if product(filling.shape) != 1:
+        return None
+    thicker = build.broadcast_to(filling, ops.replaced(block.shape, axis, block.shape[axis] + 1))
+    y = build.concat([thicker, *rest], axis)
+    return build.slice(y, axis, 1, y.shape[axis])
+
+
 def _counted(build: ops.Builder, size: Size) -> Value:
     """No layer puts a size into a blob, so add up that many ones."""
     if not isinstance(size, Expr):
