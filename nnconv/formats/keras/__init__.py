@@ -17,7 +17,8 @@ def _detect(path: Path, head: bytes) -> bool:
         return (path / "config.json").exists() and any(path.glob("model.weights.*"))
     if head.startswith(b"PK"):
         members = names_in_zip(path, head)
-        return "config.json" in members and members.isdisjoint(["data.pkl", "saved_model.pb"])
+        of_others = ["archive_format", "data.pkl", "saved_model.pb"]
+        return "config.json" in members and members.isdisjoint(of_others)
     is_index_of_shards = head.startswith(b"{") and b'"weight_map"' in head
     return head.startswith(_HDF5_MAGIC) or is_index_of_shards or _has_user_block(path)
 
@@ -81,8 +82,8 @@ FORMAT = Format(
     suspect=_suspect,
     read_ahead=_read_ahead,
     store=_store,
-    read=lazy("nnconv.formats.keras.lift.source.read"),
-    lift=lazy("nnconv.formats.keras.lift.source.lift"),
+    read=lazy("nnconv.formats.keras.lift.lifting.read"),
+    lift=lazy("nnconv.formats.keras.lift.lifting.lift"),
     supported=_supported,
     editor=lazy("nnconv.formats.keras.editing.KerasEditor"),
     framework=lazy("nnconv.formats.keras.run.safety.framework"),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import Value
@@ -12,9 +13,6 @@ from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder
 from nnconv.ops.define import require
 from nnconv.sizes import minimum, static
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def _matrix(length: int, outputs: int, inputs: int, parts: int, inverse: bool) -> NDArray[Any]:
@@ -37,7 +35,7 @@ def dft(build: Builder, x: Value, axis: int, length: int, inverse: bool, oneside
     matrix = _matrix(length, half if onesided and not inverse else length, inputs, parts, inverse)
     if onesided and inverse:
         has_mirror = np.arange(inputs) * 2 % length != 0
-        matrix = matrix[:, :1] * (1 + has_mirror[:, None])
+        matrix = matrix[:, :1] * np.where(has_mirror[:, None], 2, 1)
     weight = build.constant(matrix.reshape(-1, inputs * parts), x.dtype)
     rows = build.reshape(x, (*x.shape[:-2], inputs * parts))
     y = build.Dense(rows, weight, build.full(weight.shape[:1], 0, x.dtype))

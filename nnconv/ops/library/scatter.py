@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nnconv.errors import UnsupportedError
 from nnconv.ir import INT64, Shape, Size, Value
@@ -20,9 +21,6 @@ from nnconv.ops.library.indexing import index, one_hot, unstack
 from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
 from nnconv.ops.progressions import progression_of, span_listed_by
 from nnconv.sizes import at_most, is_static, product, static
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 
@@ -64,9 +62,8 @@ def gather_nd(build: Builder, x: Value, indices: Value, batch_rank: int = 0) -> 
     if end == 1:
         return build.Gather(x, build.squeeze(indices, [-1]), axis=0)
     sizes = x.shape[batch_rank:end]
-    if not is_static(sizes) or (
-        all(map(progression_of, _columns(indices))) and indices.op is Concat
-    ):
+    lists_ranges = indices.op is Concat and all(map(progression_of, _columns(indices)))
+    if lists_ranges or not is_static(sizes):
         flat = _flat_places(build, indices, sizes)
     elif (known := elements_of(indices)) is not None:
         flat = build.constant(_checked(known, sizes) @ _strides(sizes))
@@ -201,9 +198,9 @@ def _assign(build: Builder, x: Value, box: list[Span], updates: Value, kind: str
     return y
 
 
-def _count_places(x: Value, axis: int, depth: int = 1) -> int:
+def _count_places(x: Value, axis: int) -> int:
     (size,) = static([x.shape[axis]], "the shape that it writes to")
-    if size * depth > MAX_MADE_ELEMENTS:
+    if size > MAX_MADE_ELEMENTS:
         raise UnsupportedError("it writes to scattered places of too large a tensor")
     return size
 

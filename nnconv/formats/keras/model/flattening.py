@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.backend.naming import Names
-from nnconv.formats.keras.model.aliases import keras2ncnn_name
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.keras.model.encodings import Ref, ShapedRef
 from nnconv.formats.keras.model.network import (
     Call,
@@ -18,7 +17,12 @@ from nnconv.formats.keras.model.network import (
 )
 from nnconv.formats.keras.model.recorded_shapes import Record, output_padding_of, record_of
 from nnconv.formats.keras.model.releases import Quirk
-from nnconv.formats.keras.model.specs import LayerSpec, declared_dtype, declared_shape
+from nnconv.formats.keras.model.specs import (
+    TRANSPOSED_KINDS,
+    LayerSpec,
+    declared_dtype,
+    declared_shape,
+)
 from nnconv.formats.keras.model.vocabularies import TEXT_KINDS, text_result
 from nnconv.formats.keras.model.wiring import CallOrder
 from nnconv.ir import UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Port, Type, Value
@@ -26,6 +30,13 @@ from nnconv.ir.attributes import Attributes
 from nnconv.sizes import free
 
 _DICTS_GO_IN_ORDER = Quirk((3, 4), (3, 7), "a nested model takes a dict by sorted key, not by name")
+_DELETED_KINDS = ("Dropout", "Lambda", "TimeDistributed")
+_ADDED_LAYERS = {
+    ("Conv2D", "softmax"): "_Softmax",
+    ("Dense", "softmax"): "_Softmax",
+    ("Dense", "tanh"): "_TanH",
+    ("Dense", "hard_sigmoid"): "_HardSigmoid",
+}
 
 
 def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
@@ -36,11 +47,11 @@ def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
     inputs = [flattener.add_input(wiring.by_name[ref.layer]) for ref in wiring.inputs]
     outputs = flattener.run_model(wiring, inputs, "", is_training=False)
     flattener.hand_out_records(inputs)
-    names = Names()
+    names = UniqueNames()
     ports = []
     for ref, value in zip(wiring.outputs, outputs):
         name = names.claim(ref.layer)
-        aliases = {"keras2ncnn": keras2ncnn_name(value)}
+        aliases = {"keras2ncnn": _keras2ncnn_name(value)}
         ports.append(Port(name, name, has_batch=True, aliases=aliases))
     graph.set_outputs(outputs, ports)
     return graph
@@ -49,7 +60,7 @@ def build_graph(model: LayerSpec, info: ModelInfo) -> Graph:
 class _Flattener:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.names = Names()
+        self.names = UniqueNames()
         self.weights: dict[LayerSpec, list[Value]] = {}
         self.configs: dict[LayerSpec, Attributes] = {}
         """The calls of a shared layer are known by having the same one."""
@@ -184,7 +195,7 @@ class _Flattener:
                 record_of(layer.built_shape, is_certain=False),
             ),
         )
-        if layer.kind.endswith("DTranspose") and "output_padding" not in layer.config:
+        if layer.kind in TRANSPOSED_KINDS and "output_padding" not in layer.config:
             self.unpadded += [node] if layer.generation > 2 and operands else []
         for index, value in enumerate(node.outputs):
             value.label = Label(f"{origin.name}:{index}" if index else origin.name)
@@ -202,3 +213,14 @@ def _is_known_to_fit(x: Value, layer: LayerSpec) -> bool:
 
 def _is_size(size: object) -> bool:
     return type(size) is int and 0 < size < 2**31
+
+
+def _keras2ncnn_name(output: Value) -> str:
+    """keras2ncnn names an output after the last layer that it keeps or adds. Apps rely on that."""
+    node = output.producer
+    while node.inputs and node.op.name in _DELETED_KINDS:
+        node = node.inputs[0].producer
+    if node.op.name == "Reshape" and node.inputs[0].op.name == "GlobalAveragePooling2D":
+        node = node.inputs[0].producer
+    added = _ADDED_LAYERS.get((node.op.name, str(node.attrs.get("activation"))), "")
+    return f"{node.attrs.get('name', node.name)}{added}_blob"

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from nnconv.errors import within
-from nnconv.formats.backend.naming import Names, name_values
+from nnconv.formats.backend.naming import UniqueNames, name_values
 from nnconv.formats.ncnn.file.layouts import Counts, memory_shape
 from nnconv.formats.ncnn.file.param import format_param
 from nnconv.formats.ncnn.file.storage import Decoded, is_float16
@@ -52,7 +52,7 @@ def blob_names(graph: Graph) -> dict[Value, str]:
 
 def param_text(graph: Graph) -> str:
     layers = [node for node in graph if node.op is not OUTPUT]
-    blobs, layer_names = blob_names(graph), Names(clean_name)
+    blobs, layer_names = blob_names(graph), UniqueNames(clean_name)
     lines = [str(MAGIC), f"{len(layers)} {len(blobs)}"]
     for node in layers:
         kind, name, params = node.op.name, node.name, node.attrs.get("params", {})
