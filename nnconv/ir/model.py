@@ -43,6 +43,47 @@ def plain_port(name: str, shape: Shape | None) -> Port:
     return Port(name, name, shape, tuple(range(len(shape))), has_batch)
 
 
+class Cache(NamedTuple):
+    """An input that takes an output of the step before, by their source names."""
+
+    past: str
+    present: str
+    axis: int | None
+    """The source axis along which it grows from nothing. None if its shape stays."""
+
+
+class Decoder(NamedTuple):
+    """The ports of a model whose cache grows, by what they mean."""
+
+    tokens: str | None
+    logits: str | None
+    mask: str | None
+    """It has a one for each token so far, cached or new."""
+    positions: tuple[str, ...]
+    """Each takes the index of every new token."""
+
+
+class Columns(NamedTuple):
+    """A stretch along one axis of an output."""
+
+    output: str
+    axis: int
+    start: int
+    stop: int
+
+
+class Detector(NamedTuple):
+    """Where a YOLO-style head keeps what it says of each candidate."""
+
+    boxes: Columns
+    scores: Columns
+    """One for each class."""
+    objectness: Columns | None
+    """A factor of the scores."""
+    has_corners: bool
+    """Whether a box is left, top, right and bottom. Otherwise it is a centre and a size."""
+
+
 PLAIN_TYPES = frozenset(
     ["bool", "float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 )
@@ -81,6 +122,14 @@ class Target(NamedTuple):
     """Turns core ops back into the nodes of a source in the target's own format, where it can."""
     notation: Callable[[Graph], Notation] | None = None
     """How the IR's text holds what it keeps of a source in its own format."""
+    releases: Sequence[int] = ()
+    """The dates of its runtime's releases, from the one that it is written for by default."""
+    release: int | None = None
+    """The oldest release that must run the result, if the user named one."""
+
+    def allows(self, release: int) -> bool:
+        """Whether what came with this release may be used just because it is faster."""
+        return self.release is not None and self.release >= release
 
     def holds(self, dtype: DType) -> bool:
         return self.element_types is None or dtype.name in self.element_types
@@ -117,6 +166,12 @@ class ModelInfo:
         """Whether it was lifted, and the `layout` that always follows has yet to run."""
         self.input_changes: tuple[tuple[str, Callable[[Any], Any]], ...] = ()
         """In order, the inputs that passes redefined, and what turns an old array into a new."""
+        self.caches: tuple[Cache, ...] | None = None
+        """None until they are looked for, in the lifted graph."""
+        self.decoder: Decoder | None = None
+        self.detector: Detector | None = None
+        self.placeholders: dict[str, Any] = {}
+        """By source name, what the target writes for an input that may be left empty."""
         self.rewrites = 0
         """How many rewrites the optional passes made."""
         self.float32_share: float | None = None
@@ -145,4 +200,5 @@ class ModelInfo:
         vars(twin).update(vars(self))
         twin.metadata, twin.notes = dict(self.metadata), list(self.notes)
         twin.timings, twin.rewrite_counts = list(self.timings), list(self.rewrite_counts)
+        twin.placeholders = dict(self.placeholders)
         return twin

@@ -14,6 +14,8 @@ from nnconv.formats.ncnn.file.storage import Weight
 from nnconv.formats.ncnn.lower import rules  # noqa: F401
 from nnconv.formats.ncnn.lower.ids import find_ids
 from nnconv.formats.ncnn.lower.net import LOWERINGS, Net
+from nnconv.formats.ncnn.lower.placeholders import Placeholders
+from nnconv.formats.ncnn.lower.releases import RELEASES, offers
 from nnconv.formats.ncnn.lower.rules.activations import can_fuse
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Port, Shape, Target, Type, Value
 from nnconv.tensor import Strided
@@ -31,11 +33,20 @@ class _ModelNet(Net):
         self.graph.core = core
         self._table_sizes = find_ids(core)
         self._id_net = self.add_ids()
+        self._placeholders = Placeholders(self, core)
+
+    def lower(self, core: Graph) -> Graph:
+        graph = super().lower(core)
+        self._placeholders.finish()
+        return graph
 
     def add_input(self, value: Value, port: Port) -> None:
         port, shape = _as_blob(port, value, "input")
         with within(f"input {port.source_name!r}"):
             self.check_shape(value.type.shape or ())
+        if value in self._placeholders and shape:
+            self._placeholders.add_input(value, port, shape)
+            return
         info = self.graph.info
         holder, dtype = (self._id_net, INT32) if value in self._table_sizes else (self, FLOAT32)
         if info.source_format == "ncnn":  # its Embed layers are kept, and read ids as before
@@ -65,6 +76,8 @@ class _ModelNet(Net):
             self.bind(value, self.embed(self._id_net.blob(value), table))
 
     def add_layers(self, node: Node) -> Sequence[Value] | None:
+        if node.op is ops.Concat and node.inputs[0] in self._placeholders:
+            return [self._placeholders.appended(node)]
         if node.op.domain != "ncnn":
             return super().add_layers(node)
         from nnconv.formats.ncnn.lower.kept import lower_kept
@@ -104,11 +117,13 @@ TARGET = Target(
     ops=LOWERINGS,
     rules=LOWERINGS.rules,
     can_fuse=can_fuse,
-    default_passes="prune,fold,cse,fuse-scale,composites,pool-reshape,fuse,layout,fuse-transpose,fuse-forward,slices,sums,as-2d,depth-multiplier,merge-siblings,gemm",
+    default_passes="prune,fold,cse,fuse-scale,composites,pool-reshape,fuse,layout,fuse-transpose,fuse-forward,slices,sums,as-2d,depth-multiplier,merge-siblings,merge-projections,gemm",
     single_sample=True,
     single_use=True,
     computes_in_half=True,
     divides_inexactly=True,
     keeps_own_nodes=True,
+    offers=offers,
+    releases=RELEASES,
     notation=lazy("nnconv.formats.ncnn.lower.notation.NcnnNotation"),
 )

@@ -8,6 +8,7 @@ from math import isfinite, prod
 from nnconv import ops
 from nnconv.formats.backend.frames import MAX_RANK, framed
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
+from nnconv.formats.ncnn.lower.pasts import past_lengths
 from nnconv.ir import FLOAT32, Node, Shape, Size, Value
 from nnconv.rewrite import Replacement
 from nnconv.sizes import Atom, Expr, fixed, is_fixed, is_static, of_atom, product, upper_bound
@@ -97,6 +98,20 @@ def pad_by_free_amounts(node: Node, build: ops.Builder) -> Replacement:
     return y
 
 
+@decomposes(ops.Concat)
+def join_to_an_empty_block(node: Node, build: ops.Builder) -> Replacement:
+    """A mask may start with a filled block as long as the past. Make it one cell too thick."""
+    (block, *rest), axis = node.inputs, node.attrs["axis"]
+    if block.op is not ops.Expand or block.shape[axis] not in past_lengths(build.graph):
+        return None
+    (filling,) = block.producer.inputs
+    if product(filling.shape) != 1:
+        return None
+    thicker = build.broadcast_to(filling, ops.replaced(block.shape, axis, block.shape[axis] + 1))
+    y = build.concat([thicker, *rest], axis)
+    return build.slice(y, axis, 1, y.shape[axis])
+
+
 def _counted(build: ops.Builder, size: Size) -> Value:
     """No layer puts a size into a blob, so add up that many ones."""
     if not isinstance(size, Expr):
@@ -106,6 +121,8 @@ def _counted(build: ops.Builder, size: Size) -> Value:
         if atom.args:
             combine = {"//": build.FloorDiv, "min": build.Min, "max": build.Max}[atom.kind]
             return reduce(combine, [_counted(build, arg) for arg in atom.args])
+        if of_atom(atom) in past_lengths(build.graph):  # no blob can be that short
+            return build.Sub(build.reduce("sum", build.full([of_atom(atom) + 1], 1), [0]), 1)
         return build.reduce("sum", build.full([of_atom(atom)], 1), [0])
 
     terms = [
