@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nnconv.errors import ModelError, UnsupportedError, within
-from nnconv.formats.backend.naming import Names
+from nnconv.formats.backend.naming import UniqueNames
 from nnconv.formats.frontend.members import Zip
 from nnconv.formats.frontend.rules import plain_errors
 from nnconv.formats.interface import ReadOptions
@@ -47,7 +47,7 @@ class _Reader:
         self.module = archive.program["graph_module"]
         self.types = RecordedTypes()
         self.memory = Memory(self._add_implied)
-        self.layer_names, self.tensor_names = Names(), Names()
+        self.layer_names, self.tensor_names = UniqueNames(), UniqueNames()
         self.stored: dict[str, Variable] = {}
         self.position = 0
 
