@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("source", nargs="?", metavar="SOURCE", help="Keras, ONNX, Espresso, Barracuda or ncnn")
+    add("source", nargs="?", metavar="SOURCE", help="a .pt2, ONNX, Keras or other model")
     add("target", nargs="?", metavar="TARGET", help="OUT.param (with OUT.bin), OUT.onnx or OUT.nn")
     add("--version", action="version", version=f"nnconv {nnconv.__version__}")
     add("--report", metavar="FILE.json", help="write how to feed the result; - prints it")

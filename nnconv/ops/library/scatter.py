@@ -138,12 +138,12 @@ def scatter_nd(build: Builder, x: Value, indices: Value, updates: Value, kind: s
     if 0 in indices.shape[:-1]:
         return build.Identity(x)
     if box := _listed_box(indices):
-        return _assign(build, x, box, updates, kind)
+        return assign(build, x, box, updates, kind)
     places = _known_places(indices)
     sizes = static(x.shape[:depth], "the shape that it writes to")
     places = _checked(places, sizes).reshape(-1, depth)
     if box := _filled_box(places):
-        return _assign(build, x, box, updates, kind)
+        return assign(build, x, box, updates, kind)
     rows = build.reshape(x, (prod(sizes), *x.shape[depth:]))
     updates = build.reshape(updates, (len(places), *x.shape[depth:]))
     y = _put_rows(build, rows, places @ _strides(sizes), updates, kind)
@@ -177,8 +177,12 @@ def _filled_box(places: NDArray[Any]) -> list[Span] | None:
     return box if np.array_equal(grid.reshape(places.shape), places) else None
 
 
-def _assign(build: Builder, x: Value, box: list[Span], updates: Value, kind: str | None) -> Value:
+def assign(
+    build: Builder, x: Value, box: Sequence[Span], updates: Value, kind: str | None
+) -> Value:
     """x[box] = updates"""
+    if 0 in updates.shape:
+        return x
     nested = [x]
     for axis, span in enumerate(box):
         require(not at_most(x.shape[axis] + 1, span[1]), "an index is out of range")
@@ -189,6 +193,7 @@ def _assign(build: Builder, x: Value, box: list[Span], updates: Value, kind: str
     for axis, (start, stop, step) in reversed(list(enumerate(box))):
         around, size = nested[axis], x.shape[axis]
         if step == 1 or span_length((start, stop, step)) == 1:
+            stop = stop if step == 1 else start + 1
             before = [build.slice(around, axis, 0, start)] if start != 0 else []
             after = [build.slice(around, axis, stop, size)] if stop != size else []
             y = build.concat([*before, y, *after], axis)

@@ -345,6 +345,32 @@ def free_sizes():
     }
 
 
+class Encoder(nn.Module):
+    """Its mask is made as `transformers` makes it."""
+
+    def __init__(self):
+        super().__init__()
+        self.projections = nn.ModuleList(nn.Linear(width, 4) for width in (4, 4, 4, 4))
+
+    def forward(self, x, mask):
+        steps = torch.arange(x.shape[1])
+        allowed = (steps >= 0)[:, None] & mask.bool()[torch.arange(1)[:, None, None, None], steps]
+        q, k, v = (own(x).view(1, -1, 2, 2).transpose(1, 2) for own in self.projections[:3])
+        y = F.scaled_dot_product_attention(q, k, v, allowed)
+        return self.projections[3](y.transpose(1, 2).flatten(2))
+
+
+def encoder():
+    torch.manual_seed(0)
+    model, inputs = Encoder().eval(), (torch.randn(1, 5, 4), torch.tensor([[1, 1, 1, 0, 0]]))
+    save(torch.export.export(model, inputs, dynamic_shapes=[{1: Dim("steps")}] * 2), "encoder")
+    arrays = {"x": inputs[0], "mask": inputs[1], "y": model(*inputs).detach()}
+    np.savez_compressed(FOLDER / "encoder.npz", **arrays)
+
+
+MAKERS["encoder"] = encoder
+
+
 class Small(nn.Module):
     """With tied and strided weights, a buffer, a constant, and a count that nothing reads."""
 

@@ -56,6 +56,11 @@ def is_view(kind: str, attrs: Mapping[str, Any], before: Json, after: Json) -> b
         is_alike = all(before[key] == after[key] for key in ("dtype", "device"))
         is_alike = is_alike and in_example(before, "strides") == in_example(after, "strides")
         return is_alike and not attrs.get("copy")
+    if kind == "aten.einsum":  # of one operand, with no sum
+        given, arrow, result = attrs["equation"].replace(" ", "").replace(".", "").partition("->")
+        return "," not in given and (
+            set(given) <= set(result) if arrow else len(set(given)) == len(given)
+        )
     return kind in _VIEWS
 
 

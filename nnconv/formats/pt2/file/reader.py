@@ -24,6 +24,8 @@ Scope = dict[str, Variable]
 
 _STORED = ("parameter", "buffer", "tensor_constant")
 _REGIONS = ("higher_order.wrap_with_set_grad_enabled", "higher_order.wrap_with_autocast")
+_OWN_NAMESPACES = ("aten", "higher_order", "math", "operator", "prims", "torch")
+_UNKNOWN_EFFECT = "no result of it is used, so it may have an effect that is unknown"
 _CHECKS = ("aten._assert", "aten.sym_constrain_range", "aten._print", "profiler.")
 
 
@@ -69,7 +71,7 @@ class _Reader:
         self._add_nodes(body, scope, 0)
         self._set_outputs(returned, keys, scope)
         self._mark_changing_buffers(results)
-        self.graph.erase_dead()
+        self._erase_unused()
         info.source_layers = sum(1 for node in self.graph if node.origins)
         changed = [name for name, variable in inputs.items() if variable.changes]
         changed += [
@@ -81,6 +83,14 @@ class _Reader:
             kinds = " and ".join(sorted(self.types.other_floats))
             info.note(f"its {kinds} tensors are taken, computed and given as float32")
         return self.graph
+
+    def _erase_unused(self) -> None:
+        """The file does not say whether another library's op changes its arguments."""
+        made = [node for node in self.graph if "." in node.op.name]
+        self.graph.erase_dead()
+        for node in made:
+            if node not in self.graph and node.op.name.partition(".")[0] not in _OWN_NAMESPACES:
+                raise UnsupportedError(f"layer {node.name!r} ({node.op.name}): {_UNKNOWN_EFFECT}")
 
     def _origin(self, name: str, kind: str) -> tuple[Origin]:
         self.position += 1
@@ -161,7 +171,7 @@ class _Reader:
         scope: Scope,
     ) -> None:
         if not results:
-            raise UnsupportedError("it gives nothing, so it must have an effect that is unknown")
+            raise UnsupportedError(_UNKNOWN_EFFECT)
         read: list[Variable] = []
 
         def refer(tag: str, name: str) -> Slot:

@@ -11,11 +11,12 @@ from nnconv.formats.frontend.lifter import Lifter, folding, run_rule
 from nnconv.formats.frontend.rules import plain_errors
 from nnconv.formats.pt2.file.aliases import out_of_place, viewed_operand
 from nnconv.formats.pt2.file.calls import CHANGING_BUFFER, WRITE_BACK, Call, Slot
+from nnconv.formats.pt2.file.ports import SizeRange
 from nnconv.formats.pt2.lift import rules  # noqa: F401
 from nnconv.formats.pt2.lift.operands import tensor
 from nnconv.formats.pt2.lift.registry import OP_RULES, SUBJECTS, TorchNode, TorchRule
 from nnconv.formats.pt2.lift.views import written_back
-from nnconv.ir import Graph, Node, Target, Value
+from nnconv.ir import Graph, Node, Size, Target, Value
 from nnconv.ops import Builder
 from nnconv.sizes import is_fixed, is_static, leaves
 
@@ -26,13 +27,16 @@ class _TorchLifter(Lifter[TorchRule]):
     def lift(self, graph: Graph, target: Target | None) -> Graph:
         lifted = super().lift(graph, target)
         shapes = {port.source_name: x.shape for port, x in zip(graph.input_ports, graph.inputs)}
+        free: dict[Size, SizeRange] = {}
         for limit in graph.info.detail:
             if len(shape := shapes.get(limit.input, ())) <= limit.axis:
                 continue
             if not is_fixed(size := shape[limit.axis]):
-                lifted.info.note(f"it was exported for {limit}, and may be wrong for others")
+                free.setdefault(size, limit)
             elif not limit.low <= size <= (limit.high or size):
                 raise OptionError(f"it was exported for {limit}, and not for {size}")
+        for limit in free.values():
+            lifted.info.note(f"it was exported for {limit}, and may be wrong for others")
         return lifted
 
     def lift_node(

@@ -3,6 +3,7 @@
 from nnconv.formats.pt2.lift.rules import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     creation,
     gathers,
     linear,

@@ -93,7 +93,7 @@ def arange(
 def linspace(node: TorchNode, build: Builder, *, start: Scalar, end: Scalar, steps: Size) -> Value:
     is_short = is_fixed(steps) and steps <= MAX_MADE_ELEMENTS >> 10
     if is_short and isinstance(start, int | float) and isinstance(end, int | float):
-        return build.constant(np.linspace(start, end, steps), node.dtype)
+        return build.constant(np.linspace(start, end, fixed(steps, "its length")), node.dtype)
     first, last = tensor(build, start, FLOAT32), tensor(build, end, FLOAT32)
     step = build.Div(build.Sub(last, first), build.size(maximum(steps - 1, 1), FLOAT32))
     return build.Add(build.Mul(build.arange(steps, FLOAT32), step), first)

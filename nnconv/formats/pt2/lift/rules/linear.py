@@ -1,27 +1,17 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 from __future__ import annotations
-
-from math import inf
 
 from nnconv import ops
 from nnconv.formats.pt2.lift.operands import (
     Scalar,
-    number,
     promoted,
 )
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.formats.pt2.lift.rules.arithmetic import scaled
-from nnconv.ir import BOOL, Value
+from nnconv.ir import Value
 from nnconv.ops import Builder, Steps
-from nnconv.ops.define import require
-from nnconv.ops.known import elements_of
 from nnconv.ops.library import algebra
-from nnconv.ops.library.attention import mask_scores
-from nnconv.ops.library.infinities import is_masked_out
-from nnconv.sizes import (
-    fixed,
-)
 
 
 @aten("linear")
@@ -117,32 +107,3 @@ def bilinear(
 ) -> Value:
     y = ops.einsum(build, "...i,oij,...j->...o", input1, weight, input2)
     return y if bias is None else build.Add(y, bias)
-
-
-@aten("scaled_dot_product_attention", ignores=("enable_gqa",), choices={"dropout_p": (0,)})
-@aten("_scaled_dot_product_flash_attention_for_cpu", choices={"dropout_p": (0,)})
-def attention(
-    node: TorchNode,
-    build: Builder,
-    *,
-    query: Value,
-    key: Value,
-    value: Value,
-    attn_mask: Value | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: Scalar | None = None,
-) -> Value:
-    """A query that may see no key gives zeros."""
-    q, k, v = query, key, value
-    factor = fixed(q.shape[-1], "the width of its heads") ** -0.5 if scale is None else scale
-    factor = number(factor, "its scale")
-    if attn_mask is None:
-        return build.Attention(q, k, v, scale=factor, causal=is_causal)
-    require(not is_causal, "it is causal and has a mask too")
-    mask = mask_scores(build, attn_mask, -inf) if attn_mask.dtype == BOOL else attn_mask
-    is_empty = is_masked_out(build, mask, -1)
-    if (known := elements_of(is_empty)) is not None and not known.any():
-        return build.Attention(q, k, v, mask, scale=factor)
-    y = build.Attention(q, k, v, build.Where(is_empty, 0, mask), scale=factor)
-    return build.Mul(y, build.cast(build.Not(is_empty), y.dtype))

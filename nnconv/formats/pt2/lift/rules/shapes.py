@@ -13,13 +13,12 @@ from nnconv.formats.pt2.lift.operands import (
     number,
 )
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
-from nnconv.formats.pt2.lift.views import with_slice
 from nnconv.ir import Shape, Size, Value
 from nnconv.ir.types import broadcast, same_size, with_rank
 from nnconv.limits import MAX_PARTS
 from nnconv.ops import Builder, normal_axis, replaced
 from nnconv.ops.define import require
-from nnconv.ops.library import indexing
+from nnconv.ops.library import indexing, scatter
 from nnconv.sizes import (
     Expr,
     at_most,
@@ -177,7 +176,7 @@ def slice_scatter(
     require(step > 0, "its step is not positive")
     span = indexing.span_of(start, end, step, x.shape[dim])
     spans = replaced(tuple([(0, size, 1) for size in x.shape]), normal_axis(dim, x.rank), span)
-    return with_slice(build, x, spans, build.cast(src, x.dtype))
+    return scatter.assign(build, x, spans, build.cast(src, x.dtype), None)
 
 
 @aten("select_scatter")
