@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 
-from nnconv.ir import Value
+import numpy as np
+
+from nnconv.errors import UnsupportedError
+from nnconv.ir import Size, Value
+from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops.builder import Builder, Operand
 from nnconv.ops.movement import Pads
 from nnconv.ops.windows import Padding, Steps, extents, kernel_of, same_padding
-from nnconv.sizes import is_fixed
+from nnconv.sizes import fixed, is_fixed
 
 
 def on_channels_last(build: Builder, x: Value, change: Callable[[Value], Value]) -> Value:
@@ -77,3 +82,35 @@ def outputs_first(build: Builder, weight: Value, group: int) -> Value:
     grouped = build.reshape(weight, (group, inputs // group, outputs, *kernel))
     shape = (group * outputs, inputs // group, *kernel)
     return build.reshape(build.move_axis(grouped, 2, 1), shape)
+
+
+def columns_to_image(
+    build: Builder,
+    x: Value,
+    space: Sequence[Size],
+    kernel: Steps,
+    strides: Steps,
+    dilations: Steps,
+    pads: Pads,
+) -> Value:
+    """A transposed convolution whose kernels each put one cell of the block in its place."""
+    cells = prod(kernel)
+    channels = fixed(x.shape[1], "the number of channels") // cells
+    if max(channels, 1) * cells**2 > MAX_MADE_ELEMENTS:
+        raise UnsupportedError("its blocks are too large")
+    counts, crops = [], []
+    for axis, extent in enumerate(extents(kernel, dilations)):
+        before, after = pads[axis]
+        room = space[axis] + before + after - extent
+        counts.append(room // strides[axis] + 1)
+        crops.append((before, after - fixed(room % strides[axis], "its image shape")))
+    weight = np.tile(np.eye(cells, dtype=x.dtype), (channels, 1, 1))
+    return build.ConvTranspose(
+        build.reshape(x, (*x.shape[:2], *counts)),
+        build.constant(weight.reshape(channels, cells, *kernel), x.dtype),
+        build.full([channels], 0, x.dtype),
+        strides=strides,
+        dilations=dilations,
+        pads=tuple(crops),
+        group=channels,
+    )

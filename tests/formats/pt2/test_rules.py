@@ -51,7 +51,7 @@ def test_one_run_lists_all_that_is_refused(tmp_path):
     for cause in (
         "in training mode",
         "through a view that may overlap",
-        "in place through aten.as_strided",
+        "memory outside its input",
         "depends on the data",
         "its argument 'dtype' is unknown",
         "control flow",

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from nnconv.errors import ModelError
 from nnconv.formats.pt2.file.types import STRIDED, Json, type_name
 from nnconv.ir import BOOL, FLOAT32, INT64, Op, Type
+from nnconv.ir.types import DType
 
-SCALAR_TYPES = {"as_sym_int": INT64, "as_sym_float": FLOAT32, "as_sym_bool": BOOL}
+SCALAR_TYPES: dict[str, DType] = {"as_sym_int": INT64, "as_sym_float": FLOAT32, "as_sym_bool": BOOL}
 _LISTS = ("as_sym_ints", "as_sym_floats", "as_sym_bools", "as_optional_tensors")
 _PLAIN: dict[str, tuple[type, ...]] = {
     "as_int": (int,),
@@ -46,6 +47,8 @@ class Call(NamedTuple):
     """What the file records for the operands."""
     attrs: Mapping[str, Any]
     """As in the file, whatever an edit has made of them."""
+    first_record: Json | None = None
+    """All that the file records of the first operand, such as its strides."""
     view: View | None = None
     """What a WRITE_BACK writes through."""
 

@@ -109,7 +109,8 @@ class _Reader:
                     self.types.add_free_size(size["as_expr"]["expr_str"], f"{name}_{axis}")
         types = {name: self.types.of(meta) for name, meta in metas.items()}
         self.inner_sizes = {size for type in types.values() for size in (type.shape or ())[1:]}
-        scope, ranges = {}, []
+        scope: Scope = {}
+        ranges: list[ports.SizeRange] = []
         for name, type in types.items():
             if type.dtype is None:
                 raise UnsupportedError(f"its input {name!r} is {type_name(metas[name]['dtype'])}")
@@ -193,7 +194,9 @@ class _Reader:
             for (tag, _), meta in zip(results, metas)
         ]
         operands = [self.memory.read(variable) for variable in read]
-        detail = Call(slots, tuple([value.type for value in operands]), attrs)
+        detail = Call(
+            slots, tuple([value.type for value in operands]), attrs, read[0].meta if read else None
+        )
         origin = self._origin(name, kind)
         made = self.graph.add(calls.torch_op(kind), operands, attrs, types, origin, detail)
         for (_, own), meta, value in zip(results, metas, made.outputs):

@@ -103,6 +103,7 @@ class _TorchLifter(Lifter[TorchRule]):
             call.input_types,
             call.view.types if call.view else tuple([value.type for value in node.outputs]),
             tuple([bool(value.uses) for value in node.outputs]),
+            call.first_record,
         )
         return run_rule(rule, about, build, first, arguments)
 

@@ -24,6 +24,8 @@ class TorchNode(NamedTuple):
     types: tuple[Type, ...]
     """Of its results."""
     is_used: tuple[bool, ...]
+    first_record: dict[str, Any] | None
+    """The JSON that describes its first operand."""
 
     @property
     def dtype(self) -> DType:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
-
 import numpy as np
 
 from nnconv import ops
@@ -11,10 +9,9 @@ from nnconv.errors import UnsupportedError
 from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import INT64, Value
-from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder, Steps
 from nnconv.ops.define import require
-from nnconv.ops.library import indexing, scatter
+from nnconv.ops.library import indexing, scatter, windows
 from nnconv.sizes import fixed, is_fixed, static
 
 _KINDS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
@@ -151,26 +148,8 @@ def columns_to_image(
     pads: Steps = (),
     strides: Steps = (),
 ) -> Value:
-    """A transposed convolution whose kernels each put one cell of the block in its place."""
     space, kernel = known_sizes(image, "image shape"), known_ints(block, "block shape")
-    rank, cells = len(kernel), prod(kernel)
+    rank = len(kernel)
+    pairs = tuple(zip(pads[:rank], pads[rank:], strict=True)) or ((0, 0),) * rank
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
-    channels = fixed(x.shape[1], "the number of channels") // cells
-    if max(channels, 1) * cells**2 > MAX_MADE_ELEMENTS:
-        raise UnsupportedError("its blocks are too large")
-    counts, crops = [], []
-    for axis, extent in enumerate(ops.extents(kernel, dilations)):
-        before, after = pads[axis::rank] or (0, 0)
-        room = space[axis] + before + after - extent
-        counts.append(room // strides[axis] + 1)
-        crops.append((before, after - fixed(room % strides[axis], "its image shape")))
-    weight = np.tile(np.eye(cells, dtype=x.dtype), (channels, 1, 1))
-    return build.ConvTranspose(
-        build.reshape(x, (*x.shape[:2], *counts)),
-        build.constant(weight.reshape(channels, cells, *kernel), x.dtype),
-        build.full([channels], 0, x.dtype),
-        strides=strides,
-        dilations=dilations,
-        pads=tuple(crops),
-        group=channels,
-    )
+    return windows.columns_to_image(build, x, space, tuple(kernel), strides, dilations, pairs)

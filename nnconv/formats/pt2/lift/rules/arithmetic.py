@@ -9,12 +9,7 @@ import numpy as np
 
 from nnconv.errors import UnsupportedError
 from nnconv.formats.frontend.whole_numbers import to_whole
-from nnconv.formats.pt2.lift.operands import (
-    Scalar,
-    numeric,
-    promoted,
-    tensor,
-)
+from nnconv.formats.pt2.lift.operands import Scalar, numeric, promoted, tensor
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import BOOL, FLOAT32, Value
 from nnconv.ops import Builder

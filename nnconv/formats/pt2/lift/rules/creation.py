@@ -8,23 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.pt2.lift.operands import (
-    Scalar,
-    number,
-    tensor,
-)
+from nnconv.formats.pt2.lift.operands import Scalar, number, tensor
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import BOOL, FLOAT32, Shape, Size, Value
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import indexing
-from nnconv.sizes import (
-    Expr,
-    at_most,
-    is_fixed,
-    maximum,
-)
+from nnconv.sizes import Expr, at_most, fixed, is_fixed, maximum
 
 
 def _filled(node: TorchNode, build: Builder, shape: Sequence[Size], value: Scalar | None) -> Value:

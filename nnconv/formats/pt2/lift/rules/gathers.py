@@ -10,25 +10,17 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.pt2.lift.operands import (
-    Scalar,
-    axes_of,
-    tensor,
-)
+from nnconv.formats.pt2.file.types import in_example
+from nnconv.formats.pt2.lift.operands import Scalar, axes_of, tensor
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import BOOL, INT64, Value
 from nnconv.ir.types import broadcast, with_rank
 from nnconv.limits import MAX_MADE_ELEMENTS
-from nnconv.ops import Builder, normal_axis, replaced
+from nnconv.ops import Builder, Steps, normal_axis, replaced
 from nnconv.ops.define import require
 from nnconv.ops.known import elements_of
 from nnconv.ops.library import indexing, scatter
-from nnconv.sizes import (
-    at_most,
-    fixed,
-    product,
-    static,
-)
+from nnconv.sizes import at_most, fixed, product, static
 
 
 def _take(build: Builder, x: Value, places: Value, axis: int) -> Value:
@@ -228,3 +220,37 @@ def unfold(
         places = _grid(0, [fixed(count, "its number of windows"), size], [step, 1])
         y = build.Gather(x, places, axis=axis)
     return build.move_axis(y, axis + 1, -1)
+
+
+@aten("as_strided as_strided_copy")
+def as_strided(
+    node: TorchNode,
+    build: Builder,
+    x: Value,
+    *,
+    size: Steps,
+    stride: Steps,
+    storage_offset: int | None = None,
+) -> Value:
+    """The strides count in x's memory, whose layout the file records for the exported shape."""
+    assert node.first_record is not None
+    strides = in_example(node.first_record, "strides")
+    is_alike = all(
+        count == 1 or a == b for count, a, b in zip(node.exported_shape, stride, strides)
+    )
+    if x.shape == tuple(size) and is_alike and storage_offset is None:
+        return x
+    shape = static(x.shape, "the shape of its input")
+    if shape != node.exported_shape:
+        raise UnsupportedError("its strides hold only for the sizes of a fixed export")
+    order = sorted(range(x.rank), key=lambda axis: -strides[axis])
+    is_dense = all(
+        shape[axis] == 1 or strides[axis] == prod([shape[inner] for inner in order[at + 1 :]])
+        for at, axis in enumerate(order)
+    )
+    first = node.first_record["storage_offset"]["as_int"]
+    start = 0 if storage_offset is None else storage_offset - first
+    places = _grid(start, static(size, "its size"), static(stride, "its stride"))
+    if not is_dense or places.min() < 0 or places.max() >= prod(shape):
+        raise UnsupportedError("it may read memory outside its input")
+    return _take(build, build.reshape(build.transpose(x, order), [-1]), build.constant(places), 0)

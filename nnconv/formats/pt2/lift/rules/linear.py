@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from nnconv import ops
-from nnconv.formats.pt2.lift.operands import (
-    Scalar,
-    promoted,
-)
+from nnconv.formats.pt2.lift.operands import Scalar, promoted
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.formats.pt2.lift.rules.arithmetic import scaled
 from nnconv.ir import Value

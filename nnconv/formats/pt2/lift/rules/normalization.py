@@ -11,9 +11,7 @@ from nnconv.ir import FLOAT32, Shape, Value
 from nnconv.ir.types import broadcast
 from nnconv.ops import Builder, normal_axis
 from nnconv.ops.library import algebra, norms
-from nnconv.sizes import (
-    fixed,
-)
+from nnconv.sizes import fixed
 
 
 def _affine(build: Builder, x: Value, weight: Value | None, bias: Value | None) -> list[Value]:

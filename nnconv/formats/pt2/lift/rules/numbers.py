@@ -10,18 +10,11 @@ from typing import Any
 import numpy as np
 
 from nnconv.formats.frontend.whole_numbers import to_whole
-from nnconv.formats.pt2.lift.operands import (
-    Scalar,
-    promoted,
-    tensor,
-)
+from nnconv.formats.pt2.lift.operands import Scalar, promoted, tensor
 from nnconv.formats.pt2.lift.registry import OP_RULES, TorchNode, aten
 from nnconv.ir import BOOL, FLOAT32, Value
 from nnconv.ops import Builder
-from nnconv.sizes import (
-    Expr,
-    product,
-)
+from nnconv.sizes import Expr, product
 
 _FLOAT64 = np.dtype(np.float64)
 _BINARY: dict[str, tuple[Callable[[Any, Any], Any], str]] = {

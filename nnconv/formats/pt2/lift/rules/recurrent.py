@@ -9,9 +9,7 @@ from nnconv.ir import Value
 from nnconv.ops import Builder
 from nnconv.ops.known import is_zero
 from nnconv.ops.library import indexing
-from nnconv.sizes import (
-    product,
-)
+from nnconv.sizes import product
 
 _GATE_ORDERS = {"rnn": (0,), "gru": (1, 0, 2), "lstm": (0, 3, 1, 2)}
 

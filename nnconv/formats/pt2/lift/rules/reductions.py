@@ -5,19 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.pt2.lift.operands import (
-    Axes,
-    axes_of,
-    numeric,
-    promoted,
-)
+from nnconv.formats.pt2.lift.operands import Axes, axes_of, numeric, promoted
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import BOOL, FLOAT32, INT64, Value
 from nnconv.ops import Builder, normal_axis
 from nnconv.ops.library import algebra
-from nnconv.sizes import (
-    product,
-)
+from nnconv.sizes import product
 
 _KINDS = {"amax": "max", "amin": "min", "any": "max", "all": "min"}
 

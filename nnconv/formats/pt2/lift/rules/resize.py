@@ -10,22 +10,14 @@ from typing import Any
 import numpy as np
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.pt2.lift.operands import (
-    Scalar,
-    number,
-)
+from nnconv.formats.pt2.lift.operands import Scalar, number
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import FLOAT32, Shape, Size, Value
 from nnconv.limits import MAX_MADE_ELEMENTS
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.sampling import Sampling
-from nnconv.sizes import (
-    fixed,
-    is_fixed,
-    is_static,
-    static,
-)
+from nnconv.sizes import fixed, is_fixed, is_static, static
 
 _MAX_COMPARED = 2**16
 

@@ -6,12 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.pt2.lift.operands import (
-    Axes,
-    Scalar,
-    axes_of,
-    number,
-)
+from nnconv.formats.pt2.lift.operands import Axes, Scalar, axes_of, number
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import Shape, Size, Value
 from nnconv.ir.types import broadcast, same_size, with_rank
@@ -19,13 +14,7 @@ from nnconv.limits import MAX_PARTS
 from nnconv.ops import Builder, normal_axis, replaced
 from nnconv.ops.define import require
 from nnconv.ops.library import indexing, scatter
-from nnconv.sizes import (
-    Expr,
-    at_most,
-    ceil_divide,
-    fixed,
-    product,
-)
+from nnconv.sizes import Expr, at_most, ceil_divide, fixed, product
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 

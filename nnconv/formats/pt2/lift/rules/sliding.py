@@ -10,21 +10,14 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.pt2.lift.operands import (
-    each_axis,
-)
+from nnconv.formats.pt2.lift.operands import each_axis
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import FLOAT32, Shape, Value
 from nnconv.limits import MAX_MADE_ELEMENTS, MAX_PARTS
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import windows
-from nnconv.sizes import (
-    fixed,
-    is_fixed,
-    product,
-    static,
-)
+from nnconv.sizes import fixed, is_fixed, product, static
 
 
 def _batched(build: Builder, x: Value, rank: int, change: Callable[[Value], Value]) -> Value:
@@ -182,3 +175,24 @@ def image_to_columns(
     window = {"stride": stride, "padding": padding, "dilation": dilation}
     y = convolution(node, build, x, weight=build.constant(picks), groups=channels, **window)
     return build.reshape(y, (*y.shape[:-2], product(y.shape[-2:])))
+
+
+@aten("col2im")
+def columns_to_image(
+    node: TorchNode,
+    build: Builder,
+    x: Value,
+    *,
+    output_size: Shape,
+    kernel_size: Any,
+    dilation: Any,
+    padding: Any,
+    stride: Any,
+) -> Value:
+    kernel, strides, dilations = (
+        each_axis(own, 2, "its window") for own in (kernel_size, stride, dilation)
+    )
+    window = kernel, strides, dilations, _pairs(padding, 2)
+    return _batched(
+        build, x, 1, lambda own: windows.columns_to_image(build, own, output_size, *window)
+    )
