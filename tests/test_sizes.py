@@ -38,6 +38,7 @@ def test_expressions_agree_with_integers(seed):
         size, values = expression(rng, rng.randint(1, 4))
         assert [evaluate(size, point) for point in POINTS] == values, size
         assert lower_bound(size) <= min(values), size
+        assert sizes.upper_bound(size) >= max(values), size
 
 
 def test_products_divide_exactly():
@@ -57,6 +58,20 @@ def test_equal_sizes_have_one_form():
     assert H // 2 * 2 != H
     assert sizes.unknown() != sizes.unknown()
     assert str(W * 3 + H * W - 2) == "h*w + 3*w - 2"
+
+
+def test_rounding_up_to_a_multiple():
+    padding = (4 - H % 4) % 4
+    assert (lower_bound(padding), sizes.upper_bound(padding)) == (0, 3)
+    assert H + padding == 4 * sizes.ceil_divide(H, 4)
+    assert (2 % (H + padding), -2 % (H + padding)) == (2, H + padding - 2)
+
+
+def test_a_window_bounds_the_size_before_it():
+    assert sizes.least_to_be_positive((H - 10) // 5 - 1) == ("h", 20)
+    assert sizes.least_to_be_positive(H % 3) is None
+    assert maximum(free("h", 3) - 3, 0) == free("h", 3) - 3
+    assert maximum(H - 3, 0) != H - 3
 
 
 def test_a_negative_divisor_gives_no_bound():

@@ -58,11 +58,7 @@ def test_centre_crop_of_a_free_size():
 def test_negative_ids_that_the_graph_computes(text, length):
     inputs = f"float[1,3,{length}] x, int64[5] ids"
     built = model(f"({inputs}) => (y) {{ {LENGTH} {text} }}", NUMBERS, table=weights(12, 4))
-    if length == "L" and "(x, i)" in text:
-        with pytest.raises(UnsupportedError, match="must be fixed"):
-            convert(built)
-    else:
-        check(built, sizes=[{"L": 3}, {"L": 7}])
+    check(built, sizes=[{"L": 3}, {"L": 7}])
 
 
 @pytest.mark.parametrize("length", ["L", 2100])
