@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from nnconv import ops
-from nnconv.ir import Graph, Node, Trait, Value
+from nnconv.ir import BOOL, Graph, Node, Trait, Value
 from nnconv.ir.model import Cache, Decoder
 from nnconv.ir.types import differ
-from nnconv.sizes import is_fixed
+from nnconv.sizes import is_fixed, leaves
 
 _COPIES = (ops.Identity, ops.Cast)
+_WINDOWS = (*_COPIES, ops.Slice)
 _PRODUCTS = (ops.MatMul, ops.Attention, ops.MultiHeadAttention)
 _PAST, _PRESENT = (
     re.compile(rf"{word}(_?key_?values?(?=[\W_]*\d))?") for word in ("past", "present")
@@ -23,17 +24,14 @@ Named = dict[str, Value]
 def find_caches(graph: Graph) -> tuple[Cache, ...]:
     inputs, outputs = _named_ends(graph)
     names = {value: name for name, value in inputs.items()}
-    by_stem = {stem: name for name in inputs if (stem := _stem(_PAST, name)) is not None}
+    by_stem = {_stem(_PAST, name): name for name in inputs}
+    by_stem.pop(None, None)
     caches: dict[str, Cache] = {}
     for name, present in outputs.items():
         namesake = by_stem.get(_stem(_PRESENT, name))
         concat = _append(present)
-        past = names.get(_origin(concat.inputs[0])) if concat else None
-        if (
-            concat
-            and past
-            and (past == namesake or _reaches(concat.output, _PRODUCTS, _is_scaling))
-        ):
+        past = names.get(_origin(concat.inputs[0], _WINDOWS)) if concat else None
+        if concat and past and (past == namesake or _is_attended(concat.output)):
             axis = concat.attrs["axis"]
             if _can_feed(present, inputs[past]):
                 grows = not is_fixed(inputs[past].shape[axis])
@@ -41,7 +39,9 @@ def find_caches(graph: Graph) -> tuple[Cache, ...]:
         elif namesake and _origin(present) is inputs[namesake]:
             continue  # an encoder's keys or values, which are handed through and never empty
         elif namesake and _can_feed(present, inputs[namesake]):
-            caches.setdefault(namesake, Cache(namesake, name, _length_axis(inputs[namesake])))
+            caches.setdefault(
+                namesake, Cache(namesake, name, _length_axis(inputs[namesake], present))
+            )
     return tuple(caches.values())
 
 
@@ -51,9 +51,16 @@ def find_decoder(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
     inputs, outputs = _named_ends(graph)
     for cache in caches:
         del inputs[cache.past], outputs[cache.present]
+    if any(x.type.dtype == BOOL and x.type.shape in ((), (1,)) for x in inputs.values()):
+        return None  # a switch such as use_cache_branch, with which its steps follow other rules
     rows = {name: x for name, x in inputs.items() if _is_row(x)}
     counts = {n: x for n, x in rows.items() if x.dtype.kind == "i" and "mask" not in n.lower()}
-    positions = [name for name, x in counts.items() if _names_positions(name) or _gives_angles(x)]
+    positions = [
+        name
+        for name, x in rows.items()
+        if name == "position_ids"
+        or (name in counts and (_names_positions(name) or _gives_angles(x)))
+    ]
     ids = {name: x for name, x in counts.items() if name not in positions}
     tokens, logits = _tokens_and_logits(ids, outputs)
 
@@ -99,7 +106,7 @@ def _origin(value: Value, through: tuple[object, ...] = _COPIES) -> Value:
 
 def _append(present: Value) -> Node | None:
     """The Concat that makes it. A sliding window then drops the oldest entries."""
-    joined = _origin(present, (*_COPIES, ops.Slice))
+    joined = _origin(present, _WINDOWS)
     return joined.producer if joined.op is ops.Concat else None
 
 
@@ -113,10 +120,11 @@ def _can_feed(present: Value, past: Value) -> bool:
     )
 
 
-def _length_axis(past: Value) -> int | None:
-    """The last free axis. A first one that is free counts samples."""
+def _length_axis(past: Value, present: Value) -> int | None:
+    """The free axis that depends on the most other sizes, or the last. The first counts samples."""
+    shape = present.type.shape or past.shape
     free = [axis for axis, size in enumerate(past.shape) if axis and not is_fixed(size)]
-    return free[-1] if free else None
+    return max(reversed(free), key=lambda axis: len({*leaves(shape[axis])}), default=None)
 
 
 def _is_row(value: Value) -> bool:
@@ -146,12 +154,17 @@ def _later_uses(value: Value, passes: Callable[[Node], bool]) -> Iterator[tuple[
                 seen.update(user.outputs)
 
 
-def _reaches(value: Value, wanted: tuple[object, ...], passes: Callable[[Node], bool]) -> bool:
-    return any(user.op in wanted for user, _ in _later_uses(value, passes))
+def _is_attended(value: Value) -> bool:
+    """A product with constant weights is only a dense layer."""
+    return any(
+        user.op in _PRODUCTS and all(x.const is None for x in user.inputs[:2])
+        for user, _ in _later_uses(value, _is_scaling)
+    )
 
 
 def _gives_angles(value: Value) -> bool:
-    return _reaches(value, (ops.Sin, ops.Cos), lambda n: _is_scaling(n) or n.op is ops.MatMul)
+    uses = _later_uses(value, lambda node: _is_scaling(node) or node.op is ops.MatMul)
+    return any(user.op in (ops.Sin, ops.Cos) for user, _ in uses)
 
 
 def _table_sizes(ids: Value) -> list[object]:

@@ -64,6 +64,20 @@ def test_the_first_step_runs_in_ncnn(heads, counts_itself, passes):
     assert not any("empty" in note for note in report.notes)
 
 
+@pytest.mark.parametrize("length", [0, 1, 3, 7])
+def test_a_past_may_be_cut_to_a_window(length):
+    model = onnx_models.model(
+        """(float[1,4,S,4] k, float[1,4,P,4] past) => (present) {
+            window = Slice(past, start, end, axis)
+            present = Concat<axis = 2>(window, k)
+        }""",
+        start=onnx_models.ints(-3),
+        end=onnx_models.ints(2**62),
+        axis=onnx_models.ints(2),
+    )
+    assert onnx_models.check(model, sizes={"P": length, "S": 2}).states == {"present": "past"}
+
+
 def test_the_mask_may_start_with_an_empty_block():
     model = decoder(counts_itself=True, has_zeros=True)
     onnx_models.check(model, feeds=first_step(4, True))
@@ -81,9 +95,10 @@ def test_a_past_that_ncnn_cannot_leave_empty_is_noted():
     assert any("cannot run this model from an empty cache" in note for note in report.notes)
 
 
-def test_the_ncnn_file_converts_again():
+@pytest.mark.parametrize("target", [".param", ".onnx"])
+def test_the_ncnn_file_converts_again(target):
     model = onnx_models.model(APPEND.format(past="past_key", present="present_key"))
-    again = onnx_models.convert(onnx_models.convert(model).files[0])
+    again = onnx_models.convert(onnx_models.convert(model).files[0], target)
     assert [port.name for port in again.inputs] == ["k", "past_key"]
     k, past = onnx_models.weights(1, 2, 3, 4), onnx_models.weights(1, 2, 2, 4)
     for length in (0, 2):

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from nnconv.errors import ModelError
-from nnconv.formats.ncnn.file.vocabulary import FREE_SIZES, RANK_IDS, UNSET, Param, size_ids
+from nnconv.formats.ncnn.file.vocabulary import PLACEHOLDER, RANK_IDS, UNSET, Param, size_ids
 
 _WITHOUT_WEIGHTS = """
 AbsVal ArgMax BinaryOp BNLL Cast CELU Clip Concat CopyTo Crop CumulativeSum DeepCopy
@@ -186,7 +186,7 @@ LAYOUTS: dict[str, Callable[[Counts], Slots]] = {
     "Gemm": _gemm,
     "GroupNorm": lambda p: _affine(p(1), p(3, 1), "gamma", "beta"),
     "InnerProduct": _inner_product,
-    "Input": lambda p: _memory(p) if p(FREE_SIZES) else iter(()),
+    "Input": lambda p: _memory(p) if p(PLACEHOLDER) else iter(()),
     "InstanceNorm": lambda p: _affine(p(0), p(2, 1), "gamma", "beta"),
     "LayerNorm": lambda p: _affine(p(0), p(2, 1), "gamma", "beta"),
     "MemoryData": _memory,

@@ -12,10 +12,10 @@ import numpy as np
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.ncnn.file.vocabulary import (
     ARRAY_BASE,
-    FREE_SIZES,
     INT_RANGE,
     LARGEST,
     MAGIC,
+    PLACEHOLDER,
     Param,
 )
 from nnconv.limits import MAX_NODES
@@ -73,7 +73,7 @@ def _layer(line: str, is_last: bool) -> ParamLayer:
     params = dict(
         map(_param, takewhile(lambda word: not (is_last and _COMMENT.match(word)), words))
     )
-    if kind == "MemoryData" and FREE_SIZES in params:
+    if kind == "MemoryData" and PLACEHOLDER in params:
         kind = "Input"
     return ParamLayer(kind, name, rest[:reads], rest[reads:blobs], params)
 

@@ -14,9 +14,9 @@ Param = int | float | str | Sequence[int] | Sequence[float]
 MAGIC = 7767517
 ARRAY_BASE = -23300
 FEATURE_MASK = 31
-FREE_SIZES = 29
+PLACEHOLDER = 29
 """nnconv's own parameter, which ncnn ignores. It marks a MemoryData as the placeholder of an input,
-and has a bit for the id of each size that the input need not share with it."""
+and has a bit for the id of each size that is one more than in an empty input."""
 INT_RANGE = range(-(2**31), 2**31)
 LARGEST = 3.4028234663852886e38
 """Stands for infinity, which a .param file cannot hold."""
@@ -59,14 +59,16 @@ def size_params(shape: Shape) -> dict[int, Param]:
     return {key: size if is_fixed(size) else -1 for key, size in zip(size_ids(len(shape)), shape)}
 
 
-def placeholder_params(shape: Shape, free_axes: Sequence[int]) -> dict[int, Param]:
+def placeholder_params(shape: Shape, enlarged: Sequence[int]) -> dict[int, Param]:
     ids = size_ids(len(shape))
-    return size_params(shape) | {FREE_SIZES: sum(1 << ids[axis] for axis in free_axes)}
+    return size_params(shape) | {PLACEHOLDER: sum(1 << ids[axis] for axis in enlarged)}
 
 
 def stated_sizes(params: Mapping[int, object]) -> tuple[int | None, ...] | None:
     """The outermost size that an Input layer gives, even as -1, tells its rank."""
     sizes = {key: n for key, n in params.items() if isinstance(n, int) and n not in (0, UNSET)}
-    sizes |= {key: -1 for key in SIZE_IDS.values() if sizes.get(FREE_SIZES, 0) & 1 << key}
+    for key in SIZE_IDS.values():
+        if key in sizes and sizes.get(PLACEHOLDER, 0) & 1 << key:
+            sizes[key] = sizes[key] - 1 or -1
     rank = next((rank for rank, key in RANK_IDS.items() if key in sizes), None)
     return tuple(max(sizes.get(key, 0), 0) or None for key in size_ids(rank)) if rank else None

@@ -13,7 +13,7 @@ from nnconv.formats.backend.naming import UniqueNames, name_values
 from nnconv.formats.ncnn.file.layouts import Counts, memory_shape
 from nnconv.formats.ncnn.file.param import format_param
 from nnconv.formats.ncnn.file.storage import Decoded, is_float16
-from nnconv.formats.ncnn.file.vocabulary import FREE_SIZES, MAGIC, RANK_IDS, Param, size_params
+from nnconv.formats.ncnn.file.vocabulary import MAGIC, PLACEHOLDER, RANK_IDS, Param, size_params
 from nnconv.ir import FLOAT32, INPUT, OUTPUT, Graph, Node, Value
 from nnconv.tensor import Chunk, Stored, Tensor
 
@@ -31,7 +31,7 @@ def weight_chunks(
     chunks: list[Chunk] = []
     keeps_storage = graph.info.source_format == "ncnn"
     for node in graph:
-        if node.op is INPUT and FREE_SIZES in (params := _input_params(graph, node)):
+        if node.op is INPUT and PLACEHOLDER in (params := _input_params(graph, node)):
             chunks.append(bytes(FLOAT32.itemsize * prod(memory_shape(Counts("Input", params)))))
         for tensor, tagged, exact, stored in node.attrs.get("weights", ()):
             if tagged and isinstance(tensor, Decoded):
@@ -58,7 +58,7 @@ def param_text(graph: Graph) -> str:
         kind, name, params = node.op.name, node.name, node.attrs.get("params", {})
         if node.op is INPUT:
             params = _input_params(graph, node)
-            kind = "MemoryData" if FREE_SIZES in params else kind
+            kind = "MemoryData" if PLACEHOLDER in params else kind
         elif not node.op.domain:  # the copies that the `split` pass adds after lowering
             kind, name = "Split", f"{name}_split"
         words = [f"{kind:<24} {layer_names.claim(name):<24} {len(node.inputs)} {len(node.outputs)}"]
@@ -71,10 +71,10 @@ def param_text(graph: Graph) -> str:
 
 def _input_params(graph: Graph, node: Node) -> dict[int, Param]:
     """Free sizes are left out, but for the one that tells the rank, which is -1."""
-    if graph.info.source_format == "ncnn" and node.position in graph.info.detail:
-        return graph.info.detail[node.position]
     if placeholder := graph.info.placeholders.get(node.attrs["port"].source_name):
         return placeholder
+    if graph.info.source_format == "ncnn" and node.position in graph.info.detail:
+        return graph.info.detail[node.position]
     shape = node.output.type.shape
     sizes = size_params(shape) if shape else {}
     return {key: n for key, n in sizes.items() if n != -1 or key == RANK_IDS[len(sizes)]}

@@ -7,7 +7,12 @@ from typing import NamedTuple
 
 from nnconv.errors import ModelError
 from nnconv.formats.ncnn.file.layouts import CONVOLUTIONS, GATES, GROUPED, Counts
-from nnconv.formats.ncnn.file.vocabulary import KERNEL, stated_sizes
+from nnconv.formats.ncnn.file.vocabulary import (
+    KERNEL,
+    PLACEHOLDER,
+    size_ids,
+    stated_sizes,
+)
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Size, Type, Value
 from nnconv.sizes import free
 
@@ -116,6 +121,11 @@ def _input_type(value: Value, name: str, params: dict[int, int]) -> tuple[Type, 
     is_ids = any(node.op.name == "Embed" for node, _ in _downstream(value, _COPIES))
     dtype = INT32 if is_ids else FLOAT32
     stated, is_guess = stated_sizes(params), False
+    if stated and PLACEHOLDER in params:
+        # Its type is that of later steps, but its layers must also take the placeholder.
+        pairs = zip(stated, size_ids(len(stated)))
+        kept = tuple(size if size == params[key] else None for size, key in pairs)
+        return Type(dtype, shape_of(name, stated)), Declared(params, kept)
     ranks = {len(stated)} if stated else _ranks_needed(value)
     if not ranks and _is_flattened(value):
         ranks = {1}

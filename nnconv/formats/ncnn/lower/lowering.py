@@ -59,6 +59,9 @@ class _ModelNet(Net):
             info.note(f"feed {port.name!r} as float32: ncnn cannot compute with {value.dtype}")
 
     def lower_node(self, node: Node) -> None:
+        if node.inputs and node.inputs[0] in self._placeholders:
+            self._placeholders.lower(node)
+            return
         if not node.outputs or node.output not in self._table_sizes:
             super().lower_node(node)
             return
@@ -76,8 +79,6 @@ class _ModelNet(Net):
             self.bind(value, self.embed(self._id_net.blob(value), table))
 
     def add_layers(self, node: Node) -> Sequence[Value] | None:
-        if node.op is ops.Concat and node.inputs[0] in self._placeholders:
-            return [self._placeholders.appended(node)]
         if node.op.domain != "ncnn":
             return super().add_layers(node)
         from nnconv.formats.ncnn.lower.kept import lower_kept
