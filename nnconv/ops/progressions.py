@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_SEARCHED = 128
 _MAX_LISTED = 2**20
+_LARGEST = 2**31 - 1  # a difference or a cast of larger numbers could wrap around
 _FOLLOWED = (Identity, Cast, Reshape, Transpose, Slice, Expand, Add, Sub, Mul, Neg, CumSum)
 
 
@@ -92,7 +93,7 @@ def _made(start: Size, steps: list[Size], shape: Shape) -> Progression:
 
 
 def progression_in(numbers: NDArray[Any]) -> Progression | None:
-    if not numbers.size:
+    if not numbers.size or max(-int(numbers.min()), int(numbers.max())) > _LARGEST:
         return None
     numbers = numbers.astype(np.int64)
     steps: list[Size] = []

@@ -46,8 +46,11 @@ def pad_by_slices(build: ops.Builder, x: Value, axis: int, pads: Pair, mode: str
     return build.concat([*head, x, *tail], axis)
 
 
-def stepped_slice(node: Node, build: ops.Builder) -> Replacement:
-    """Fold the axis into (count, step) and take the first column."""
+def stepped_slice(node: Node, build: ops.Builder, can_flip: bool = False) -> Replacement:
+    """Fold the axis into (count, step) and take the first column.
+
+    With `can_flip`, the reversal of a whole free axis is left to the target.
+    """
     (y,), spans = node.inputs, node.attrs["spans"]
     if all(step == 1 for _, _, step in spans):
         return None
@@ -70,7 +73,9 @@ def stepped_slice(node: Node, build: ops.Builder) -> Replacement:
         if stride > 1:
             folded = build.reshape(y, (*y.shape[:axis], count, stride, *y.shape[axis + 1 :]))
             y = build.squeeze(build.slice(folded, axis + 1, column, column + 1), [axis + 1])
-        if step < 0:
+        if step < 0 and can_flip and not is_fixed(count):
+            y = build.slice(y, axis, count - 1, -1, -1)
+        elif step < 0:
             if (length := fixed(count, "the length to reverse")) > _MAX_REVERSED:
                 raise UnsupportedError(f"an axis of {length} elements is too long to reverse")
             cells = build.split(y, axis, [1] * length)

@@ -20,8 +20,9 @@ from nnconv.ops.known import as_span, elements_of
 from nnconv.ops.library.indexing import index, one_hot, unstack
 from nnconv.ops.movement import Concat, Expand, Reshape, Span, replaced, span_length
 from nnconv.ops.progressions import progression_of, span_listed_by
-from nnconv.sizes import at_most, is_static, product, static
+from nnconv.sizes import at_most, fixed, is_fixed, is_static, product, static
 
+_FEW_PLACES = 8
 _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 
 
@@ -139,6 +140,9 @@ def scatter_nd(build: Builder, x: Value, indices: Value, updates: Value, kind: s
         return build.Identity(x)
     if box := _listed_box(indices):
         return _assign(build, x, box, updates, kind)
+    count = product(indices.shape[:-1])
+    if is_fixed(count) and count <= _FEW_PLACES and elements_of(indices) is None:
+        return _put_by_comparison(build, x, indices, updates, kind, count)
     places = _known_places(indices)
     sizes = static(x.shape[:depth], "the shape that it writes to")
     places = _checked(places, sizes).reshape(-1, depth)
@@ -147,6 +151,22 @@ def scatter_nd(build: Builder, x: Value, indices: Value, updates: Value, kind: s
     rows = build.reshape(x, (prod(sizes), *x.shape[depth:]))
     updates = build.reshape(updates, (len(places), *x.shape[depth:]))
     y = _put_rows(build, rows, places @ _strides(sizes), updates, kind)
+    return build.reshape(y, x.shape)
+
+
+def _put_by_comparison(
+    build: Builder, x: Value, indices: Value, updates: Value, kind: str | None, count: int
+) -> Value:
+    """One update at a time, for places that the model computes."""
+    depth = fixed(indices.shape[-1], "the number of coordinates")
+    sizes, rest = x.shape[:depth], x.shape[depth:]
+    places = build.reshape(_flat_places(build, indices, sizes), (count,))
+    y = build.reshape(x, (product(sizes), *rest))
+    updates = build.reshape(updates, (count, *rest))
+    for place, update in zip(unstack(build, places, 0), unstack(build, updates, 0)):
+        is_chosen = build.unsqueeze(one_hot(build, place, y.shape[0], 0), range(1, y.rank))
+        new = getattr(build, _COMBINERS[kind])(y, update) if kind else update
+        y = build.Where(is_chosen, new, y)
     return build.reshape(y, x.shape)
 
 

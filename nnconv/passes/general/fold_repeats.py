@@ -68,7 +68,7 @@ def gather_of_range(gather: Node, build: Builder) -> Value | None:
     places = ops.progression_of(indices) if indices.const is None else None
     if places is None or (span := places.without_repeats().span()) is None:
         return None
-    if at_most(x.shape[axis] + 1, span[1]):
+    if at_most(x.shape[axis] + 1, span[1]) or (span[2] > 1 and not at_most(*span[:2])):
         return None
     shape = (*x.shape[:axis], *places.without_repeats().shape, *x.shape[axis + 1 :])
     rows = build.reshape(build.slice(x, axis, *span), shape)

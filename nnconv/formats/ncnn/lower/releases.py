@@ -29,6 +29,12 @@ def offers(graph: Graph, op: Op) -> bool:
     return op not in _NEW_OPS or graph.target.allows(_NEW_LAYERS[_NEW_OPS[op]])
 
 
+def may_need(graph: Graph, layer: str) -> bool:
+    """Whether a newer layer may be used where nothing older will do."""
+    assert graph.target is not None
+    return graph.target.release is None or graph.target.allows(_NEW_LAYERS[layer])
+
+
 def note_release(graph: Graph, layer: Node) -> None:
     """Say what a layer needs, or refuse it if the user asked for an older release."""
     asked = graph.target.release if graph.target else None

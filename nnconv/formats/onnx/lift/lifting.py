@@ -18,6 +18,7 @@ from nnconv.formats.onnx.file.types import PLAIN_CODES, depends_on_data, possibl
 from nnconv.formats.onnx.lift import rules  # noqa: F401
 from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
 from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
+from nnconv.formats.onnx.lift.masked import masked_assignment
 from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, OnnxRule, odd_flag
 from nnconv.formats.onnx.lift.rules.refused import LASTING_REASONS
 from nnconv.formats.onnx.passthrough.inference import output_types
@@ -170,6 +171,8 @@ class _OnnxLifter(Lifter[OnnxRule]):
     ) -> Results | None:
         operands = [*map(counterpart, node.inputs)]
         if self.float32_only:
+            if assigned := masked_assignment(node, operands, folding(build)):
+                return [assigned]
             try:
                 return self._lifted(node, operands, folding(build))
             except UnsupportedError as error:

@@ -146,3 +146,29 @@ def test_free_size_resized_unlike_interp(mode, operands, options):
     text = f'(float[1,2,H,W] x) => (y) {{ y = Resize<mode = "{mode}"{given}>({operands}) }}'
     scales = np.float32([1, 1, 0.5, 1.5])
     check(model(text, opset=18, scales=scales, sizes=ints(1, 2, 5, 7)), sizes=IMAGES)
+
+
+@pytest.mark.parametrize("axis", [1, 2, 3])
+@pytest.mark.parametrize("step", [-1, -2])
+def test_free_axis_reversed(axis, step):
+    built = node("Slice", [1, "C", "H", "W"], ints(-1), ints(-(2**62)), ints(axis), ints(step))
+    report = check(built, sizes=[{"C": 8, "H": 5, "W": 1}, {"C": 3, "H": 4, "W": 7}])
+    assert any("20250916" in note for note in report.notes)
+    with pytest.raises(NnconvError, match="--input-shape"):
+        convert(built, ncnn_release="20250503")
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+def test_scatter_to_a_few_computed_places(reduction):
+    built = node(
+        "ScatterND", [1, "L", 3], (np.int64, [3, 2]), [3, 3], opset=18, reduction=reduction
+    )
+    check(built, sizes=[{"L": 3}, {"L": 9}], feeds={"x1": ints([0, 1], [0, -1], [0, 1])})
+
+
+@PASSES
+def test_number_assigned_through_a_mask(passes):
+    text = """m = Greater(x, half) f = NonZero(m) p = Transpose<perm = [1, 0]>(f)
+        n = Shape<end = 1>(p) e = Expand(half, n) u = Reshape(e, last) y = ScatterND(x, p, u)"""
+    built = model(f"(float[1,L,4] x) => (y) {{ {text} }}", NUMBERS, half=np.float32(0.5))
+    check(built, sizes=LENGTHS, passes=passes)

@@ -12,6 +12,7 @@ from nnconv.formats.backend.frames import MAX_RANK, framed, place
 from nnconv.formats.backend.nets import same_elements
 from nnconv.formats.ncnn.file.vocabulary import EXPRESSION_IDS, INT_RANGE, UNSET, Param
 from nnconv.formats.ncnn.lower.net import Net, decomposes, expands_if, lowers
+from nnconv.formats.ncnn.lower.releases import may_need, note_release
 from nnconv.ir import Node, Shape, Size, Value
 from nnconv.ops import Pads, Span
 from nnconv.rewrite import Replacement
@@ -134,10 +135,24 @@ def crop(net: Net, node: Node, x: Value, spans: tuple[Span, ...]) -> Value:
     if not cut:
         return net.blob(x)
     blob, frame = net.fitted(x, alone=cut)
+    if _is_flip(node):
+        y = net.layer("Flip", [blob], params={0: [place(cut[0], frame)]})
+        note_release(net.graph, y.producer)
+        return y
     return crop_blob(net, blob, {place(axis, frame): spans[axis] for axis in cut})
 
 
-decomposes(ops.Slice)(stepped_slice)
+def _is_flip(node: Node) -> bool:
+    """Whether it only reverses one free axis. Old runtimes can do that to a fixed one alone."""
+    axes = zip(node.attrs["spans"], node.inputs[0].shape)
+    changed = [(span, size) for span, size in axes if span != (0, size, 1)]
+    return [not is_fixed(size) and span == (size - 1, -1, -1) for span, size in changed] == [True]
+
+
+@decomposes(ops.Slice)
+def slice_with_steps(node: Node, build: ops.Builder) -> Replacement:
+    can_flip = may_need(build.graph, "Flip")
+    return None if can_flip and _is_flip(node) else stepped_slice(node, build, can_flip)
 
 
 @decomposes(ops.Pad)
