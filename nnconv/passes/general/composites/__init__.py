@@ -1,7 +1,7 @@
 """`composites`: recognises the target's layers where exporters write them in several steps."""
 
 from nnconv import Graph, OptionError, apply_rules, ops, register_pass
-from nnconv.passes.general.composites import activations, attention, norms, rotary, shuffles
+from nnconv.passes.general.composites import activations, attention, guards, norms, rotary, shuffles
 
 _RULES = (
     activations.gated_activation,
@@ -14,6 +14,7 @@ _RULES = (
     rotary.rotation_by_parts,
     attention.scaled_dot_product,
     attention.plain_operands,
+    guards.guard_by_flags,
     attention.projected_attention,
 )
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnconv import Builder, Node, Shape, Value, ops, rule
+from nnconv.passes.general.composites.guards import unguarded
 from nnconv.passes.general.composites.matching import scaled
 from nnconv.sizes import Expr, evaluate, is_fixed, leaves, product
 from nnconv.tensor import Strided, Tensor
@@ -35,17 +36,6 @@ def _unscaled(value: Value) -> tuple[list[Value], Value, float]:
         value = value.producer.inputs[0]
 
 
-def _unguarded(weights: Value) -> tuple[Value, Value | None]:
-    """(w, rows), if the weights are w with some whole rows set to zero; else (weights, None)."""
-    if weights.op is not ops.Where or not weights.has_one_use:
-        return weights, None
-    rows, zero, kept = weights.producer.inputs
-    if rows.op is ops.Expand:
-        (rows,) = rows.producer.inputs
-    is_guard = zero.scalar == 0 and rows.shape[-1:] == (1,) and kept.shape == weights.shape
-    return (kept, rows) if is_guard else (weights, None)
-
-
 def _swapped(build: Builder, x: Value) -> Value:
     """With its last two axes swapped, by undoing the transpose before it if there is one."""
     inner, factor = scaled(x)
@@ -67,7 +57,7 @@ def _keeps_matrices(x: Value) -> bool:
 @rule(ops.MatMul)
 def scaled_dot_product(node: Node, build: Builder) -> Value | None:
     """softmax(q @ k * scale + mask) @ v, perhaps with zeros for the rows that see no key"""
-    (weights, empty_rows), v = _unguarded(node.inputs[0]), node.inputs[1]
+    (weights, empty_rows), v = unguarded(node.inputs[0]), node.inputs[1]
     softmax = weights.producer
     if softmax.op is not ops.Softmax or not build.graph.can_run(ops.MultiHeadAttention):
         return None

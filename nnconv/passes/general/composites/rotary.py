@@ -114,6 +114,11 @@ def _negated(value: Value) -> Value | None:
     return x if factor == -1 else None
 
 
+def _is_wanted(build: Builder) -> bool:
+    """Beside attention, even its expansion takes fewer layers than the exporters' steps."""
+    return build.graph.can_run(ops.RotaryEmbedding) or build.graph.can_run(ops.MultiHeadAttention)
+
+
 def _built(
     build: Builder, node: Node, x: Value, cos: Value | None, sin: Value | None, interleaved: bool
 ) -> Value | None:
@@ -127,7 +132,7 @@ def _built(
 @rule(ops.Add)
 def rotation_by_sum(node: Node, build: Builder) -> Value | None:
     """x * cos + join(-b, a) * sin, where x is join(a, b)"""
-    if not build.graph.can_run(ops.RotaryEmbedding):
+    if not _is_wanted(build):
         return None
     for straight, crossed in (node.inputs, node.inputs[::-1]):
         for swapped, sin in _products(crossed):
@@ -144,7 +149,7 @@ def rotation_by_sum(node: Node, build: Builder) -> Value | None:
 @rule(ops.Concat, ops.Reshape)
 def rotation_by_parts(node: Node, build: Builder) -> Value | None:
     """join(a * cos - b * sin, a * sin + b * cos)"""
-    if not build.graph.can_run(ops.RotaryEmbedding) or (parts := _joined(node.output)) is None:
+    if not _is_wanted(build) or (parts := _joined(node.output)) is None:
         return None
     first, second, interleaved = parts
     if first.op is not ops.Sub or second.op is not ops.Add:

@@ -10,6 +10,7 @@ from nnconv.errors import OptionError, UnsupportedError
 from tests.formats.ncnn.test_reader import chain
 from tests.support.onnx_models import check, convert, ints, model, node, saved, weights
 from tests.support.phone import error_on_phone
+from tests.support.runtimes import assert_close, run_converted
 
 LOWEST = np.finfo(np.float32).min
 CONSTANTS = {
@@ -118,12 +119,14 @@ def repeated(name, axis="at2", copies="twice"):
         {name}4 = Reshape({name}3, heads)"""
 
 
-def attention(operands, hidden="lowest", guard=""):
+BOTH = "row = Reshape(flags, across) column = Reshape(flags, down) both = Mul(row, column)"
+
+
+def attention(operands, hidden="lowest", guard="", flags=BOTH):
     """As PyTorch exports it, with a flag for each step that is no padding."""
     body = f"""{projected("q", "wq")} {operands}
         kt = Transpose<perm=[0,1,3,2]>(k4) qs = Mul(q, root) ks = Mul(kt, root) s = MatMul(qs, ks)
-        row = Reshape(flags, across) column = Reshape(flags, down) both = Mul(row, column)
-        sees = Greater(both, zero) mask = Where(sees, zero, {hidden}) t = Add(s, mask)
+        {flags} sees = Greater(both, zero) mask = Where(sees, zero, {hidden}) t = Add(s, mask)
         w = Softmax<axis=-1>(t) {guard or "g = Identity(w)"} o = MatMul(g, v4)
         m = Transpose<perm=[0,2,1,3]>(o) j = Reshape(m, joined)
         z = MatMul(j, wo) y = Add(z, bias)"""
@@ -186,6 +189,26 @@ def test_the_forms_that_sdpa_takes(shapes, attributes, layers):
     source = node("Attention", *shapes, opset=23, **attributes)
     assert check(source, ncnn_release="latest").layer_counts.get("SDPA", 0) == layers
     assert "SDPA" not in check(source).layer_counts
+
+
+def test_a_mask_of_keys_alone_needs_no_guard():
+    source = attention(FULL, "ninf", GUARD, flags="both = Reshape(flags, across)")
+    report = check(source, feeds=left_padded(6))
+    assert report.layer_counts["BinaryOp"] == 2  # those that make the mask
+    assert "the attention mask must keep at least one token" in report.notes
+
+
+@pytest.mark.parametrize("target", [".param", ".onnx"])
+def test_the_new_layers_are_read_back(tmp_path, target):
+    shapes = [1, 4, 5, 8], [1, 2, 7, 8], [1, 2, 7, 8]
+    rotation = node("RotaryEmbedding", shapes[0], [1, 5, 4], [1, 5, 4], opset=23)
+    for source in (node("Attention", *shapes, is_causal=1, opset=23), rotation):
+        first = convert(source, ncnn_release="latest")
+        second = nnconv.convert(first.files[0], tmp_path / f"again{target}")
+        inputs = [weights(*port.source_shape, seed=i) for i, port in enumerate(first.inputs)]
+        blobs = inputs if target == ".onnx" else [x[0] for x in inputs]
+        (found,), (expected,) = run_converted(second, blobs), run_converted(first, inputs)
+        assert_close([found.ravel()], [expected.ravel()])
 
 
 def test_a_gated_layer_has_one_projection():

@@ -15,6 +15,7 @@ from nnconv.ops import Builder
 from nnconv.ops.builder import Operand
 from nnconv.ops.library.indexing import reorder_gates
 from nnconv.ops.recurrent import state_names
+from nnconv.sizes import fixed, is_fixed
 from nnconv.tensor import Tensor
 
 _DIRECTIONS = {code: name for name, code in DIRECTIONS.items()}
@@ -70,3 +71,28 @@ def attention(layer: NcnnNode, build: Builder, *blobs: Value) -> Value:
     masks = tuple(build.unsqueeze(mask, range(4 - mask.rank)) for mask in masks)
     scale = layer.number(6, 1 / sqrt(embed // heads))
     return build.MultiHeadAttention(q, k, v, *parameters, *masks, heads=heads, scale=scale)
+
+
+@lifts("SDPA", stays=True)
+def dot_product(
+    layer: NcnnNode, build: Builder, q: Value, k: Value, v: Value, *rest: Value
+) -> Value:
+    exact(not layer(7), "the layout of its cache depends on the processor")
+    for x in (q, k, v):
+        blob_rank(x, 3)
+    masks = [build.unsqueeze(mask, range(4 - mask.rank)) for mask in rest[: layer(5)]]
+    for mask in masks:
+        exact(mask.shape[2:] == (q.shape[2], k.shape[2]), "its mask may not fit its scores")
+    exact(is_fixed(q.shape[3]), "the width of its heads is free")
+    scale = layer.number(6, 0.0) or 1 / sqrt(fixed(q.shape[3], "its width"))
+    return build.Attention(q, k, v, *masks, scale=scale)
+
+
+@lifts("RotaryEmbed", stays=True)
+def rotary(layer: NcnnNode, build: Builder, x: Value, cos: Value, sin: Value) -> Value:
+    blob_rank(x, 3)
+    for table in (cos, sin):
+        blob_rank(table, 2)
+        exact(table.shape[2] * 2 == x.shape[3], "releases differ on tables of another width")
+        exact(table.shape[1] == x.shape[2], "its tables may have more rows than it has steps")
+    return build.RotaryEmbedding(x, cos, sin, interleaved=bool(layer(0)))
