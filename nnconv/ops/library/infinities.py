@@ -11,8 +11,9 @@ from nnconv.ir import BOOL, Trait, Value
 from nnconv.ops.builder import Builder
 from nnconv.ops.elementwise import Add, Div, Log, Mul, Where
 from nnconv.ops.linear import Dense, MatMul
+from nnconv.ops.movement import Gather, Pad
 
-_HUGE = 1e30
+_MAX_DEPTH = 8
 _MAX_TERMS = 16
 _MAX_ANCESTORS = 32
 _KEEPS_VALUES = {Trait.MOVES_DATA, Trait.ANY_LAYOUT}
@@ -36,38 +37,41 @@ def may_be_infinite(x: Value) -> bool:
 
 def is_masked_out(build: Builder, scores: Value, axis: int) -> Value:
     """Whether a row holds nothing but -inf. The axis stays, with size 1."""
+    if _is_finite(scores):
+        return build.full((1,) * scores.rank, False, BOOL)
     flags = build.cast(is_infinite(build, scores, -1), scores.dtype)
     return build.cast(build.reduce("min", flags, [axis]), BOOL)
 
 
-def _is_finite_choice(x: Value) -> bool:
-    """Such as 0 or the lowest float, which is how PyTorch's exporter hides keys."""
-    while Trait.MOVES_DATA in x.op.traits and len(x.producer.inputs) == 1:
-        (x,) = x.producer.inputs
-    if x.op is not Where:
+def _is_finite(x: Value, depth: int = _MAX_DEPTH) -> bool:
+    """Whether it is picked from finite constants, as a mask of 0 and the lowest float is."""
+    if x.const is not None:
+        return bool(np.isfinite(x.const.numpy()).all())
+    operands = x.producer.inputs
+    if x.op is Where:
+        operands = operands[1:]
+    elif x.op is Gather:
+        operands = operands[:1]
+    elif Trait.MOVES_DATA not in x.op.traits or len(operands) != 1 or x.op is Pad:
         return False
-    return all(y.scalar is not None and np.isfinite(y.scalar) for y in x.producer.inputs[1:])
+    return depth > 0 and all(_is_finite(operand, depth - 1) for operand in operands)
 
 
 def mask_in(build: Builder, scores: Value) -> Value | None:
     """The terms of a sum that may be infinite. Products of matrices are taken to be finite."""
-    terms, pending, may_overflow = [], [scores], False
+    terms, pending = [], [scores]
     for _ in range(_MAX_TERMS):
         if not pending:
             break
         x = product = pending.pop()
         if x.op in (Mul, Div) and (factor := x.producer.inputs[1].scalar) and np.isfinite(factor):
             product = x.producer.inputs[0]
-        numbers = None if x.const is None else x.const.numpy()
+        is_finite = x.const is not None and np.isfinite(x.const.numpy()).all()
         if x.op is Add:
             pending += x.producer.inputs
-        elif numbers is not None and np.isfinite(numbers).all():
-            may_overflow |= bool((np.abs(numbers) > _HUGE).any())
-        elif product.op not in (MatMul, Dense):
+        elif not is_finite and product.op not in (MatMul, Dense):
             terms.append(x)
     if not terms + pending:
-        return None
-    if len(terms + pending) == 1 and not may_overflow and _is_finite_choice(*terms, *pending):
         return None
     mask = reduce(build.Add, terms + pending)
     return build.unsqueeze(mask, range(scores.rank - mask.rank))

@@ -206,8 +206,7 @@ def test_the_new_layers_are_read_back(tmp_path, target):
         first = convert(source, ncnn_release="latest")
         second = nnconv.convert(first.files[0], tmp_path / f"again{target}")
         inputs = [weights(*port.source_shape, seed=i) for i, port in enumerate(first.inputs)]
-        blobs = inputs if target == ".onnx" else [x[0] for x in inputs]
-        (found,), (expected,) = run_converted(second, blobs), run_converted(first, inputs)
+        (found,), (expected,) = (run_converted(report, inputs) for report in (second, first))
         assert_close([found.ravel()], [expected.ravel()])
 
 
