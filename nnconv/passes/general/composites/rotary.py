@@ -94,7 +94,7 @@ def _halved(build: Builder, table: Value, interleaved: bool, depth: int = 0) -> 
         return None
     if (inner := _halved(build, x, interleaved, depth + 1)) is None:
         return None
-    attrs = {}
+    attrs: dict[str, object] = {}
     if "shape" in node.attrs:
         attrs["shape"] = (*table.shape[:-1], half)
     if "spans" in node.attrs:
