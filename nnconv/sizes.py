@@ -204,6 +204,10 @@ def leaves(size: Size) -> Iterator[Atom]:
                 yield from leaves(arg)
 
 
+def depends_on_data(*sizes: Size) -> bool:
+    return any(atom.kind == "unknown" for size in sizes for atom in leaves(size))
+
+
 def has_choice(size: Size) -> bool:
     """Whether its formula has a minimum, a maximum or a free divisor, which bounds may decide."""
     atoms = [atom for factors, _ in _terms(size) for atom in factors if atom.args]

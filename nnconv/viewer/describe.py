@@ -10,7 +10,7 @@ from nnconv import formats, ops
 from nnconv.edit.source_types import Types
 from nnconv.errors import NnconvError
 from nnconv.ir import Graph, Node, Size, Value
-from nnconv.sizes import is_fixed, leaves
+from nnconv.sizes import depends_on_data
 from nnconv.viewer.fields import edit_in_words, field_of
 from nnconv.viewer.workspace import Snapshot
 
@@ -96,7 +96,7 @@ def _attributes(graph: Graph, node: Node) -> list[dict[str, Any]]:
 
 
 def _size(size: Size) -> str:
-    is_unknown = not is_fixed(size) and any(leaf.kind == "unknown" for leaf in leaves(size))
+    is_unknown = depends_on_data(size)
     return "?" if is_unknown else str(size)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv import Builder, Node, Trait, Value, ops, rule
-from nnconv.sizes import at_most, is_static
+from nnconv.sizes import at_most, depends_on_data, is_static
 
 _MAX_SEPARATE_AXES = 4
 """Some targets cannot broadcast along more."""
@@ -38,7 +38,7 @@ def rearranged_number(node: Node, build: Builder) -> Value | None:
     source = x.producer.inputs[0] if x.op is ops.Expand else x
     if source is x and (node.op is ops.Expand or x.dtype.kind == "f" or is_static(shape)):
         return None
-    if source.const is None or not source.const.size:
+    if source.const is None or not source.const.size or depends_on_data(*shape):
         return None
     numbers = source.const.numpy()
     if (numbers != numbers.flat[0]).any():

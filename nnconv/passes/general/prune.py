@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nnconv import Builder, Graph, Node, Rewriter, Value, apply_rules, ops, register_pass, rule
 from nnconv.passes.general import fold_repeats
+from nnconv.sizes import depends_on_data
 
 _NEUTRAL = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1, ops.And: 1, ops.Or: 0}
 
@@ -81,6 +82,8 @@ def decided_choice(where: Node, build: Builder) -> Value | None:
     if flags.any() and not flags.all():
         return None
     chosen = a if flags.all() else b
+    if chosen.type != where.output.type and depends_on_data(*where.output.shape):
+        return None  # only the other operands hold that size
     return build.broadcast_to(chosen, where.output.shape)
 
 

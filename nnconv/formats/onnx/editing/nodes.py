@@ -27,13 +27,14 @@ from nnconv.formats.onnx.file.nodes import (
 )
 from nnconv.formats.onnx.file.proto import compiled, pb
 from nnconv.formats.onnx.file.tensors import TensorReader
-from nnconv.formats.onnx.file.types import declared_type, depends_on_data, held_type, type_proto
+from nnconv.formats.onnx.file.types import declared_type, held_type, type_proto
 from nnconv.formats.onnx.lift.lifting import node_lifter
 from nnconv.formats.onnx.passthrough.bodies import follow_captures, refit_bodies
 from nnconv.formats.onnx.passthrough.inference import strict_fault
 from nnconv.formats.onnx.passthrough.validity import attribute_fault, misfit
 from nnconv.ir import UNKNOWN, Graph, Node, Op, Origin, Type, Value
 from nnconv.ir.attributes import Attributes
+from nnconv.sizes import depends_on_data
 
 _Kind = pb.AttributeProto
 _FLOAT_KINDS = (_Kind.FLOAT, _Kind.FLOATS)

@@ -14,9 +14,9 @@ from nnconv.formats.onnx.file.nodes import (
     domain_of,
 )
 from nnconv.formats.onnx.file.proto import pb
-from nnconv.formats.onnx.file.types import depends_on_data, held_type, input_type, type_proto
+from nnconv.formats.onnx.file.types import held_type, input_type, type_proto
 from nnconv.ir import CONSTANT, Graph, Port, Type, Value
-from nnconv.sizes import is_fixed
+from nnconv.sizes import depends_on_data, is_fixed
 
 _CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 

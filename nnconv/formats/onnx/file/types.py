@@ -92,10 +92,6 @@ def possibly_empty_sizes(graph: Graph) -> dict[str, Size]:
     return sizes
 
 
-def depends_on_data(*sizes: Size) -> bool:
-    return any(atom.kind == "unknown" for size in sizes for atom in leaves(size))
-
-
 def may_be_empty(size: Size) -> bool:
     return any(atom.kind == "free" and atom.low == 0 for atom in leaves(size)) and not at_most(
         1, size

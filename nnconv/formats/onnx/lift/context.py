@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from nnconv import ops
 from nnconv.errors import UnsupportedError
-from nnconv.formats.onnx.file.types import depends_on_data
 from nnconv.ir import FLOAT32, Size, Type, Value
 from nnconv.ir.types import DType
 from nnconv.ops.known import elements_of
-from nnconv.sizes import Expr, FreeSizeError, static
+from nnconv.sizes import Expr, FreeSizeError, depends_on_data, static
 
 LARGEST_INT = 2**31 - 1
 """What the formats other than ONNX hold sizes and settings in."""

@@ -14,7 +14,7 @@ from nnconv.formats.frontend.lifter import Lifter, folding, run_rule
 from nnconv.formats.onnx.file.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.reader import add_nodes, add_weights
-from nnconv.formats.onnx.file.types import PLAIN_CODES, depends_on_data, possibly_empty_sizes
+from nnconv.formats.onnx.file.types import PLAIN_CODES, possibly_empty_sizes
 from nnconv.formats.onnx.lift import rules  # noqa: F401
 from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
 from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
@@ -33,7 +33,7 @@ from nnconv.ir import CONSTANT, OUTPUT, UNKNOWN, Graph, Node, Port, Target, Type
 from nnconv.limits import MAX_NESTING
 from nnconv.ops import MAX_KNOWN_ELEMENTS, Builder, Sizes
 from nnconv.rewrite.lifting import LiftNode, least_sizes
-from nnconv.sizes import evaluate, is_fixed, unknown
+from nnconv.sizes import depends_on_data, evaluate, is_fixed, unknown
 
 _FIRST_OPTIMISED_OPSET = 7
 

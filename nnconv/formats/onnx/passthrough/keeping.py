@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from nnconv import ops
 from nnconv.formats.onnx.file.nodes import opset_of, subgraphs
-from nnconv.formats.onnx.file.types import PLAIN_CODES, depends_on_data
+from nnconv.formats.onnx.file.types import PLAIN_CODES
 from nnconv.ir import FLOAT32, Graph, Node, Trait, Value
 from nnconv.ops.recurrent import USUAL_ACTIVATIONS
 from nnconv.rewrite.walks import reachable
-from nnconv.sizes import is_fixed, is_static
+from nnconv.sizes import depends_on_data, is_fixed, is_static
 
 Results = Sequence[Value | None]
 

@@ -17,7 +17,7 @@ from nnconv.formats.pt2.lift.registry import OP_RULES, SUBJECTS, TorchNode, Torc
 from nnconv.formats.pt2.lift.views import written_back
 from nnconv.ir import Graph, Node, Target, Value
 from nnconv.ops import Builder
-from nnconv.sizes import is_fixed, is_static, leaves
+from nnconv.sizes import depends_on_data, is_fixed, is_static
 
 
 class _TorchLifter(Lifter[TorchRule]):
@@ -130,7 +130,7 @@ def _filled(argument: Any, inputs: Sequence[Value]) -> Any:
     if not argument.is_number or value.dtype.kind != "i":
         return value
     sizes = ops.sizes_of(value)
-    if sizes is None or any(atom.kind == "unknown" for atom in leaves(sizes[0])):
+    if sizes is None or depends_on_data(sizes[0]):
         raise UnsupportedError("it takes a size or index that is only known once the model runs")
     return sizes[0]
 

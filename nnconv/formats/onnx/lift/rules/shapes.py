@@ -8,7 +8,6 @@ from math import ceil
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.onnx.file.types import depends_on_data
 from nnconv.formats.onnx.lift.context import known_array, known_ints, known_sizes
 from nnconv.formats.onnx.lift.registry import OnnxNode, onnx_op
 from nnconv.ir import FLOAT32, Size, Value
@@ -16,7 +15,7 @@ from nnconv.ir.types import broadcast, differ, same_size
 from nnconv.ops import Builder
 from nnconv.ops.define import require
 from nnconv.ops.library import indexing
-from nnconv.sizes import at_most, ceil_divide, is_fixed, product, static
+from nnconv.sizes import at_most, ceil_divide, depends_on_data, is_fixed, product, static
 from nnconv.tensor import Tensor
 
 
