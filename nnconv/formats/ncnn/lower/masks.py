@@ -28,7 +28,7 @@ from nnconv.precision.rescaling import Rescaling
 from nnconv.sizes import typical
 
 _COMPUTING_LAYERS = HALF_LAYERS - {"Concat", "Crop", "Noop", "Padding", "Reshape", "Slice"}
-_CHEAP_LAYERS = {"BinaryOp", "Concat", "Crop", "Interp", "LayerNorm", "MemoryData", "Permute"}
+_CHEAP_LAYERS = {"BinaryOp", "Concat", "Crop", "Interp", "LayerNorm", "MemoryData"}
 _CHEAP_LAYERS |= {"Reshape", "RMSNorm", "RotaryEmbed", "Threshold", "UnaryOp"}
 _MAX_CHEAP_LAYERS = 8
 _PRODUCT_LAYERS = {"InnerProduct", "Gemm", "MultiHeadAttention", "RNN", "GRU", "LSTM"}
