@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnconv import Builder, Node, Trait, Value, ops, rule
-from nnconv.sizes import at_most, is_static
+from nnconv.sizes import at_most, depends_on_data, is_static
 
 _MAX_SEPARATE_AXES = 4
 """Some targets cannot broadcast along more."""
@@ -38,7 +38,7 @@ def rearranged_number(node: Node, build: Builder) -> Value | None:
     source = x.producer.inputs[0] if x.op is ops.Expand else x
     if source is x and (node.op is ops.Expand or x.dtype.kind == "f" or is_static(shape)):
         return None
-    if source.const is None or not source.const.size:
+    if source.const is None or not source.const.size or depends_on_data(*shape):
         return None
     numbers = source.const.numpy()
     if (numbers != numbers.flat[0]).any():
@@ -68,7 +68,7 @@ def gather_of_range(gather: Node, build: Builder) -> Value | None:
     places = ops.progression_of(indices) if indices.const is None else None
     if places is None or (span := places.without_repeats().span()) is None:
         return None
-    if at_most(x.shape[axis] + 1, span[1]):
+    if at_most(x.shape[axis] + 1, span[1]) or (span[2] > 1 and not at_most(*span[:2])):
         return None
     shape = (*x.shape[:axis], *places.without_repeats().shape, *x.shape[axis + 1 :])
     rows = build.reshape(build.slice(x, axis, *span), shape)
