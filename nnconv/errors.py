@@ -33,6 +33,15 @@ class PassError(NnconvError):
     place = ""
     """The file and line of the plug-in that was at fault, if one was."""
 
+    def traceback(self) -> str:
+        """Of what the pass or plug-in itself raised."""
+        from traceback import format_exception
+
+        error: BaseException = self
+        while isinstance(error, PassError) and error.__cause__:
+            error = error.__cause__
+        return "".join(format_exception(error))
+
 
 class EditError(NnconvError):
     """An edit names what does not exist, or a group of edits would leave an invalid model."""
@@ -114,5 +123,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no known name is close."""
     import difflib
 
-    close = difflib.get_close_matches(name, list(known))
+    known = list(known)
+    in_other_case = [own for own in known if own != name and own.lower() == name.lower()]
+    close = in_other_case or difflib.get_close_matches(name, known)
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

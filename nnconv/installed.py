@@ -15,11 +15,11 @@ ENTRY_POINT_GROUP = "nnconv.plugins"
 
 Entry = TypeVar("Entry")
 
-_is_loaded = _is_loading = False
+_is_loaded = _is_loading = _has_run = False
 
 
 def load_installed() -> None:
-    global _is_loaded, _is_loading
+    global _is_loaded, _is_loading, _has_run
     if _is_loaded or _is_loading:
         return
     from importlib.metadata import entry_points
@@ -27,11 +27,16 @@ def load_installed() -> None:
     _is_loading = True
     try:
         for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+            _has_run = True
             with blaming(f"loading the plug-in {entry.name!r}"):
                 entry.load()
         _is_loaded = True
     finally:
         _is_loading = False
+
+
+def has_run_installed() -> bool:
+    return _has_run
 
 
 def look_up(table: Mapping[str, Entry], name: str) -> Entry | None:

@@ -21,6 +21,7 @@ from nnconv.formats.backend.staging import StagedFiles
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Protection, ReadOptions, WriteOptions
 from nnconv.ir import Graph, Port, Target
+from nnconv.ir.graph import require_graph
 from nnconv.passes.general.io_layout import name_image_axes, use_native_layout
 from nnconv.passes.general.layout import layout
 from nnconv.passes.general.legalize import legalize
@@ -179,6 +180,7 @@ def optimize(
     observer: Observer | None = None,
 ) -> Graph:
     """A new graph of core ops for a target, after the given passes. `graph` stays as it was."""
+    require_graph(graph, "optimize")
     goal = formats.target(target)
     chosen = parse_passes(passes, goal.default_passes)
     with about(graph.info.name):
@@ -215,6 +217,7 @@ def save(
     observer: Observer | None = None,
 ) -> Report:
     """Write a graph with no further optional pass. `graph` stays as it was."""
+    require_graph(graph, "save")
     target_name = formats.target_name(Path(target))
     options = _write_options(target_name, fp16, keep_fp32, protect)
     graph = optimize(graph, "none", target_name, observer=observer)

@@ -7,7 +7,14 @@ from collections.abc import Sequence
 from difflib import unified_diff
 
 from nnconv import formats
-from nnconv.cli.options import add_source_options, chosen_target, count, load_plugins, load_source
+from nnconv.cli.options import (
+    add_source_options,
+    add_traceback_option,
+    chosen_target,
+    count,
+    load_plugins,
+    load_source,
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,6 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--io-layout", choices=("native", "source"), help="the axis order of images in and out")
     add("--max-rewrites", type=count, metavar="N", help="stop optimising after N rewrites")
     add_source_options(parser)
+    add_traceback_option(parser)
     return parser
 
 

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from nnconv.cli.terminal import controls_escaped
 from nnconv.errors import NnconvError, PassError
+from nnconv.installed import has_run_installed
 
 _INTERRUPTED = 130
 _STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -23,7 +24,7 @@ def print_failure(error: Exception, path: str | None = None, verbose: bool = Fal
     if _is_interrupted:  # a library may turn the interrupt into an error of its own
         raise KeyboardInterrupt
     if verbose and isinstance(error, PassError):
-        _print_traceback(error)
+        print(error.traceback(), end="", file=sys.stderr)
     if isinstance(error, NnconvError):
         cause, path = str(error), None if error.path else path
     elif isinstance(error, MemoryError):
@@ -33,15 +34,6 @@ def print_failure(error: Exception, path: str | None = None, verbose: bool = Fal
     else:
         cause = f"internal error: {error!r}; the Python API shows where"
     print("nnconv", *filter(None, [path]), cause, sep=": ", file=sys.stderr)
-
-
-def _print_traceback(error: BaseException) -> None:
-    """Of what the pass or plug-in itself raised."""
-    from traceback import print_exception
-
-    while isinstance(error, PassError) and error.__cause__:
-        error = error.__cause__
-    print_exception(error)
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:
@@ -99,7 +91,7 @@ def run_process(main: Callable[[Sequence[str]], int]) -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
             setattr(sys, name, stream)
         status = _status(main)
-        if any(argument.startswith("--plugin") for argument in sys.argv):
+        if has_run_installed() or any(argument.startswith("--plugin") for argument in sys.argv):
             sys.exit(status)  # a plug-in may have files open or exit handlers
         _exit(status)
     except KeyboardInterrupt:

@@ -32,7 +32,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--keep", metavar="DIR", help="save the candidates, for timing on a device")
     add("--chart", metavar="FILE.svg", help="draw the results")
     add("--chart-kind", choices=KINDS, default="latency", help="bars, or error against latency")
-    add("-v", "--verbose", action="store_true", help="show each pass's time and rewrites")
+    add("-v", "--verbose", action="store_true", help="show passes' times, rewrites and tracebacks")
     return parse_timing(parser, arguments)
 
 
@@ -43,6 +43,8 @@ def main(arguments: Sequence[str]) -> int:
     with progress_line() as begin:
         source = args.models if args.models[1:] else args.models[0]
         result = tune(source, args.passes, progress=begin, **options)
+    if args.verbose:
+        _print_tracebacks([result] if isinstance(result, Tuning) else result.tunings)
     if args.json or args.csv:
         print(result.to_json() if args.json else result.to_csv())
     elif isinstance(result, Tuning):
@@ -57,6 +59,11 @@ def main(arguments: Sequence[str]) -> int:
     line = printable(f"--passes {shlex.quote(result.best)}")
     print(line, file=sys.stderr if args.json or args.csv else sys.stdout)
     return 0
+
+
+def _print_tracebacks(tunings: Sequence[Tuning]) -> None:
+    distinct = dict.fromkeys(own.traceback for tuning in tunings for own in tuning.candidates)
+    print(*distinct, sep="", end="", file=sys.stderr)
 
 
 def _error_cell(error: float | None) -> str:
@@ -93,7 +100,7 @@ def _notes(own: Candidate, verbose: bool) -> Iterator[str]:
         yield f"compiles in ms: {by_step((step, time * 1e3) for step, time in own.timings)}"
     counts = [(name, n) for name, n in own.rewrite_counts if _is_shown(name, n, verbose)]
     if counts and (verbose or own.latency):
-        yield f"rewrites: {by_step(counts)}"
+        yield f"makes these rewrites: {by_step(counts)}"
 
 
 def _is_shown(name: str, rewrites: int, verbose: bool) -> bool:

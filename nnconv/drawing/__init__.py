@@ -9,6 +9,7 @@ from nnconv.drawing.placement import find_dot, place
 from nnconv.drawing.svg import render
 from nnconv.errors import OptionError
 from nnconv.ir import Graph
+from nnconv.ir.graph import require_graph
 
 
 class Plot:
@@ -23,8 +24,8 @@ class Plot:
 
 def plot(graph: Graph, after: Graph | None = None) -> Plot:
     """Draw a graph. Given what `load` and `optimize` returned, draw both and what was fused."""
-    if not isinstance(graph, Graph) or not (after is None or isinstance(after, Graph)):
-        raise OptionError("plot takes graphs, as `load` and `optimize` return them")
+    for given in [graph] if after is None else [graph, after]:
+        require_graph(given, "plot")
     if after is not None and (graph.target is not None or after.target is None):
         raise OptionError("of two graphs, the first comes from `load`, the second from `optimize`")
     panels = [panel_of(graph)] if after is None else panels_of(graph, after)

@@ -12,10 +12,12 @@ from nnconv.edit.session import OPERATIONS, Session
 from nnconv.edit.source_types import Types, known_types, types_in
 from nnconv.errors import EditError, ModelError, NnconvError, UnsupportedError, about
 from nnconv.ir import CONSTANT, Graph, Shape, Type, Value
+from nnconv.ir.graph import require_graph
 
 
 def apply_edits(graph: Graph, edits: Iterable[Edit | Step]) -> Graph:
     """A new graph with the edits made in order. `graph`, which `load` gave, stays as it was."""
+    require_graph(graph, "apply_edits")
     with about(graph.info.name):
         return edited_with_types(graph, edits)[0]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import networkx
 import numpy as np
 
-from nnconv.errors import ModelError, PassError
+from nnconv.errors import ModelError, OptionError, PassError
 from nnconv.ir.attributes import Attributes
 from nnconv.ir.model import ModelInfo, Port, Target, plain_port
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value, WideNode
@@ -297,3 +297,12 @@ class Graph:
         from nnconv.ir.text.dump import Dump
 
         return Dump(self).text
+
+
+def require_graph(given: object, function: str) -> None:
+    """For the functions of the API that do not read a source themselves."""
+    if not isinstance(given, Graph):
+        raise OptionError(
+            f"`{function}` takes graphs, as `load` and `optimize` return them, "
+            f"not a {type(given).__name__}"
+        )

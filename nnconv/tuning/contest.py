@@ -6,7 +6,7 @@ from math import inf, isfinite
 from pathlib import Path
 from time import monotonic
 
-from nnconv.errors import MismatchError, NnconvError, RunError
+from nnconv.errors import MismatchError, NnconvError, PassError, RunError
 from nnconv.ir import Graph
 from nnconv.tuning.latency import Timer, time_in_turns
 from nnconv.tuning.orders import Orders
@@ -54,7 +54,8 @@ class Contest:
             entry = self._described(order, compiled, twin)
         except NnconvError as error:
             if not rival_of or str(error) not in [own.fault for own in self.entries.values()]:
-                self.entries[order] = Candidate(order, "refused", fault=str(error))
+                trace = error.traceback() if isinstance(error, PassError) else ""
+                self.entries[order] = Candidate(order, "refused", fault=str(error), traceback=trace)
             return False
         if twin == order:
             entry = self._checked(entry, compiled)

@@ -36,6 +36,8 @@ class Candidate(NamedTuple):
     rewrite_counts: Sequence[tuple[str, int]] = ()
     is_best_trade_off: bool = False
     """Whether no other is better in latency or error without being worse in the other."""
+    traceback: str = ""
+    """If a pass failed."""
 
     @property
     def matches(self) -> bool:

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import nnconv
+from nnconv.testing import check_passes
 from tests.support import keras_models
 from tests.support.onnx_models import model, weights
 from tests.support.runtimes import assert_close, run_converted
@@ -89,6 +90,27 @@ def test_what_is_no_model(given, message):
 def test_a_failed_conversion_names_the_object():
     with pytest.raises(nnconv.PassError, match="<ModelProto>: pass"):
         nnconv.convert(PROTO, "out.param", passes=[lambda graph: 1 / 0])
+
+
+def test_checking_passes_leaves_no_file(scratch):
+    graph = check_passes(PROTO, "default")
+    assert not list(scratch.glob("nnconv-*"))
+    assert_close(graph.outputs[0].producer.inputs[1].const.numpy(), weights(4, 3, 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("optimize", []), ("save", ["o.param"]), ("dump", ["o.nnir"]), ("apply_edits", [[]])],
+)
+def test_a_model_in_place_of_a_graph(name, more):
+    with pytest.raises(nnconv.OptionError, match=f"`{name}` takes graphs.*not a ModelProto"):
+        getattr(nnconv, name)(PROTO, *more)
+
+
+def test_a_dump_of_a_source_names_the_object_and_the_way_out():
+    with pytest.raises(nnconv.UnsupportedError, match=r"^<ModelProto>: .*`optimize`"):
+        nnconv.dump(nnconv.load(PROTO), "out.nnir")
+    gc.collect()
 
 
 def test_a_notebook_shows_a_plot(source):

@@ -46,10 +46,25 @@ def test_a_fault_shows_its_line_once_and_its_traceback_on_request(command, sourc
     assert "Traceback" in command(*arguments, "-v", status=1)
 
 
-@pytest.mark.parametrize("name", ["passes", "ops", "inspect model.h5", "run model.h5"])
+@pytest.mark.parametrize(
+    "name", ["passes", "ops", "inspect model.h5", "run model.h5", "opt model.h5"]
+)
 def test_every_command_has_the_traceback(command, source, name):
     Path("mine.py").write_text("\n1 / 0")
     assert 'mine.py", line 2' in command(*name.split(), "--plugin", "mine.py", "-v", status=1)
+
+
+def test_tune_shows_a_traceback_once_and_goes_on(command, source):
+    Path("mine.py").write_text(HEAD + PASS.format("1 / 0"))
+    orders = ["--passes=p", "--passes=prune,p", "--passes=none"]
+    arguments = ["tune", source, "--plugin", "mine.py", "--rounds=7", *orders]
+    assert "Traceback" not in command(*arguments)
+    assert command(*arguments, "-v").count('mine.py", line 5') == 1
+
+
+def test_a_positional_parameter_is_explained_to_be_no_option(command, source):
+    Path("mine.py").write_text(HEAD + PASS.format("pass").replace("(graph)", "(graph, k=1)"))
+    assert "after `*`" in command("opt", source, "--plugin=mine.py", "--passes=p:k=2", status=1)
 
 
 def test_a_plugin_imports_a_file_beside_it(command, source):

@@ -30,7 +30,9 @@ def folder(command):
     Path("sparsify.py").write_text(blocks("writing-passes.md", "python")[0])
 
 
-@pytest.mark.parametrize("name", ["writing-passes.md", "graph.md", "extending.md", "api.md"])
+@pytest.mark.parametrize(
+    "name", ["writing-passes.md", "graph.md", "extending.md", "api.md", "ir.md"]
+)
 def test_the_programs_run(name):
     assert blocks(name, "python")
     for program in blocks(name, "python"):

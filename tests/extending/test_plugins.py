@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -141,17 +140,18 @@ def test_the_helper_sees_changed_numbers(source):
 
 
 def test_installed_plugins_load_only_for_an_unknown_name(source):
-    Path("mine.py").write_text(PLUGIN + PASS.format("pass") + "print('loaded')")
+    start = "print('loaded')\nimport atexit\nlog = open('log', 'w')\natexit.register(log.close)"
+    Path("mine.py").write_text(PLUGIN + PASS.format("log.write('ran')") + start)
     Path("mine-1.dist-info").mkdir()
     Path("mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     Path("mine-1.dist-info/entry_points.txt").write_text("[nnconv.plugins]\nmine = mine\n")
 
     def printed(*arguments):
         command = [sys.executable, "-m", "nnconv", *map(str, arguments)]
-        environment = os.environ | {"PYTHONPATH": "."}
-        return subprocess.check_output(command, env=environment, text=True)
+        return subprocess.check_output(command, text=True)
 
     assert "loaded" not in printed(Path(__file__).parents[2] / "examples/tiny.h5", "out.param")
     assert "loaded" in printed(source, "out.param", "--passes", "p")
+    assert Path("log").read_text() == "ran"  # the process ended in good order
     assert "loaded" in printed("in.onnx", "out.param")
     assert "\np " in printed("passes")

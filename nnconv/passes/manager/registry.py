@@ -177,7 +177,9 @@ def _configured(name: str, passes: list[Pass], settings: Mapping[str, Any]) -> l
     for key in settings:
         if key not in known:
             has = ", ".join(known) or "none"
-            raise OptionError(f"pass {name!r} has no option {key!r} (it has {has})")
+            is_own = any(not found.built_in for found in passes)
+            hint = "; a pass's options are its parameters after `*`" if is_own and not known else ""
+            raise OptionError(f"pass {name!r} has no option {key!r} (it has {has}){hint}")
     return [
         found._replace(
             options={

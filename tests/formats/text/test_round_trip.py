@@ -87,6 +87,9 @@ def test_the_helpers_tell_a_wrong_graph_and_wrong_numbers(own_passes):
     ("line", "cause"),
     [
         ("y = Rellu(x)", "Did you mean 'Relu'"),
+        ("y = relu(x)", r"Did you mean 'Relu'\?"),
+        ("y = 2 * x + 1", "with ops"),
+        ("y = Softmax(x, axis='a')", "(?<=2: )Softmax's axis must be"),
         ("y = Relu(z)", "no line before it makes 'z'"),
         ("y: float32[1, 5] = Relu(x)", r"is float32\[1, 4\], and not"),
         ("y = Softmax(x)", "Softmax missing .* 'axis'"),
@@ -102,6 +105,15 @@ def test_the_helpers_tell_a_wrong_graph_and_wrong_numbers(own_passes):
 def test_errors_name_the_line(line, cause):
     with pytest.raises(nnconv.ModelError, match=f"line 2: .*{cause}"):
         nnconv.parse(f"x: float32[1, 4] = Input()\n{line}\nreturn y")
+
+
+def test_text_and_files_are_not_mixed_up():
+    with pytest.raises(nnconv.OptionError, match="`load` reads a file"):
+        nnconv.parse(Path("m.nnir"))
+    with pytest.raises(nnconv.OptionError, match="names a model for onnx"):
+        nnconv.dump(nnconv.parse(TEXT), "m.onnx")
+    with pytest.raises(nnconv.ModelError, match=r"^the expected text: line 1"):
+        check_rewrite(TEXT, "none", "return x", run=False)
 
 
 def test_weights_come_only_from_the_file_beside_the_text():

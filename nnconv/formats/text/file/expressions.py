@@ -136,7 +136,7 @@ class Expressions:
         return self._unknown[number]
 
 
-def name_of(tree: ast.expr) -> str:
+def name_of(tree: ast.AST) -> str:
     """Such as `Conv` or `onnx.Loop`, and nothing for any other expression."""
     match tree:
         case ast.Name(name):

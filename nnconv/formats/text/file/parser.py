@@ -312,6 +312,9 @@ class _Parser:
                 raise ModelError("Constant takes one other constant, whose data it shares")
             return self.graph.add_constant(tensors[0]).producer
         require(kind not in ("Input", "Output"), f"{kind} cannot be an operand")
+        is_formula = isinstance(tree, ast.BinOp | ast.UnaryOp | ast.Compare)
+        if is_formula and any(name_of(part) in self.values for part in ast.walk(tree)):
+            raise ModelError(f"write {quoted(tree)} with ops, such as Add(x, 1)")
         is_function = not kind or kind in self.expressions.functions
         op = None if is_function else look_up(ops.CORE_OPS, kind)
         if op is None or not isinstance(tree, ast.Call):
@@ -325,7 +328,8 @@ class _Parser:
         except TypeError as error:
             raise in_own_words(error, op.name) from None
         except ModelError as error:
-            raise ModelError(f"{op}: {error.args[0]}") from None
+            cause = error.args[0]
+            raise ModelError(cause if cause.startswith(f"{op}'s") else f"{op}: {cause}") from None
         node.position = self.position
         return _within_limit(node)
 
