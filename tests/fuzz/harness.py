@@ -25,12 +25,16 @@ TARGETS = {
     "lambda": ("lambda_files", []),
     "keras": ("keras_files", ["keras"]),
     "hdf5": ("hdf5_files", ["keras"]),
+    "text": ("text_files", ["text"]),
     "edits": ("edit_scripts", ["onnx", "keras", "param", "espresso", "barracuda"]),
 }
 """A module with `write_input(rng, seeds, folder)`, which gives the source, and its seeds' kinds."""
 
 SCRIPT, SHAPES = "edits.json", "input_shapes.json"
 """An input with one of these files is edited first, or loaded at other sizes."""
+
+SUFFIX = "suffix.txt"
+"""Holds that of the only target that an input converts to."""
 
 _MEMORY, _FILE_SIZE = 3 * 2**30, 2**30
 _BLOCKED_SECONDS = 300
@@ -84,7 +88,10 @@ class Campaign:
         rng = random.Random(f"{self.target} {self.seed} {index}")
         suffix = rng.choice([".param"] * 4 + [".onnx"] * 3 + [".nn"] * 2 + ["inspect"])
         options = {"passes": rng.choice(["default"] * 3 + ["none"]), "fp16": rng.random() < 0.2}
-        return self.write_input(rng, self.seeds, folder), suffix, options
+        source = self.write_input(rng, self.seeds, folder)
+        if (folder / SUFFIX).exists() and suffix != "inspect":
+            suffix = (folder / SUFFIX).read_text()
+        return source, suffix, options
 
     def _work(self, indices, folder, pipe):
         resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))

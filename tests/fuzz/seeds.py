@@ -105,6 +105,28 @@ def _barracuda(folder, is_quick):
     _convert_onnx(is_quick, lambda name: folder / f"{name}.nn")
 
 
+def _text(folder, is_quick):
+    """Dumps for a target and, since those convert to no other, the same without their header."""
+    from tests.support.onnx_models import saved
+
+    for index, model in enumerate(_onnx_models(is_quick)):
+        target = ["ncnn", "onnx", "barracuda"][index % 3]
+        passes = "default" if index % 2 else "none"
+        with suppress(nnconv.UnsupportedError):
+            graph = nnconv.optimize(nnconv.load(saved(model)), passes, target)
+            (made := folder / "made").mkdir(exist_ok=True)
+            nnconv.dump(graph, made / "a.nnir")
+            made.rename(folder / f"{index:03}")
+            if target != "onnx":
+                path = (
+                    shutil.copytree(folder / f"{index:03}", folder / f"{index:03}-any") / "a.nnir"
+                )
+                header, _, rest = path.read_text().partition("\n")
+                weights = "weights='a.nnir.bin'" if "weights=" in header else ""
+                path.write_text(f"model(version=1, {weights})\n{rest}")
+    shutil.rmtree(folder / "made", ignore_errors=True)
+
+
 def _espresso(folder, is_quick):
     from tests.formats.espresso.file.test_files import small
     from tests.formats.espresso.file.test_preprocessing import IMAGES, image_net
@@ -180,4 +202,5 @@ _BUILDERS = {
     "barracuda": _barracuda,
     "espresso": _espresso,
     "keras": _keras,
+    "text": _text,
 }

@@ -17,6 +17,14 @@ from tests.support.onnx_models import model, weights
 TEXT = (
     "x: float32[1, 3, H, 8] = Input()\nc = Conv(x, random(4, 3, 3, 3), random(4))\nreturn Relu(c)"
 )
+RESIZE = (
+    "y = Resize(random(1, 1, 4), sizes=(8,), sampling=Sampling('nearest', 'asymmetric'), "
+    "scales=({}))"
+)
+RECURRENT = (
+    "y, h = Recurrent(random(1, 3, 4), random(1, 2, 4), random(1, 2, 2), random(1, 4), "
+    "cell='rnn', activations=(({},),))"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +98,13 @@ def test_the_helpers_tell_a_wrong_graph_and_wrong_numbers(own_passes):
         ("y = relu(x)", r"Did you mean 'Relu'\?"),
         ("y = 2 * x + 1", "with ops"),
         ("y = Softmax(x, axis='a')", "(?<=2: )Softmax's axis must be"),
+        ("y = Gather(x, int64([0, 4]), axis=1)", "Gather: index 4 is outside"),
+        ("y = Pad(weight(float32[0]), pads=((1, 1),), mode='edge')", "Pad: an empty axis"),
+        (RESIZE.format("3e38,"), "Resize: a scale is out of range"),
+        (RESIZE.format("9.0,"), "cannot give 8 cells"),
+        (RESIZE.format("2.0, 2.0"), "one scale for each"),
+        (RECURRENT.format("Reshape(shape=(2,))"), "Reshape is no activation"),
+        (RECURRENT.format("LRN(alpha=1)"), "LRN.* missing"),
         ("y = Relu(z)", "no line before it makes 'z'"),
         ("y: float32[1, 5] = Relu(x)", r"is float32\[1, 4\], and not"),
         ("y = Softmax(x)", "Softmax missing .* 'axis'"),
@@ -105,6 +120,20 @@ def test_the_helpers_tell_a_wrong_graph_and_wrong_numbers(own_passes):
 def test_errors_name_the_line(line, cause):
     with pytest.raises(nnconv.ModelError, match=f"line 2: .*{cause}"):
         nnconv.parse(f"x: float32[1, 4] = Input()\n{line}\nreturn y")
+
+
+def test_an_attribute_past_float32_is_infinite():
+    text = "x: float32[1, 4] = Input(); return Clip(x, low=-1, high={})"
+    huge, infinite = (converted(nnconv.parse(text.format(n)), "ncnn") for n in ("1e300", "inf"))
+    assert huge == infinite and "1e+300" not in str(nnconv.parse(text.format("1e300")))
+    assert "1e+300" in str(nnconv.parse(text.format("1e300").replace("32", "64")))
+
+
+def test_an_unlifted_graph_holds_no_core_op():
+    graph = nnconv.load(model("(float[2] x) => (y) { y = Neg(x) }"))
+    text = str(nnconv.optimize(graph, "none", "onnx"))
+    with pytest.raises(nnconv.ModelError, match="cannot hold the core op Relu"):
+        nnconv.parse(text.replace("return", "z = Relu(x)\nreturn"))
 
 
 def test_text_and_files_are_not_mixed_up():

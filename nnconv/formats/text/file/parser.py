@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Iterator, Sequence
-from math import prod
 from pathlib import Path
 from textwrap import dedent
 from typing import Any
 
 from nnconv import formats, ops
 from nnconv.errors import ModelError, OptionError, UnsupportedError, did_you_mean
+from nnconv.formats.text.file.checks import checked_node, overflowed
 from nnconv.formats.text.file.expressions import (
     Expressions,
     checked,
@@ -26,9 +26,8 @@ from nnconv.installed import look_up
 from nnconv.ir import CONSTANT, UNKNOWN, Graph, Label, ModelInfo, Node, Origin, Type, Value
 from nnconv.ir.text.dump import usual_origins
 from nnconv.ir.text.notation import VERSION, WORDS, Original, is_anonymous, notation_of, tensor_of
-from nnconv.limits import MAX_COMPUTED_ELEMENTS, MAX_NODES, MAX_STATEMENT_LENGTH
+from nnconv.limits import MAX_NODES, MAX_STATEMENT_LENGTH
 from nnconv.ops.define import require
-from nnconv.sizes import is_fixed
 
 _MALFORMED = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 
@@ -275,7 +274,7 @@ class _Parser:
         port = self.expressions.apply(port_from, call, types[0], names[0])
         is_new = all(port.name != other.name for other in self.graph.input_ports)
         require(is_new, f"it has two inputs named {port.name!r}")
-        return _within_limit(self.graph.add_input(port, types[0], self.origins).producer)
+        return checked_node(self.graph.add_input(port, types[0], self.origins).producer)
 
     def _output(self, tree: ast.expr) -> None:
         call = tree if isinstance(tree, ast.Call) and _called(tree) == "Output" else None
@@ -319,9 +318,11 @@ class _Parser:
         op = None if is_function else look_up(ops.CORE_OPS, kind)
         if op is None or not isinstance(tree, ast.Call):
             return self.graph.add_constant(tensor_of(self.expressions.read(tree))).producer
+        is_source = self.graph.target is not None and not self.graph.is_lifted
+        require(not is_source, f"an unlifted graph cannot hold the core op {op}")
         operands = [*map(self._operand, tree.args)]
         self.expressions.rank = operands[0].rank if operands else 0
-        attrs = self.expressions.attributes(op, tree)
+        attrs = overflowed(self.expressions.attributes(op, tree), operands)
         require(op is not ops.Fanout or attrs.get("count", 0) <= MAX_NODES, "too many results")
         try:
             node = self.graph.add(op, operands, *op.apply(operands, attrs), self.origins)
@@ -331,7 +332,7 @@ class _Parser:
             cause = error.args[0]
             raise ModelError(cause if cause.startswith(f"{op}'s") else f"{op}: {cause}") from None
         node.position = self.position
-        return _within_limit(node)
+        return checked_node(node)
 
     def _kept(self, call: ast.Call, types: Sequence[Type]) -> Node:
         """A node of the target's own format."""
@@ -349,14 +350,6 @@ class _Parser:
 
 def _called(tree: ast.expr | None) -> str:
     return name_of(tree.func) if isinstance(tree, ast.Call) else ""
-
-
-def _within_limit(node: Node) -> Node:
-    for value in node.outputs:
-        elements = prod(size for size in value.type.shape or () if is_fixed(size) and size)
-        limit = f"{value.type} is past the limit of {MAX_COMPUTED_ELEMENTS:,} elements"
-        require(elements <= MAX_COMPUTED_ELEMENTS, limit)
-    return node
 
 
 def _composed(name: str, text: str) -> ops.Composed:
