@@ -51,8 +51,9 @@ def test_a_rule_sees_the_graph_as_if_unfused_and_declining_changes_nothing():
     graph = optimized(CONVS, "fuse", look)
     assert seen[ops.Conv, 4] == [[ops.Conv], [ops.Relu]]
     assert seen[ops.Relu, 4] == [[ops.Relu], [ops.Conv]]
-    assert str(graph) == str(optimized(CONVS, "fuse"))
     assert graph.info.notes == ["pass 'look' changed nothing"]
+    graph.info.notes.clear()
+    assert str(graph) == str(optimized(CONVS, "fuse"))
 
 
 def test_the_activation_stays_outside_a_result_that_is_no_layer():
