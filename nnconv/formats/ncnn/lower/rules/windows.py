@@ -55,7 +55,7 @@ def one_image_at_a_time(node: Node, build: ops.Builder) -> Replacement:
     """ncnn has no batch axis. Layers that treat channels alike take it as more channels."""
     x, *parameters = node.inputs
     batch, channels = x.shape[:2]
-    if batch == 1:
+    if batch in (0, 1):  # lowering refuses an empty tensor
         return None
     if not parameters and node.output.shape[1] == channels:
         y = build.like(node, build.reshape(x, (1, batch * channels, *x.shape[2:])))
