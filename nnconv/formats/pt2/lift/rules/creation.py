@@ -22,6 +22,7 @@ from nnconv.ops.library import indexing
 from nnconv.sizes import (
     Expr,
     at_most,
+    fixed,
     is_fixed,
     maximum,
 )
