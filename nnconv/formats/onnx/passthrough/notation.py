@@ -91,6 +91,7 @@ class OnnxNotation(Notation):
         require(detail is not None, "a graph from ONNX to ONNX needs the model's `detail`")
         model, opsets = _message(pb.ModelProto, detail["proto"]), dict(detail["opsets"])
         require(all(type(version) is int for version in opsets.values()), "an opset is no number")
+        require(all(0 <= version < 2**31 for version in opsets.values()), "an opset does not exist")
         for function in model.functions:
             self._check_tensors(function.node)
         self.graph.info.detail = ModelDetail(model, opsets, self._tensors, functions_of(model))
