@@ -41,4 +41,5 @@ FORMAT = Format(
     read=lazy("nnconv.formats.pt2.file.reader.read"),
     lift=lazy("nnconv.formats.pt2.lift.lifting.lift"),
     supported=_supported,
+    editor=lazy("nnconv.formats.pt2.editing.TorchEditor"),
 )

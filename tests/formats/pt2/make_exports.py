@@ -308,6 +308,8 @@ def sequences():
         "spread": lambda x: x.var(1) + x.std(1, correction=0) + torch.var_mean(x, 1)[1],
         "norms": lambda x: x.norm(dim=1) + x.norm(1, 1) + torch.linalg.norm(x, math.inf, 1),
         "unit": lambda x: F.normalize(x, dim=2) + F.cosine_similarity(x, x[:, :1].exp()),
+        "distances": lambda x: torch.cdist(x, x.exp(), 1) + F.pairwise_distance(x, x * 2),
+        "spectral": nn.utils.parametrizations.spectral_norm(nn.Linear(4, 2)),
         "running": lambda x: x.cumsum(1) + x.cumprod(2) + x.logsumexp(1) + (x > 0).cumsum(-1),
         "steps": lambda x: x.diff(dim=1, prepend=x[:, 2:]),
         "products": lambda x: x @ x[0, 0] + x[0].mv(x[0, 1]) + x[0, 0].dot(x[0, 2]),
@@ -345,6 +347,7 @@ def free_sizes():
         "conv": nn.Conv2d(2, 1, 3, 2, 1),
         "spread": lambda x: x.var((2, 3)),
         "causal": causal,
+        "listed": lambda x: x[:, :, 0, 0] + torch.tensor([x.shape[2], x.shape[3]]),
         "written": changing(lambda y: only(y[:, :, 1:-1, 0].mul_(2))),
     }
 
@@ -442,6 +445,7 @@ def refused():
         "strided": lambda x: (x * 2)[:, 1:2].as_strided((2,), (9,)),
         "mask": lambda x: x[x > 0],
         "bits": lambda x: x.view(torch.int32),
+        "best": lambda x: x.topk(2)[0],
         "branch": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
         "places": lambda x: F.max_pool1d(x, 2, return_indices=True)[1],
     }

@@ -6,6 +6,9 @@ import sys
 
 import numpy as np
 
+import nnconv
+from nnconv.viewer.routes import Routes
+from nnconv.viewer.workspace import Workspace
 from tests.support.pt2_files import EXPORTS
 from tests.support.runtimes import assert_close, run_onnx
 
@@ -42,6 +45,17 @@ def test_an_edit_changes_an_argument(tmp_path):
     out, saved = tmp_path / "out.onnx", np.load(EXPORTS / "bounded.npz")
     command("edit", EXPORTS / "bounded.pt2", out, "--set", "mul.other=6")
     assert_close(run_onnx(out, {"x": saved["0:x"]}, ["y"]), [saved["0:y"] * 3])
+
+
+def test_an_edit_sets_an_argument_that_the_call_left_out(tmp_path):
+    command("edit", SMALL, out := tmp_path / "out.param", "--set", "conv2d.stride=2,2")
+    assert " 3=2" in next(line for line in out.read_text().splitlines() if line.startswith("Conv"))
+    assert "no effect" in command("edit", SMALL, out, "--set", "conv2d.output_padding=1", status=1)
+
+
+def test_the_page_shows_the_calls():
+    routes = Routes(Workspace(nnconv.load(SMALL)), {}).by_name()
+    assert "aten.conv2d" in json.dumps(routes["state"]())
 
 
 def test_a_plugin_adds_an_op_and_must_read_its_arguments(tmp_path):

@@ -32,7 +32,32 @@ def resize_result(members):
     body_of(members)["tensor_values"]["relu_"]["sizes"] = [{"as_int": 5}]
 
 
+def overlap_weights(members):
+    members["archive/data/weights/large"] = bytes(2**21)
+    for first in range(300):
+        sizes = {"sizes": [{"as_int": 2**18}], "storage_offset": {"as_int": first}}
+        entry = weight(members) | {"path_name": "large", "tensor_meta": meta(members) | sizes}
+        members[WEIGHTS]["config"][f"w{first}"] = entry
+        spec = {"parameter": {"arg": {"name": "p_conv_bias"}, "parameter_name": f"w{first}"}}
+        members[PROGRAM]["graph_module"]["signature"]["input_specs"].append(spec)
+
+
+def change_through_many_views(members):
+    def call(op, given, result):
+        body_of(members)["tensor_values"][result] = body_of(members)["tensor_values"]["x"]
+        return {
+            "target": f"torch.ops.aten.{op}.default",
+            "inputs": [{"name": "self", "arg": {"as_tensor": {"name": given}}}],
+            "outputs": [{"as_tensor": {"name": result}}],
+        }
+
+    views = [call("alias", f"v{at - 1}" if at else "x", f"v{at}") for at in range(300)]
+    body_of(members)["nodes"] += [*views, *[call("relu_", "v299", "v299")] * 300]
+
+
 CHANGES = {
+    "claim to decompress": overlap_weights,
+    "too many views": change_through_many_views,
     "kept in a pickle": lambda m: weight(m).update(use_pickle=True),
     "before 2.9": lambda m: m.update({"archive/data/weights/model.pt": pickle.dumps({})}),
     "past the end": lambda m: meta(m).update(storage_offset={"as_int": 1}),

@@ -55,6 +55,7 @@ def test_one_run_lists_all_that_is_refused(tmp_path):
         "depends on the data",
         "its argument 'dtype' is unknown",
         "control flow",
+        "(aten.topk): nnconv has no rule",
         "only the first 1 of its results",
     ):
         assert cause in str(caught.value)

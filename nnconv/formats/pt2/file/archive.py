@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nnconv.errors import ModelError, UnsupportedError
-from nnconv.formats.frontend.members import Member, Zip
+from nnconv.formats.frontend.members import Member, Zip, check_inflation
 from nnconv.formats.pt2 import HOW_TO_EXPORT, PICKLED
 from nnconv.formats.pt2.file.types import STRIDED, Json, computed_type, sizes_in, type_name, whole
 from nnconv.limits import MAX_ELEMENTS, MAX_MADE_ELEMENTS
@@ -20,8 +20,10 @@ _SCHEMA_MAJOR = 8
 
 
 class Archive:
-    def __init__(self, members: Zip) -> None:
-        self._members = members
+    def __init__(self, members: Zip, size: int) -> None:
+        self._members, self._size = members, size
+        self._views: set[tuple[object, ...]] = set()
+        self._viewed_bytes = 0
         self._files: dict[Path, MappedFile] = {}
         self._storages: dict[str, Member] = {}
         self._repeated = 0
@@ -100,6 +102,10 @@ class Archive:
         self._repeated += max(prod(shape) - count, 0)
         if self._repeated > MAX_MADE_ELEMENTS:
             raise ModelError(f"its strides repeat more than {MAX_MADE_ELEMENTS:,} elements")
+        if (view := (storage, first, kind, *shape, *strides)) not in self._views:
+            self._views.add(view)  # tied weights count once
+            self._viewed_bytes += count * stored.itemsize
+            check_inflation(self._viewed_bytes, self._size)
         if member.path not in self._files:
             self._files[member.path] = MappedFile(member.path)
         file = self._files[member.path]

@@ -12,6 +12,8 @@ from nnconv.formats.pt2.file.types import Json, sizes_in
 from nnconv.ir import Shape, Size
 from nnconv.sizes import is_fixed
 
+_MAX_TREE_LENGTH = 2**20
+
 
 class SizeRange(NamedTuple):
     """The sizes of an input's axis for which the export holds."""
@@ -44,7 +46,9 @@ def has_batch(shape: Shape, inner_sizes: set[Size]) -> bool:
 def output_keys(module: Json, count: int) -> list[str]:
     """For each result, its path in the dictionary that the model returns, or else nothing."""
     try:
-        _, tree = json.loads(module["module_call_graph"][0]["signature"]["out_spec"])
+        _, tree = json.loads(
+            module["module_call_graph"][0]["signature"]["out_spec"][:_MAX_TREE_LENGTH]
+        )
         keys = list(_paths(tree, ""))
     except (*MALFORMED, RecursionError):
         keys = []

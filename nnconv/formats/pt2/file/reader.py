@@ -26,13 +26,21 @@ _STORED = ("parameter", "buffer", "tensor_constant")
 _REGIONS = ("higher_order.wrap_with_set_grad_enabled", "higher_order.wrap_with_autocast")
 _OWN_NAMESPACES = ("aten", "higher_order", "math", "operator", "prims", "torch")
 _UNKNOWN_EFFECT = "no result of it is used, so it may have an effect that is unknown"
-_CHECKS = ("aten._assert", "aten.sym_constrain_range", "aten._print", "profiler.")
+_WITHOUT_TENSORS = (
+    "aten._assert",
+    "aten.promote_types",
+    "aten.result_type",
+    "aten.sym_constrain_range",
+    "aten._print",
+    "profiler.",
+)
 
 
 def read(path: Path, options: ReadOptions) -> Graph:
     with closing(Zip(path, "archive_format")) as members, plain_errors("it is malformed"):
         try:
-            return _Reader(Graph(ModelInfo(str(path), "pt2")), Archive(members)).read()
+            archive = Archive(members, path.stat().st_size)
+            return _Reader(Graph(ModelInfo(str(path), "pt2")), archive).read()
         except RecursionError:
             raise ModelError("its arguments are nested too deeply") from None
 
@@ -138,7 +146,7 @@ class _Reader:
             kind = calls.kind_of(_text(node["target"]))
             if kind in _REGIONS:
                 self._add_region(node, scope, depth)
-            elif not kind.startswith(_CHECKS):
+            elif not kind.startswith(_WITHOUT_TENSORS):
                 results = self._results(node["outputs"])
                 name = _text(node.get("name") or (results[0][1] if results else kind))
                 with within(f"layer {name!r} ({kind})"), plain_errors("it is malformed"):

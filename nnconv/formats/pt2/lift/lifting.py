@@ -140,4 +140,5 @@ def _filled(argument: Any, inputs: Sequence[Value]) -> Any:
     return sizes[0]
 
 
-lift = _TorchLifter(OP_RULES).lift
+LIFTER = _TorchLifter(OP_RULES)
+lift = LIFTER.lift

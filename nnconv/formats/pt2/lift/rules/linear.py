@@ -22,7 +22,7 @@ def linear(
     return y if bias is None else build.Add(y, bias)
 
 
-@aten("matmul linalg_matmul dot")
+@aten("matmul linalg_matmul dot vdot")
 def matmul(
     node: TorchNode,
     build: Builder,

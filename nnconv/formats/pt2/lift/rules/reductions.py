@@ -121,6 +121,26 @@ def vector_or_matrix_norm(
     return norm(node, build, x, ord=ord, dim=dim, keepdim=keepdim)
 
 
+@aten("pairwise_distance")
+def distance(
+    node: TorchNode,
+    build: Builder,
+    *,
+    x1: Value,
+    x2: Value,
+    p: float = 2,
+    eps: float = 1e-6,
+    keepdim: bool = False,
+) -> Value:
+    return norm(node, build, build.Add(build.Sub(x1, x2), eps), ord=p, dim=-1, keepdim=keepdim)
+
+
+@aten("cdist _cdist_forward", ignores=("compute_mode",))
+def distances(node: TorchNode, build: Builder, *, x1: Value, x2: Value, p: float = 2) -> Value:
+    gaps = build.Sub(build.unsqueeze(x1, [-2]), build.unsqueeze(x2, [-3]))
+    return norm(node, build, gaps, ord=p, dim=-1)
+
+
 @aten("cumsum cumprod", ignores=("dtype",))
 def cumulative(node: TorchNode, build: Builder, x: Value, *, dim: int) -> Value:
     accumulate = algebra.cumulative_sum if node.op == "cumsum" else algebra.cumulative_product
