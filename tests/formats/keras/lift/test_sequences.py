@@ -33,6 +33,12 @@ def test_hard_sigmoid_gates_need_a_length(keras2):
     assert "LSTM" not in check(model, sizes=[(5,)], input_shapes={"": (1, 5, 3)}).layer_counts
 
 
+def test_sequence_read_backwards_at_a_free_length(keras2):
+    layer = keras2.layers.LSTM(4, go_backwards=True, return_sequences=True)
+    report = check(chain(keras2, (None, 3), layer), sizes=[(5,), (8,)])
+    assert any("20250916" in note for note in report.notes)
+
+
 def test_unrolling_has_a_limit(keras2, tmp_path):
     model = chain(keras2, (5000, 1), keras2.layers.SimpleRNN(1, "relu"))
     with pytest.raises(nnconv.UnsupportedError, match="5,000 steps; the limit is 2,048"):
