@@ -11,7 +11,7 @@ from nnconv.formats.interface import Protection, WriteOptions
 from nnconv.formats.ncnn.file.paths import weights_beside
 from nnconv.formats.ncnn.file.tied import halved_tied_weights
 from nnconv.formats.ncnn.file.writer import clean_name, param_text, weight_chunks
-from nnconv.formats.ncnn.lower.masks import named_layers, protect
+from nnconv.formats.ncnn.lower.masks import avoid_faulty_kernels, named_layers, protect
 from nnconv.ir import Graph
 from nnconv.precision.plan import Plan, plan_precision
 from nnconv.tensor import Chunk, write_chunks
@@ -36,6 +36,8 @@ def write(graph: Graph, path: Path, files: StagedFiles, options: WriteOptions) -
         # The estimate takes about as long as the weights, and seldom changes them.
         written = weight_chunks(graph, options.fp16, tied)
         too_large = write_chunks(weights_path, written, meanwhile=estimate)
+    if options.protect != "none":
+        avoid_faulty_kernels(graph)
     protect(graph, plan, chosen, kept)
     if (chunks := weight_chunks(graph, options.fp16, tied)) != written:
         too_large = write_chunks(weights_path, chunks)

@@ -54,6 +54,24 @@ def protect(graph: Graph, plan: Plan, chosen: Protection, kept: set[str]) -> Non
     graph.info.float32_share = _float32_share(graph)
 
 
+def avoid_faulty_kernels(graph: Graph) -> None:
+    """ncnn's arm64 float16 kernel for a depthwise 3x3 of stride 2 gets a column wrong.
+
+    That needs channels in packs of 8, and a result whose width is 2 or 3 past a multiple of 4.
+    """
+    for layer in graph:
+        if layer.op.name != "ConvolutionDepthWise":
+            continue
+        params, shape = layer.attrs["params"], layer.output.type.shape
+        # Kernel, dilation and stride. A height that is left out equals the width.
+        window = [params.get(key, params.get(key % 10, 1)) for key in (1, 11, 2, 12, 3, 13)]
+        groups = params.get(7, 1)
+        is_packed = groups == params.get(0) and groups % 8 == 0
+        has_safe_width = shape and shape[-1] % 4 in (0, 1)
+        if window == [3, 3, 1, 1, 2, 2] and is_packed and not has_safe_width:
+            _mask(graph, layer, NO_HALF_ARITHMETIC)
+
+
 def _rescale(graph: Graph, layer: Node, rescaling: Rescaling) -> None:
     """A blob that no longer holds the source's tensor loses its name."""
     if factors := rescaling.factors.get(layer.detail):

@@ -11,6 +11,7 @@ import pytest
 import nnconv
 from nnconv.formats.ncnn.file.param import parse_param
 from tests.support.onnx_models import convert, ints, model, node, session_of, weights
+from tests.support.phone import error_on_phone
 from tests.support.runtimes import assert_close, run_ncnn, to_target_layout
 
 # With 8 channels, ncnn 20250503 on x86 packs the two operands of any such sum differently.
@@ -111,3 +112,12 @@ def test_every_name_in_the_file_can_be_kept():
 def test_an_unknown_name_is_refused():
     with pytest.raises(nnconv.OptionError, match="Did you mean 'first'"):
         convert(model(CHAIN, w=weights(4, 4, 1, 1)), keep_fp32=["frist"])
+
+
+@pytest.mark.parametrize(("width", "mask"), [(10, None), (12, 1), (14, 1), (16, None)])
+def test_a_strided_depthwise_layer_avoids_the_faulty_kernel(width, mask):
+    text = f"""(float[1,8,6,{width}] x) => (y) {{
+        y = Conv<group=8, strides=[2,2], pads=[1,1,1,1]>(x, w) }}"""
+    error, report = error_on_phone(model(text, w=weights(8, 1, 3, 3)), weights(1, 8, 6, width))
+    assert error < 0.01
+    assert masks(Path(report.files[0]))[-1] == ("ConvolutionDepthWise", mask)
