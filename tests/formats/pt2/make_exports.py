@@ -153,6 +153,7 @@ def movement():
         "triangles": lambda x: x.tril(1) + 2 * x.triu(-1) + torch.eye(4, 6),
         "diagonal": lambda x: x.diagonal(1, 1, 2),
         "windows": lambda x: x.unfold(2, 3, 2).sum(2) + x.unfold(2, 3, 3).sum(2),
+        "strided": lambda x: (x * 2).mT.as_strided((3, 2), (5, 2), 1),
         "ranges": lambda x: x * torch.arange(1, -0.5, -0.25) + torch.linspace(-1, 2, 6),
         "fills": lambda x: x.new_full((6,), 2) + torch.ones_like(x) * x + torch.zeros(4, 1),
         "grid": lambda x: torch.stack(torch.meshgrid(x[0, 0], x[0, :, 0], indexing="xy")),
@@ -212,6 +213,8 @@ def in_place():
         "item": lambda y: y.__setitem__((0, slice(1, 3), -1), 5.0),
         "mask": lambda y: y.__setitem__(y > 0, -1.0),
         "places": lambda y: y.__setitem__((slice(None), torch.tensor([2, 0])), y[:, :2] + 1),
+        "stepped": lambda y: only(y[:, 1:3:2, 1::3].exp_()),
+        "einsum": lambda y: only(torch.einsum("bij->bji", y)[:, 0].add_(1)),
         "part": lambda y: only(y.chunk(3, 2)[1].neg_()),
         "row": lambda y: only(y.unbind(1)[2].zero_()),
         "turned": lambda y: only(y.permute(2, 0, 1)[1:3].fill_(2)),
@@ -255,6 +258,7 @@ def images():
         "adaptive_max": nn.AdaptiveMaxPool2d((4, 2)),
         "adaptive1d": along(nn.AdaptiveAvgPool1d(1), 1),
         "columns": nn.Unfold((2, 3), 2, 1, 3),
+        "folded": lambda x: F.fold(x.view(1, 14, 12)[:, :8, :9], (5, 6), 2, (1, 2), 1, 2),
         "nearest": resize("nearest", size=(10, 4)),
         "nearest_scaled": resize("nearest", scale_factor=1.7),
         "nearest_exact": resize("nearest-exact", size=(5, 9)),
@@ -304,6 +308,8 @@ def sequences():
         "spread": lambda x: x.var(1) + x.std(1, correction=0) + torch.var_mean(x, 1)[1],
         "norms": lambda x: x.norm(dim=1) + x.norm(1, 1) + torch.linalg.norm(x, math.inf, 1),
         "unit": lambda x: F.normalize(x, dim=2) + F.cosine_similarity(x, x[:, :1].exp()),
+        "distances": lambda x: torch.cdist(x, x.exp(), 1) + F.pairwise_distance(x, x * 2),
+        "spectral": nn.utils.parametrizations.spectral_norm(nn.Linear(4, 2)),
         "running": lambda x: x.cumsum(1) + x.cumprod(2) + x.logsumexp(1) + (x > 0).cumsum(-1),
         "steps": lambda x: x.diff(dim=1, prepend=x[:, 2:]),
         "products": lambda x: x @ x[0, 0] + x[0].mv(x[0, 1]) + x[0, 0].dot(x[0, 2]),
@@ -341,6 +347,7 @@ def free_sizes():
         "conv": nn.Conv2d(2, 1, 3, 2, 1),
         "spread": lambda x: x.var((2, 3)),
         "causal": causal,
+        "listed": lambda x: x[:, :, 0, 0] + torch.tensor([x.shape[2], x.shape[3]]),
         "written": changing(lambda y: only(y[:, :, 1:-1, 0].mul_(2))),
     }
 
@@ -435,9 +442,10 @@ def refused():
     return {
         "training": lambda x: F.dropout(x, training=True),
         "overlap": changing(lambda y: only(y.unfold(2, 2, 1).add_(1))),
-        "strided": changing(lambda y: only(y.as_strided((2,), (3,)).add_(1))),
+        "strided": lambda x: (x * 2)[:, 1:2].as_strided((2,), (9,)),
         "mask": lambda x: x[x > 0],
         "bits": lambda x: x.view(torch.int32),
+        "best": lambda x: x.topk(2)[0],
         "branch": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
         "places": lambda x: F.max_pool1d(x, 2, return_indices=True)[1],
     }

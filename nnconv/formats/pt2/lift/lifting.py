@@ -103,6 +103,7 @@ class _TorchLifter(Lifter[TorchRule]):
             call.input_types,
             call.view.types if call.view else tuple([value.type for value in node.outputs]),
             tuple([bool(value.uses) for value in node.outputs]),
+            call.first_record,
         )
         return run_rule(rule, about, build, first, arguments)
 
@@ -139,4 +140,5 @@ def _filled(argument: Any, inputs: Sequence[Value]) -> Any:
     return sizes[0]
 
 
-lift = _TorchLifter(OP_RULES).lift
+LIFTER = _TorchLifter(OP_RULES)
+lift = LIFTER.lift

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from nnconv import ops
-from nnconv.formats.pt2.lift.operands import (
-    Scalar,
-    promoted,
-)
+from nnconv.formats.pt2.lift.operands import Scalar, promoted
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.formats.pt2.lift.rules.arithmetic import scaled
 from nnconv.ir import Value
@@ -25,7 +22,7 @@ def linear(
     return y if bias is None else build.Add(y, bias)
 
 
-@aten("matmul linalg_matmul dot")
+@aten("matmul linalg_matmul dot vdot")
 def matmul(
     node: TorchNode,
     build: Builder,

@@ -5,19 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnconv.errors import UnsupportedError
-from nnconv.formats.pt2.lift.operands import (
-    Axes,
-    axes_of,
-    numeric,
-    promoted,
-)
+from nnconv.formats.pt2.lift.operands import Axes, axes_of, numeric, promoted
 from nnconv.formats.pt2.lift.registry import TorchNode, aten
 from nnconv.ir import BOOL, FLOAT32, INT64, Value
 from nnconv.ops import Builder, normal_axis
 from nnconv.ops.library import algebra
-from nnconv.sizes import (
-    product,
-)
+from nnconv.sizes import product
 
 _KINDS = {"amax": "max", "amin": "min", "any": "max", "all": "min"}
 
@@ -126,6 +119,26 @@ def vector_or_matrix_norm(
     if isinstance(ord, str) or len(axes_of(x, dim)) != 1:
         raise UnsupportedError(f"the matrix norm {ord!r} is not supported")
     return norm(node, build, x, ord=ord, dim=dim, keepdim=keepdim)
+
+
+@aten("pairwise_distance")
+def distance(
+    node: TorchNode,
+    build: Builder,
+    *,
+    x1: Value,
+    x2: Value,
+    p: float = 2,
+    eps: float = 1e-6,
+    keepdim: bool = False,
+) -> Value:
+    return norm(node, build, build.Add(build.Sub(x1, x2), eps), ord=p, dim=-1, keepdim=keepdim)
+
+
+@aten("cdist _cdist_forward", ignores=("compute_mode",))
+def distances(node: TorchNode, build: Builder, *, x1: Value, x2: Value, p: float = 2) -> Value:
+    gaps = build.Sub(build.unsqueeze(x1, [-2]), build.unsqueeze(x2, [-3]))
+    return norm(node, build, gaps, ord=p, dim=-1)
 
 
 @aten("cumsum cumprod", ignores=("dtype",))
