@@ -372,6 +372,7 @@ def encoder():
     model, inputs = Encoder().eval(), (torch.randn(1, 5, 4), torch.tensor([[1, 1, 1, 0, 0]]))
     save(torch.export.export(model, inputs, dynamic_shapes=[{1: Dim("steps")}] * 2), "encoder")
     arrays = {"x": inputs[0], "mask": inputs[1], "y": model(*inputs).detach()}
+    arrays["y_of_padding"] = model(inputs[0], 0 * inputs[1]).detach()
     np.savez_compressed(FOLDER / "encoder.npz", **arrays)
 
 

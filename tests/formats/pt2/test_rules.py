@@ -39,10 +39,10 @@ def test_in_barracuda_at_a_given_size(tmp_path):
 
 def test_attention_with_a_padding_mask_is_one_layer(tmp_path):
     saved = np.load(EXPORTS / "encoder.npz")
-    report = nnconv.convert(EXPORTS / "encoder.pt2", out := tmp_path / "out.param")
+    report = nnconv.convert(EXPORTS / "encoder.pt2", tmp_path / "out.param")
     assert_close(run_converted(report, [saved["x"], saved["mask"]]), [saved["y"]])
-    assert out.read_text().splitlines()[-1].startswith("MultiHeadAttention")
-    assert "'mask' must not hide every token of a sequence" in report.notes
+    assert report.layer_counts["MultiHeadAttention"] == 1
+    assert_close(run_converted(report, [saved["x"], 0 * saved["mask"]]), [saved["y_of_padding"]])
 
 
 def test_one_run_lists_all_that_is_refused(tmp_path):

@@ -7,7 +7,6 @@ from math import inf
 import numpy as np
 
 from nnconv import Builder, Node, Value, ops, rule
-from nnconv.sizes import product
 
 
 def _behind(value: Value, *skipped: object) -> Value:
@@ -64,7 +63,4 @@ def guard_by_flags(node: Node, build: Builder) -> Value | None:
     y = build.like(y.producer, *operands, build.Where(flags, seen, lowest))
     if y.type != node.output.type:
         return None
-    if product(flags.shape[:-1]) == 1 and y.shape[-2] != 1:
-        build.graph.info.note("the attention mask must keep at least one token")
-        return y
     return build.Mul(y, build.reduce("max", build.cast(flags, y.dtype), [-1]))

@@ -191,11 +191,12 @@ def test_the_forms_that_sdpa_takes(shapes, attributes, layers):
     assert "SDPA" not in check(source).layer_counts
 
 
-def test_a_mask_of_keys_alone_needs_no_guard():
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_mask_of_keys_alone_may_hide_them_all(kept):
     source = attention(FULL, "ninf", GUARD, flags="both = Reshape(flags, across)")
-    report = check(source, feeds=left_padded(6))
-    assert report.layer_counts["BinaryOp"] == 2  # those that make the mask
-    assert "the attention mask must keep at least one token" in report.notes
+    feeds = left_padded(6)
+    report = check(source, feeds=feeds | {"flags": feeds["flags"] * kept})
+    assert report.layer_counts["MultiHeadAttention"] == 1
 
 
 @pytest.mark.parametrize("target", [".param", ".onnx"])
