@@ -14,7 +14,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from bench.tables import print_table
-from bench.workspace import ROOT, WORK, ensure_models, model_path, peer_python
+from bench.workspace import ROOT, WORK, ensure_models, model_path, own_python, peer_python
 
 Command = Sequence[str | Path]
 Tool = Callable[[Path, Path], Command]
@@ -37,7 +37,7 @@ class Cost(NamedTuple):
 
 
 def nnconv_to(suffix: str) -> Tool:
-    return lambda model, out: [sys.executable, "-m", "nnconv", model, out / f"model{suffix}"]
+    return lambda model, out: [own_python(), "-m", "nnconv", model, out / f"model{suffix}"]
 
 
 def keras2ncnn(model: Path, out: Path) -> Command:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+import tomllib
 import venv
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,6 +47,12 @@ def ensure_models(names: Sequence[str]) -> None:
     if missing := [name for name in names if not model_path(name, ".npz").exists()]:
         command = [sys.executable, "-m", "bench.applications", *missing]
         subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
+
+
+def own_python() -> Path:
+    """Like the peers, nnconv runs with its dependencies alone: networkx scans every package."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return peer_python("nnconv", project["dependencies"])
 
 
 def peer_python(name: str, requirements: Sequence[str]) -> Path:

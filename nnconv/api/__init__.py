@@ -1,5 +1,9 @@
 """The Python API: `convert`, or in steps `load`, `optimize` and `save`."""
 
+# First, since these take longer from deep within our imports: Python keeps regrowing its stack.
+import networkx  # noqa: F401
+import numpy  # noqa: F401
+
 from nnconv.api.conversion import (
     convert,
     load,
