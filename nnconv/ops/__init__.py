@@ -21,6 +21,7 @@ from nnconv.ops.merged import *
 from nnconv.ops.movement import *
 from nnconv.ops.normalization import *
 from nnconv.ops.progressions import Progression, progression_of, span_listed_by
+from nnconv.ops.quantization import *
 from nnconv.ops.recurrent import *
 from nnconv.ops.reductions import *
 from nnconv.ops.resize import *

@@ -32,6 +32,8 @@ def _largest_result(op: Op, operands: Sequence[Tensor]) -> int:
 @rule()
 def fold_constants(node: Node, build: Builder) -> Replacement:
     op, attrs = node.op, node.attrs
+    if op is ops.Dequantize and build.graph.can_run(op):
+        return None  # a quantised weight
     tensors = []
     for value in node.inputs:
         if (const := value.const) is None:
