@@ -15,10 +15,10 @@ from nnconv.cli.options import (
     load_source,
 )
 from nnconv.cli.summary import print_notes
+from nnconv.data import Data
 from nnconv.errors import OptionError, printable
 from nnconv.formats import written_as
 from nnconv.inspection.running import run_file, run_source
-from nnconv.verification.feeds import load_feeds
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
     if args.tolerance is not None:
         parser.error("--tolerance is for `nnconv verify`: nothing is compared here")
     load_plugins(args.plugin)
-    given = None if args.data is None else load_feeds(Path(args.data))
+    given = None if args.data is None else Data(args.data)
     format = written_as(args.model)
     if format and format.runtime and format.runtime.contents:
         if args.inputs or args.outputs:

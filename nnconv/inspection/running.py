@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nnconv import api
 from nnconv.api.ports import InputShapes, fix_input_shapes, input_ranks
+from nnconv.data import Data
 from nnconv.errors import ModelError, OptionError, RunError, UnsupportedError
 from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import FLOAT32, Graph, Port, Type
@@ -22,7 +22,7 @@ from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import Arrays, Runner
 from nnconv.verification.samples import made_up_samples
 
-Given = Mapping[str, Any] | None
+Given = Data | None
 
 
 class Run(NamedTuple):
@@ -40,7 +40,7 @@ def run_source(source: Graph, given: Given, seed: int, framework: bool, timeout:
         if given is None:
             feeds = made_up_samples(reference, {}, seed)[0].feeds
         else:
-            feeds = feeding.given_feeds(reference.lifted, given)
+            feeds = given.one_sample(reference.lifted)
         try:
             outputs = reference.run(feeds)
         except RunError as error:
@@ -82,15 +82,14 @@ def _without_batch_axes(path: Path, inputs: Graph, shapes: InputShapes) -> Input
     }
 
 
-def _given(inputs: Graph, given: Mapping[str, Any]) -> Arrays:
+def _given(inputs: Graph, given: Data) -> Arrays:
     """An input of unknown rank takes that of its array."""
     for index, (value, port) in enumerate(zip(inputs.inputs, inputs.input_ports)):
         if value.type.shape is None:
-            keys = [
-                key for key in (port.name, f"in{index}", f"arr_{index}", *given) if key in given
-            ]
-            value.type = Type(value.dtype, np.shape(given[keys[0]]) if keys else ())
-    return feeding.given_feeds(inputs, given)
+            keys = (port.name, f"in{index}", f"arr_{index}", *given.arrays)
+            shapes = (given.arrays[key].shape for key in keys if key in given.arrays)
+            value.type = Type(value.dtype, next(shapes, ()))
+    return given.one_sample(inputs)
 
 
 def _seeded(inputs: Graph, model: Converted, seed: int) -> Arrays:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,11 +14,11 @@ import numpy as np
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
 from nnconv.api.sources import Source
+from nnconv.data import Data, DataSource
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
 from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import Graph
 from nnconv.passes.manager.registry import Passes
-from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted
 from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
@@ -75,7 +75,7 @@ def verify(
     source: Source | Graph,
     converted: FilePath,
     *,
-    data: FilePath | Mapping[str, Any] | None = None,
+    data: DataSource | Data | None = None,
     seed: int = 0,
     tolerance: float | None = None,
     half_tolerance: float | None = None,
@@ -98,12 +98,12 @@ def verify(
 @contextmanager
 def verifier(
     source: Graph,
-    data: FilePath | Mapping[str, Any] | None = None,
+    data: DataSource | Data | None = None,
     seed: int = 0,
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[Verifier]:
-    given = data if data is None or isinstance(data, Mapping) else feeding.load_feeds(Path(data))
+    given = data if data is None or isinstance(data, Data) else Data(data)
     source = as_source(source)
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:
@@ -115,9 +115,7 @@ def verifier(
 class Verifier:
     """Checks any number of conversions of one source, which it runs only once."""
 
-    def __init__(
-        self, reference: Reference, runner: Runner, given: Mapping[str, Any] | None, seed: int
-    ) -> None:
+    def __init__(self, reference: Reference, runner: Runner, given: Data | None, seed: int) -> None:
         self.reference = reference
         self.runner = runner
         self.given = given
@@ -291,7 +289,7 @@ class Verifier:
                 samples = made_up_samples(reference, known, self.seed)
             else:
                 one_by_one = formats.target(converted.format.name).single_sample
-                each = feeding.given_samples(reference.lifted, self.given, one_by_one)
+                each = self.given.samples(reference.lifted, one_by_one)
                 samples = [sampled(reference, feeds) for feeds in each]
             self._judge = Judge(reference, samples)
         return self._judge

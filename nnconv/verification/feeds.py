@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnconv import ops
-from nnconv.errors import OptionError
 from nnconv.ir import FLOAT32, Graph, Trait, Value
 from nnconv.precision.inputs import likely_input, unstandardised
 from nnconv.sizes import evaluate, is_fixed, static
@@ -102,57 +100,3 @@ def seeded_feeds(
             port.source_name: np.array(sample(value, port.source_name, shape), value.dtype)
             for value, port, shape in zip(lifted.inputs, lifted.input_ports, shapes)
         }
-
-
-def load_feeds(path: Path) -> Arrays:
-    """The arrays of an .npz, or the one of an .npy under the empty name."""
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except Exception as error:  # NumPy, zipfile and zlib each have their own
-        raise OptionError(f"cannot read {str(path)!r} as .npy or .npz: {error}") from None
-
-
-def _given_arrays(lifted: Graph, given: Mapping[str, Any]) -> Iterator[Any]:
-    """For each input: by source name, or as in0, in1, ..."""
-    only = [*given] if len(given) == len(lifted.inputs) == 1 else []
-    for index, port in enumerate(lifted.input_ports):
-        name = port.source_name
-        keys = [name, f"in{index}", f"arr_{index}", *only]
-        if (key := next((key for key in keys if key in given), None)) is None:
-            raise OptionError(f"no array is given for the input {name!r}, only for {list(given)}")
-        yield np.asarray(given[key])
-
-
-def given_samples(lifted: Graph, given: Mapping[str, Any], one_by_one: bool) -> list[Arrays]:
-    """Samples may lie along the batch axis, or along one more axis at the front."""
-    arrays, stacks = list(_given_arrays(lifted, given)), []
-    for array, value, port in zip(arrays, lifted.inputs, lifted.input_ports):
-        batch = value.shape[0] if port.has_batch and value.rank else 0
-        if array.ndim == value.rank and (batch == 1 or (one_by_one and not is_fixed(batch))):
-            stacks.append(array[:, None])
-        else:
-            stacks.append(array if array.ndim == value.rank + 1 else array[None])
-    count, names = max(map(len, stacks), default=1), [p.source_name for p in lifted.input_ports]
-    if not count or any(len(stack) not in (1, count) for stack in stacks):
-        raise OptionError(f"the inputs {names} have {list(map(len, stacks))} samples")
-    return [
-        given_feeds(lifted, {name: stack[i % len(stack)] for name, stack in zip(names, stacks)})
-        for i in range(count)
-    ]
-
-
-def given_feeds(lifted: Graph, given: Mapping[str, Any]) -> Arrays:
-    """One sample, whose batch axis may be left out."""
-    feeds = {}
-    for own, value, port in zip(_given_arrays(lifted, given), lifted.inputs, lifted.input_ports):
-        name = port.source_name
-        array = own[None] if port.has_batch and own.ndim == value.rank - 1 else own
-        fits = all(
-            not is_fixed(size) or size == found for size, found in zip(value.shape, array.shape)
-        )
-        if array.ndim != value.rank or not fits or array.dtype.kind not in "fiub":
-            found = f"{own.dtype}{list(own.shape)}"
-            raise OptionError(f"the input {name!r} is {value.type}, but the array given is {found}")
-        feeds[name] = array.astype(value.dtype)
-    return feeds
