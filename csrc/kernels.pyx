@@ -1,6 +1,6 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """One kernel moves every weight: gather from any strides, scale, and cast. Another multiplies
-matrices in float16, as phones do."""
+matrices in float16, as phones do. Those that quantise are in packing.pxi."""
 
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
@@ -46,6 +46,8 @@ cdef extern from * nogil:
     """
     Py_ssize_t nn_read_at(int, void*, size_t, int64_t)
     Py_ssize_t nn_write_at(int, const void*, size_t, int64_t)
+
+include "packing.pxi"
 
 HAS_SIMD = bool(nn_has_simd())
 
