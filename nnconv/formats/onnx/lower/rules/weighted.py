@@ -123,11 +123,14 @@ def global_pool(out: Emitter, node: Node, x: Value, kind: str) -> Value:
 @expands_if(ops.Dense)
 def is_whole_or_computed(dense: Node) -> bool:
     x, weight, _ = dense.inputs
-    return x.dtype.kind != "f" or weight.const is None
+    is_quantised_matrix = weight.op is ops.Dequantize and x.rank == 2
+    return x.dtype.kind != "f" or (weight.const is None and not is_quantised_matrix)
 
 
 @lowers(ops.Dense)
 def dense(out: Emitter, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    if weight.const is None:
+        return out.node("Gemm", x, weight, bias, transB=1)
     matrix, offsets = weight.producer.attrs["value"].transpose(1, 0), unless_zero(bias)
     if offsets is not None and x.rank == 2:
         return out.node("Gemm", x, matrix, offsets)
