@@ -86,10 +86,6 @@ class UnsupportedError(NnconvError):
         self.problems = tuple(problems)
 
 
-class QuantisedModelError(UnsupportedError):
-    """The refusal of a whole model, which makes those of its other layers beside the point."""
-
-
 @contextmanager
 def about(path: str) -> Iterator[None]:
     """Make errors name a model's file, unless they already name one."""

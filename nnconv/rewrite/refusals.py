@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Collection
 
-from nnconv.errors import ModelError, Problem, QuantisedModelError, UnsupportedError
+from nnconv.errors import ModelError, Problem, UnsupportedError
 from nnconv.ir import Graph, Node, Origin
 from nnconv.rewrite.tail_cut import propose_cut
 from nnconv.sizes import FreeSizeError, is_fixed, leaves
@@ -29,10 +29,6 @@ def raise_refusals(graph: Graph) -> None:
     if not refused:
         return
     refused = dict(sorted(refused.items()))
-    for origin, node in refused.items():
-        if isinstance(node.refusal, QuantisedModelError):
-            problem = Problem(origin.name, origin.kind, node.refusal.args[0])
-            raise UnsupportedError(str(problem), [problem])
 
     helped, problems = _helped_by_fixed_sizes(graph, refused.values()), []
     advice: dict[str, None] = {}

@@ -176,8 +176,6 @@ def test_quantised_layers_pass_through(tmp_path):
     result = compare(source, ".param", IMAGE, fp16=True)
     assert parse_param(result) == parse_param(source)
     assert result.with_suffix(".bin").read_bytes() == weights
-    with pytest.raises(UnsupportedError, match="quantised"):
-        nnconv.convert(source, tmp_path / "b.onnx")
 
 
 @pytest.mark.parametrize("own", [b"", bare(5)])

@@ -8,11 +8,14 @@ from functools import cache
 from inspect import signature
 from pathlib import Path
 
+import numpy as np
+
 from nnconv import rewrite
 from nnconv.errors import ModelError, OptionError, UnsupportedError
 from nnconv.formats.frontend.lifter import Lifter, run_rule
+from nnconv.formats.frontend.quantised import keep_what_the_target_holds, note_floats
 from nnconv.formats.interface import ReadOptions
-from nnconv.formats.ncnn.file.layouts import LAYOUTS, QUANTISATION_IDS, slots_of
+from nnconv.formats.ncnn.file.layouts import FIRST_BLOCK_TERM, LAYOUTS, QUANTISATION_IDS, slots_of
 from nnconv.formats.ncnn.file.reader import read_graph
 from nnconv.formats.ncnn.file.storage import Weight
 from nnconv.formats.ncnn.file.vocabulary import FEATURE_MASK
@@ -26,6 +29,7 @@ from nnconv.sizes import at_most
 _SHAPE_HINTS = 30
 _AXES_AND_THEIR_FLAG = {"Reduction": (3, 5), "Softmax": (0, 1)}
 _LAST_TERM_WITH_FLOAT_RESULTS = 100
+_KEEP_INT8 = ("Split", "Noop", "ReLU", "Flatten")
 _signature = cache(signature)
 
 
@@ -42,7 +46,9 @@ def lift(graph: Graph, target: Target | None) -> Graph:
                 f"the shape of {port.source_name!r} must be 1, then the sizes of its blob"
             )
     if target is None or not target.keeps_nodes_of("ncnn"):
-        return _NcnnLifter(types_only=target is None).lift(graph, target)
+        lifted = _NcnnLifter(types_only=target is None).lift(graph, target)
+        keep_what_the_target_holds(lifted)
+        return lifted
     graph = graph.copy()
     graph.info.detail = _free_input_sizes(graph)
     return rewrite.lift(graph, target, _NcnnLifter().lift_or_keep)
@@ -106,6 +112,13 @@ def _quantisation(layer: NcnnNode) -> int:
     return term or (1 if holds_integers else 0)
 
 
+def _check_int8(layer: NcnnNode) -> None:
+    exact(_quantisation(layer) < FIRST_BLOCK_TERM, "it is quantised in blocks, which only ncnn has")
+    for role, array in layer.arrays.items():
+        exact(array.dtype.kind != "i" or layer.scales_of(role), f"its int8 {role} has no scales")
+    exact("A_scales" not in layer.arrays or not layer(2), "its quantised A is transposed")
+
+
 def apply_rule(layer: NcnnNode, blobs: Sequence[Value], build: Builder) -> list[Value]:
     exact(layer.kind in LAYER_RULES, "nnconv has no rule for this kind of layer")
     results = run_rule(LAYER_RULES[layer.kind], layer, build, blobs, {})
@@ -131,8 +144,13 @@ class _NcnnLifter(Lifter[NcnnRule]):
         self, node: Node, counterpart: Callable[[Value], Value], build: Builder
     ) -> Sequence[Value | None] | None:
         self.layer = _layer(node)
-        term = _quantisation(self.layer)
-        exact(not term or self.types_only, "it is quantised, which only ncnn can run")
+        if _quantisation(self.layer) and not self.types_only:
+            _check_int8(self.layer)
+            if "input_scale" not in self.layer.arrays:
+                note_floats(build.graph)
+        reads_int8 = any(counterpart(x).type.dtype == np.int8 for x in self.inputs_of(node))
+        takes_int8 = "input_scale" in self.layer.arrays or self.layer.kind in _KEEP_INT8
+        exact(takes_int8 or not reads_int8, "nnconv has no rule for it on an int8 blob")
         return super().lift_node(node, counterpart, build)
 
     def inputs_of(self, node: Node) -> Sequence[Value]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.frontend.rules import LiftRule, RuleTable
 from nnconv.formats.ncnn.file.layouts import Counts
@@ -67,8 +69,22 @@ class NcnnNode(Counts):
         sizes = [tensor.size // -prod(shape) if size == -1 else size for size in shape]
         if shape and (prod(sizes) != tensor.size or min(sizes) < 1):
             raise ModelError(f"the {tensor.size} numbers of its {role} do not fit its other sizes")
+        is_int8 = tensor.dtype == np.int8
         tensor = tensor if tensor.dtype == FLOAT32 else tensor.as_float32()
-        return tensor.reshape(*sizes) if shape else tensor
+        if is_int8 and (scales := self.scales_of(role)):
+            steps = self.steps(scales)
+            tensor = tensor.reshape(steps.size, tensor.size // steps.size).scaled(steps[:, None])
+        return tensor.reshape(*sizes) if shape else tensor.reshape(tensor.size)
+
+    def scales_of(self, role: str) -> str | None:
+        """The array that has the scales of an int8 one: one for all, or for each run of rows."""
+        names = (f"{role.removesuffix('_weight')}_scales", f"{role}_scale")
+        return next((name for name in names if name in self.arrays), None)
+
+    def steps(self, role: str) -> Any:
+        """What a step of an integer stands for, from an array of ncnn's multipliers."""
+        scales = self.arrays[role].numpy().astype(FLOAT32).ravel()
+        return np.divide(1, scales, out=np.zeros_like(scales), where=scales != 0)
 
     def per_channel(self, role: str, x: Value) -> Tensor:
         """An array with a number for each channel of `x`, shaped to broadcast over it."""

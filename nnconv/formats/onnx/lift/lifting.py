@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from nnconv import rewrite
-from nnconv.errors import ModelError, QuantisedModelError, UnsupportedError
+from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.frontend.lifter import Lifter, folding, run_rule
+from nnconv.formats.frontend.quantised import as_float, keep_what_the_target_holds
 from nnconv.formats.onnx.file.nodes import DOMAIN, ModelDetail, NodeDetail, domain_of, subgraphs
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.formats.onnx.file.reader import add_nodes, add_weights
 from nnconv.formats.onnx.file.types import PLAIN_CODES, possibly_empty_sizes
 from nnconv.formats.onnx.lift import rules  # noqa: F401
 from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
+from nnconv.formats.onnx.lift.dynamic import unquantised
 from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
 from nnconv.formats.onnx.lift.masked import masked_assignment
 from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, OnnxRule, odd_flag
@@ -47,6 +49,8 @@ def lift(source: Graph, target: Target | None) -> Graph:
     graph = rewrite.lift(typed, target, lift_node)
     if target and not keeps_nodes(target) and (known := least_sizes(graph)):
         graph = rewrite.lift(typed, target, lift_node, known)
+    if not keeps_nodes(target):
+        keep_what_the_target_holds(graph)
     for port, type in inputs if target and target.single_sample else ():
         if _is_guessed_batch(port, type):
             graph.info.note(
@@ -173,6 +177,8 @@ class _OnnxLifter(Lifter[OnnxRule]):
         if self.float32_only:
             if assigned := masked_assignment(node, operands, folding(build)):
                 return [assigned]
+            if floats := unquantised(node, operands, build):
+                return floats
             try:
                 return self._lifted(node, operands, folding(build))
             except UnsupportedError as error:
@@ -204,8 +210,6 @@ class _OnnxLifter(Lifter[OnnxRule]):
         self, node: Node, operands: list[Value], build: Builder, error: UnsupportedError
     ) -> Results:
         """With the types that ONNX infers, the nodes after it can show their own problems."""
-        if isinstance(error, QuantisedModelError):
-            raise error
         types = [UNKNOWN] * len(node.outputs)
         if not all(value.const is not None for value in operands) or not operands:
             with suppress(ModelError, UnsupportedError):
@@ -265,6 +269,8 @@ class _OnnxLifter(Lifter[OnnxRule]):
         return inputs, dict(zip(detail.captured, given))
 
     def apply(self, rule: OnnxRule, node: Node, build: Builder, inputs: list[Value]) -> list[Value]:
+        if not rule.takes_quantised_weights:
+            inputs = [as_float(build, value) for value in inputs]
         arguments, scope = self._arguments(node, build, inputs)
         while arguments and arguments[-1] is None:
             arguments.pop()

@@ -70,6 +70,8 @@ class OnnxRule(LiftRule):
     """False for a rule that is there to say why it refuses."""
     decomposes: bool = False
     """Whether its core ops are no gain to ONNX itself, where it then only folds constants."""
+    takes_quantised_weights: bool = False
+    """Whether it is given such a weight as a Dequantize, and not as a constant of floats."""
 
     option_word = "attribute"
 

@@ -24,7 +24,7 @@ _DEQUANTISERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 _QUANTISED = """QuantizeLinear DequantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul
 DynamicQuantizeLSTM ConvInteger MatMulInteger MatMulIntegerToFloat QLinearConv QLinearMatMul
 QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearConcat QLinearSoftmax QLinearWhere
-QLinearAveragePool QLinearGlobalAveragePool"""
+QLinearAveragePool QLinearGlobalAveragePool QGemm"""
 _CONTAINERS = """Optional OptionalGetElement OptionalHasElement SequenceConstruct SequenceEmpty
 SequenceAt SequenceInsert SequenceErase SequenceLength SequenceMap SplitToSequence
 ConcatFromSequence"""

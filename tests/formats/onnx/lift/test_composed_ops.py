@@ -159,19 +159,6 @@ def test_constants_fold(nodes):
     check(model(text, constants, s=np.float32([0.1, 0.001, 0.2])))
 
 
-def test_a_quantised_model_is_refused_once():
-    source = model(
-        """(float[2,3] x) => (y) {
-        a = QuantizeLinear(x, s)  b = DequantizeLinear(a, s)
-        c = QuantizeLinear(b, s)  y = DequantizeLinear(c, s) }""",
-        s=np.float32(0.1),
-    )
-    with pytest.raises(UnsupportedError, match="ncnn2int8") as caught:
-        convert(source)
-    assert str(caught.value).count("is quantised") == 1
-    check(source, ".onnx")
-
-
 def test_a_sort_is_refused_with_its_reason():
     with pytest.raises(UnsupportedError, match="no layer that sorts"):
         convert(node("TopK", [2, 5], ints(2), outputs=2, largest=0))

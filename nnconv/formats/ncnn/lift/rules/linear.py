@@ -5,6 +5,7 @@ from __future__ import annotations
 from nnconv.formats.ncnn.file.layouts import memory_shape
 from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, exact, lifts
 from nnconv.formats.ncnn.lift.rules.elementwise import fused_activation
+from nnconv.formats.ncnn.lift.rules.quantised import input_of, weight_of
 from nnconv.formats.ncnn.lift.rules.windows import bias_of
 from nnconv.ir import INT32, Value
 from nnconv.ir.types import same_size
@@ -22,7 +23,7 @@ def memory_data(layer: NcnnNode, build: Builder) -> Value:
 @lifts("InnerProduct")
 def inner_product(layer: NcnnNode, build: Builder, x: Value) -> Value:
     layer.read |= {1, 2}
-    weight = layer.weight("weight", layer(0), -1)
+    weight = weight_of(layer, build, layer(0), -1)
     width = weight.shape[1]
     if x.rank == 3 and not is_fixed(x.shape[2]):
         # Rows of another width would be flattened, but only if they made up this width.
@@ -31,7 +32,8 @@ def inner_product(layer: NcnnNode, build: Builder, x: Value) -> Value:
     elif x.rank > 3 or (x.rank == 3 and x.shape[2] != width):
         same_size(product(x.shape), width, "the widths of its input and its kernel")
         x = build.reshape(x, (1, product(x.shape)))
-    return fused_activation(layer, build, build.Dense(x, weight, bias_of(layer, layer(0))))
+    y = build.Dense(input_of(layer, build, x), weight, bias_of(layer, layer(0)))
+    return fused_activation(layer, build, y)
 
 
 def _gemm_addend(layer: NcnnNode, build: Builder, y: Value, given: list[Value]) -> Value | None:

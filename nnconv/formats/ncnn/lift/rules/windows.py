@@ -25,6 +25,7 @@ from nnconv.formats.ncnn.file.vocabulary import (
 )
 from nnconv.formats.ncnn.lift.registry import NcnnNode, blob_rank, exact, lifts
 from nnconv.formats.ncnn.lift.rules.elementwise import fused_activation
+from nnconv.formats.ncnn.lift.rules.quantised import input_of, output_of, weight_of
 from nnconv.ir import FLOAT32, Value
 from nnconv.ops import Builder, Padding, Pads, Steps
 from nnconv.ops.builder import Operand
@@ -70,7 +71,7 @@ def convolution(layer: NcnnNode, build: Builder, x: Value, *computed: Value) -> 
     layer.read |= {0, 5, 6}
     if "weight" in layer.arrays:
         exact(not computed, "it has weights and further inputs")
-        weight = build.constant(layer.weight("weight", layer(0), -1, *kernel))
+        weight = weight_of(layer, build, layer(0), -1, *kernel)
     else:
         exact(not is_transposed and layer(19), "its weights are computed")
         blob_rank(computed[0], axes + 2)
@@ -91,11 +92,13 @@ def convolution(layer: NcnnNode, build: Builder, x: Value, *computed: Value) -> 
         pads = _same(x, extents, strides, _SAME_UPPER in sides)
     else:
         exact(min(sides) >= 0, "its padding is negative")
+    x = input_of(layer, build, x)
     if fill := layer.number(18):
         exact(not isinstance(pads, str), "its padding depends on a free size")
         x, pads = build.Pad(x, pads=((0, 0), (0, 0), *pads), value=fill), ((0, 0),) * axes
         layer.stays = True
-    return fused_activation(layer, build, build.Conv(x, weight, bias, pads=pads, **attrs))
+    y = fused_activation(layer, build, build.Conv(x, weight, bias, pads=pads, **attrs))
+    return output_of(layer, build, y)
 
 
 def _adaptive(layer: NcnnNode, x: Value) -> Steps:

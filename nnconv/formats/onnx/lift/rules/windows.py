@@ -46,7 +46,7 @@ def _is_cropped(x: Value, extents: Steps, strides: Steps, auto_pad: str) -> bool
     )
 
 
-@onnx_op("Conv", ignores=("kernel_shape",))
+@onnx_op("Conv", ignores=("kernel_shape",), takes_quantised_weights=True)
 def conv(
     node: OnnxNode,
     build: Builder,

@@ -1,0 +1,123 @@
+"""Sources from onnxruntime's own quantiser, in its three forms."""
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization as ort
+from onnxruntime.quantization import QuantFormat, QuantType
+
+import nnconv
+from nnconv import UnsupportedError, ops
+from tests.support.onnx_models import check, convert, ints, model, node, saved, session_of, weights
+from tests.support.runtimes import run_converted
+
+PHOTOS = weights(16, 1, 8, 12, 12)
+U8, S8 = QuantType.QUInt8, QuantType.QInt8
+
+
+def network():
+    return model(
+        """(float[1,8,12,12] x) => (y) {
+        a = Conv<pads=[1,1,1,1]>(x, w1, b1)  r = Relu(a)
+        p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)
+        c = Conv(p, w2)  l = LeakyRelu<alpha=0.2>(c)  s = Add(l, p)  g = Sigmoid(s)  m = Mul(s, g)
+        j = Concat<axis=1>(m, p)  v = AveragePool<kernel_shape=[2,2]>(j)
+        o = GlobalAveragePool(v)  f = Reshape(o, flat)
+        d = Gemm<transB=1>(f, w3, b3)  y = MatMul(d, w4) }""",
+        w1=weights(16, 8, 3, 3) / 8,
+        b1=weights(16),
+        w2=weights(16, 16, 1, 1) / 4,
+        w3=weights(24, 32) / 6,
+        b3=weights(24),
+        w4=weights(24, 10) / 5,
+        flat=ints(1, 32),
+    )
+
+
+class Photos(ort.CalibrationDataReader):
+    def __init__(self):
+        self.left = iter(PHOTOS)
+
+    def get_next(self):
+        return next(({"x": x} for x in self.left), None)
+
+
+def static(form, activations=U8, **options):
+    source = saved(network())
+    path = source.with_name("quantised.onnx")
+    ort.quantize_static(
+        source, path, Photos(), form, activation_type=activations, reduce_range=True, **options
+    )
+    return path
+
+
+def dynamic(built, **options):
+    source = saved(built)
+    ort.quantize_dynamic(source, source.with_name("quantised.onnx"), **options)
+    return source.with_name("quantised.onnx")
+
+
+def rounds(source):
+    graph = nnconv.optimize(nnconv.load(source), target="barracuda")
+    return any(own.op in (ops.Quantize, ops.Round) for own in graph)
+
+
+def assert_stands_for(source, report, x):
+    (got,), (want,) = run_converted(report, [x]), session_of(source).run(None, {"x": x})
+    assert np.linalg.norm(got - want) < 0.04 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("target", [".param", ".nn"])
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("activations", [U8, S8])
+@pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator])
+def test_static_forms_give_the_float_model(form, activations, per_channel, target):
+    source = static(form, activations, per_channel=per_channel)
+    report = convert(source, target)
+    assert_stands_for(source, report, PHOTOS[0])
+    assert any("the source is quantised" in note for note in report.notes)
+    assert not rounds(source)
+
+
+@pytest.mark.parametrize("weight_type", [U8, S8])
+def test_the_dynamic_form_gives_the_float_model(weight_type):
+    source = dynamic(network(), weight_type=weight_type, reduce_range=True)
+    report = convert(source)
+    assert_stands_for(source, report, PHOTOS[0])
+    assert any("the source is quantised" in note for note in report.notes)
+    assert not rounds(source)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamic_lstm(per_channel):
+    text = "(float[5,1,6] x) => (y) { y = LSTM<hidden_size=4>(x, w, r) }"
+    built = model(text, w=weights(1, 16, 6) / 3, r=weights(1, 16, 4) / 3)
+    source = dynamic(built, per_channel=per_channel, reduce_range=True)
+    assert onnx.load(source).graph.node[0].op_type == "DynamicQuantizeLSTM"
+    assert_stands_for(source, convert(source), weights(5, 1, 6))
+
+
+def test_integers_that_are_no_mere_detour_are_computed_exactly():
+    text = """(float[2,6] x) => (y) {
+        q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z)  y = Cast<to=1>(p) }"""
+    check(model(text, w=(weights(6, 3) * 20).astype(np.int8)))
+    check(node("QuantizeLinear", [2, 3], np.float32([0.1, 0.02, 0.01]), np.int8([1, 0, -4])))
+    check(node("DequantizeLinear", (np.uint8, [2, 3]), np.float32(0.1), np.uint8(1)))
+
+
+@pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator, None])
+def test_onnx_copies_them(form):
+    source = dynamic(network(), weight_type=U8) if form is None else static(form)
+    report = check(source, ".onnx", tolerance=0)
+
+    def quantised(path):
+        kinds = [own.op_type for own in onnx.load(path).graph.node]
+        return sorted(kind for kind in kinds if "Linear" in kind or "Integer" in kind)
+
+    assert quantised(report.files[0]) == quantised(source) != []
+
+
+def test_an_activation_in_blocks_is_refused():
+    source = node("QuantizeLinear", [2, 4], np.ones((2, 2), np.float32), block_size=2, opset=21)
+    with pytest.raises(UnsupportedError, match="in blocks"):
+        convert(source)
