@@ -55,10 +55,12 @@ def _show(model: Inspection) -> None:
     for layer in model.layers:
         shapes = " ".join(map(_shape, layer.outputs))
         counts = _number(layer.parameters), _number(layer.multiply_adds)
-        rows.append((layer.name, layer.kind, shapes, *counts))
+        rows.append((layer.name, layer.kind + ("*" if layer.quantised else ""), shapes, *counts))
     layers = f"{len(model.layers):,} layer" + ("" if len(model.layers) == 1 else "s")
     rows.append(("total", layers, "", _number(model.parameters), _number(model.multiply_adds)))
     print(table(rows, "<<<>>"))
+    if count := sum(layer.quantised is not None for layer in model.layers):
+        print(f"* is quantised: {count:,} of {layers}.")
     if sum(layer.parameters for layer in model.layers) > model.parameters:
         print("Shared weights count once in the total.")
     if any(layer.multiply_adds is None for layer in model.layers):

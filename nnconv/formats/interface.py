@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -63,6 +64,14 @@ class Input(NamedTuple):
     """As far as the file says."""
 
 
+class Quantised(Enum):
+    """How much of a layer is in integers."""
+
+    WEIGHTS = "weights"
+    ACTIVATIONS = "activations"
+    """It rounds numbers as the model runs."""
+
+
 class Contents(NamedTuple):
     """What one needs to know of a file to run it."""
 
@@ -76,6 +85,7 @@ class Contents(NamedTuple):
     """For inputs whose sizes the file states in a wrong order."""
     valid_ids: int = 1
     """How many integers, from 0 up, every input of ids may hold."""
+    is_quantised: bool = False
 
 
 class Runtime(NamedTuple):
@@ -131,6 +141,8 @@ class Format(NamedTuple):
     """Titled lists of what it lifts, for `nnconv ops`."""
     attributes: Callable[[Graph, Node], Mapping[str, Any]] = lambda graph, node: node.attrs
     """A layer's attributes as users know them, with a subgraph as a `Graph`."""
+    quantised_part: Callable[[Node], Quantised | None] = lambda node: None
+    """For a layer as `read` gives it. A quantised model is verified by a measure of its own."""
     editor: Callable[[Session], Editor] = lazy("nnconv.formats.frontend.editor.Editor")
 
     target: Callable[[], Target] | None = None

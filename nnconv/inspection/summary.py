@@ -38,6 +38,8 @@ class LayerInfo(NamedTuple):
     weights: list[TensorInfo]
     parameters: int
     multiply_adds: Count | None
+    quantised: str | None = None
+    """`weights` if only those are integers, or `activations` if it rounds as the model runs."""
 
 
 class TargetInfo(NamedTuple):
@@ -83,6 +85,7 @@ def _inspection(graph: Graph) -> Inspection:
 
     def layer(node: Node) -> LayerInfo:
         weights, cost = weights_of(node), costs.get(node.origins[0], 0)
+        part = formats.source_format(graph).quantised_part(node)
         return LayerInfo(
             node.name,
             node.origins[0].kind,
@@ -91,6 +94,7 @@ def _inspection(graph: Graph) -> Inspection:
             [described(name, value) for name, value in weights.items()],
             _parameters(weights.values()),
             None if cost is None else _count(cost),
+            None if part is None else part.value,
         )
 
     return Inspection(

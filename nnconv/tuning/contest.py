@@ -93,8 +93,8 @@ class Contest:
             if not self.bench.has_run_source:
                 raise
             return entry._replace(fault=error.args[0])
-        if trial.error > self.settings.tolerance or not isfinite(trial.error):
-            fault = f"its error is {trial.error:.2g}, above {self.settings.tolerance:g}"
+        if trial.error > trial.tolerance or not isfinite(trial.error):
+            fault = f"its error is {trial.error:.2g}, above {trial.tolerance:g}"
             return entry._replace(error=trial.error, fault=fault)
         self.timers[entry.passes] = trial.time
         return entry._replace(verdict="untimed", error=trial.error)

@@ -111,7 +111,7 @@ def profile(
     package, whole = settings.runtime.package, summary(found["whole"])
     measured = layers, whole, found["processor_time"]
     result = Profile(*measured, package, rounds, trial.input_shapes, trial.error, [])
-    if trial.error > settings.tolerance:
+    if trial.error > trial.tolerance:
         result.notes.append(f"it does not match its source: its error is {trial.error:.2g}")
     if layers and result.layer_sum < (1 - _USUAL_GAP) * median(found["stepped"]):
         result.notes.append("other work interrupted the runs, which slows a whole run most")

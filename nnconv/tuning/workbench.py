@@ -23,7 +23,6 @@ from nnconv.verification.check import (
     Trial,
     Verifier,
     checked_tolerance,
-    default_tolerance,
     verifier,
 )
 
@@ -48,12 +47,8 @@ class Settings(NamedTuple):
         able = formats.listed([own.name for own in formats.targets() if own.runtime], "and")
         raise OptionError(f"only {able} models can be timed here, not {self.target!r}")
 
-    @property
-    def tolerance(self) -> float:
-        return self.given_tolerance or default_tolerance(self.fp16)
-
     def check(self) -> None:
-        checked_tolerance(self.tolerance, may_be_infinite=True)
+        checked_tolerance(self.given_tolerance or 0, may_be_infinite=True)
         if self.runtime and (self.rounds < MIN_ROUNDS or self.threads < 1):
             raise OptionError(f"timing needs at least {MIN_ROUNDS} rounds and one thread")
 
@@ -105,7 +100,10 @@ class Workbench:
     def try_out(self, compiled: Compiled) -> Trial:
         # A pass may change what an input means, and the check must feed it accordingly.
         self._session.input_changes = compiled.optimised.info.input_changes
-        trial = self._session.trial(compiled.path, self.settings.tolerance, self.settings.threads)
+        settings = self.settings
+        trial = self._session.trial(
+            compiled.path, settings.given_tolerance, settings.fp16, settings.threads
+        )
         lifted = self._session.reference.lifted
         for port, value in zip(lifted.input_ports, lifted.inputs):
             sizes = zip(value.type.shape or (), trial.input_shapes[port.source_name])

@@ -23,6 +23,7 @@ from nnconv.verification.converted import Converted
 from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
+from nnconv.verification.quantised import QUANTISED_TOLERANCE, pooled, rounds_differently
 from nnconv.verification.reference import Reference
 from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
 from nnconv.verification.samples import Sample, made_up_samples, sampled
@@ -53,6 +54,7 @@ class Trial(NamedTuple):
     """A converted model that has run."""
 
     error: float
+    tolerance: float
     input_shapes: dict[str, tuple[int, ...]]
     """Of the sample that it is timed on, in the source's layout."""
     time: Callable[[], float]
@@ -61,7 +63,9 @@ class Trial(NamedTuple):
     """`Runner.profile`, for a number of rounds."""
 
 
-def default_tolerance(fp16: bool) -> float:
+def default_tolerance(fp16: bool, is_rounded: bool = False) -> float:
+    if is_rounded:
+        return QUANTISED_TOLERANCE
     return HALF_TOLERANCE if fp16 else FP32_TOLERANCE
 
 
@@ -143,9 +147,10 @@ class Verifier:
     def has_run_source(self) -> bool:
         return self._judge is not None
 
-    def trial(self, path: Path, tolerance: float, threads: int) -> Trial:
+    def trial(self, path: Path, tolerance: float | None, fp16: bool, threads: int) -> Trial:
         """Check a model, and get it ready for timing."""
         converted = self._open(path)
+        tolerance = tolerance or default_tolerance(fp16, converted.is_rounded)
         wiring, _, outputs = self._compare(converted, tolerance)
         # Samples differ in size, so every model is timed on the same one.
         sample = self._judge_for(converted, wiring).samples[0].feeds
@@ -157,6 +162,7 @@ class Verifier:
         )
         return Trial(
             worst_error(outputs),
+            tolerance,
             {name: array.shape for name, array in sample.items()},
             partial(self.runner.time, *job),
             partial(self.runner.profile, *job),
@@ -177,12 +183,16 @@ class Verifier:
     ) -> Verification:
         converted = self._open(path)
         if tolerance is None:
-            tolerance = default_tolerance(converted.contents.has_half_weights)
+            tolerance = default_tolerance(converted.contents.has_half_weights, converted.is_rounded)
         if half_tolerance is None:
             half_tolerance = max(tolerance, HALF_TOLERANCE)
         checked_tolerance(half_tolerance, may_be_infinite=True)
         result, wiring = self._verified(converted, checked_tolerance(tolerance), per_layer)
-        if not result.matches and converted.contents.has_half_weights:
+        if converted.is_rounded:
+            result.notes.append("for a quantised model, the error is a relative root mean square")
+            if not result.matches and self.given is None:
+                result.notes.append("made-up inputs may leave its calibrated ranges; try --data")
+        elif not result.matches and converted.contents.has_half_weights:
             result.notes.append(
                 "its weights are in half precision; verify without --fp16 to rule that out"
             )
@@ -199,6 +209,7 @@ class Verifier:
             here = judge.outputs(converted.as_in_an_app(), wiring, sample)
         except RunError as error:
             raise RunError(f"{converted.path}: under its default options {error.args[0]}") from None
+        here = pooled([here]) if converted.is_rounded else here
         result = result._replace(default_options_error=worst_error(here))
         try:
             simulated = converted.on_phone()
@@ -255,6 +266,7 @@ class Verifier:
     def _open(self, path: Path) -> Converted:
         converted = Converted(path, self.runner, self.reference.scratch)
         converted.input_changes = self.input_changes
+        converted.is_rounded = rounds_differently(self.reference.source, converted)
         self.runner.preload(converted.runtime, converted.path)
         return converted
 
@@ -278,7 +290,10 @@ class Verifier:
                 if results:
                     break
                 raise
-            results.append(max(runs, key=lambda run: worst_error(run[2])))
+            _, sample, outputs = max(runs, key=lambda run: worst_error(run[2]))
+            if converted.is_rounded:
+                outputs = pooled([run[2] for run in runs])
+            results.append((wiring, sample, outputs))
             if worst_error(results[-1][2]) <= tolerance:
                 return results[-1]
         return results[0]

@@ -28,6 +28,8 @@ class Converted:
     def __init__(self, path: Path, runner: Runner, scratch: Path) -> None:
         self.path, self.runner, self.scratch = path, runner, scratch
         self.input_changes: Sequence[tuple[str, Callable[[Any], Any]]] = ()
+        self.is_rounded = False
+        """Whether it takes the measure for quantised models."""
         self.phone: Any = None
         """The simulation that runs it in place of its runtime."""
         with about(str(path)):
@@ -134,6 +136,7 @@ def _contents_of(graph: Graph) -> Contents:
         [port.name for port in graph.output_ports],
         {v.label.name: v.producer.name for v in computed if v.label and v.uses},
         np.float16 in [getattr(tensor, "array", tensor).dtype for tensor in constants],
+        is_quantised=any(map(formats.source_format(graph).quantised_part, graph)),
     )
 
 

@@ -134,4 +134,5 @@ def note_floats(graph: Graph, kept: int = 0) -> None:
     result = "the result is the float model that it stands for; --int8 can quantise that"
     if kept:
         result = f"{kept} of its layers keep their integers, and the rest is in float"
-    graph.info.note(f"the source is quantised, and {result}")
+    if graph.target:
+        graph.info.note(f"the source is quantised, and {result}")

@@ -36,6 +36,7 @@ FORMAT = Format(
     lift=lazy("nnconv.formats.ncnn.lift.lifting.lift"),
     supported=lazy("nnconv.formats.ncnn.lift.lifting.supported"),
     attributes=lazy("nnconv.formats.ncnn.parameters.attributes_of"),
+    quantised_part=lazy("nnconv.formats.ncnn.file.quantised.quantised_part"),
     editor=lazy("nnconv.formats.ncnn.editing.NcnnEditor"),
     target=partial(imported, "nnconv.formats.ncnn.lower.lowering.TARGET"),
     lower=lazy("nnconv.formats.ncnn.lower.lowering.lower"),

@@ -41,6 +41,7 @@ FORMAT = Format(
     lift_for_types=lazy("nnconv.formats.onnx.lift.lifting.lift_for_types"),
     supported=lazy("nnconv.formats.onnx.lift.lifting.supported"),
     attributes=lazy("nnconv.formats.onnx.inner_graphs.attributes_of"),
+    quantised_part=lazy("nnconv.formats.onnx.file.quantised.quantised_part"),
     editor=lazy("nnconv.formats.onnx.editing.editor.OnnxEditor"),
     target=partial(imported, "nnconv.formats.onnx.lower.lowering.TARGET"),
     lower=lazy("nnconv.formats.onnx.lower.lowering.lower"),

@@ -375,3 +375,30 @@ def test_git_lfs_pointer_as_the_weights(tmp_path):
     pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 452\n"
     with pytest.raises(ModelError, match=r"a\.bin is a Git LFS pointer"):
         nnconv.load(chain(tmp_path, [CONV], pointer))
+
+
+def scales(*numbers):
+    return np.float32(numbers).tobytes()
+
+
+def int8_chain(folder):
+    layers = ["Quantize 0=3", f"{CONV} 8=102 9=1", "ConvolutionDepthWise 0=4 1=1 6=4 7=4 8=1"]
+    weights = scales(30, 35, 40)
+    weights += tagged(108, "int8") + bare(4) + scales(90, 100, 110, 120) + scales(32, 12)
+    weights += tagged(4, "int8") + scales(20, 30, 40, 50) + scales(12)
+    weights += tagged(352 * 6, "int8") + scales(*range(100, 106)) + scales(16)
+    return chain(folder, [*layers, "InnerProduct 0=6 2=2112 8=2"], weights, IMAGE)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".nn"])
+def test_int8_layers_convert(tmp_path, suffix):
+    source, target = int8_chain(tmp_path), tmp_path / f"b{suffix}"
+    nnconv.convert(source, target)
+    result = nnconv.verify(source, target, tolerance=0.05)
+    assert result.matches
+
+
+def test_int8_weights_of_other_layers_become_floats(tmp_path):
+    weights = tagged(24, "int8") + tagged(4) + tagged(16, "int8") + scales(*range(90, 98))
+    source = chain(tmp_path, ["RNN 0=4 1=24 8=2"], weights, (5, 6))
+    compare(source, ".onnx", (5, 6), tolerance=0.03)

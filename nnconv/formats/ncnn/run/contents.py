@@ -10,6 +10,7 @@ from nnconv.errors import ModelError, UnsupportedError
 from nnconv.formats.interface import Contents, Input, ReadOptions
 from nnconv.formats.ncnn.file.param import ParamLayer, parse_param
 from nnconv.formats.ncnn.file.paths import find_weights
+from nnconv.formats.ncnn.file.quantised import is_quantised
 from nnconv.formats.ncnn.file.vocabulary import stated_sizes
 from nnconv.formats.ncnn.file.writer import FLOAT16_TAG
 from nnconv.formats.ncnn.lift.inputs import Sizes
@@ -42,6 +43,7 @@ def contents(path: Path) -> Contents:
         companions=[weights],
         corrected_shapes=_corrected_shapes(path),
         valid_ids=min((rows for rows in tables if isinstance(rows, int) and rows > 0), default=1),
+        is_quantised=any(is_quantised(layer.kind, layer.params) for layer in layers),
     )
 
 
