@@ -49,6 +49,7 @@ if TYPE_CHECKING:
         Type,
         Use,
         Value,
+        WeightForm,
     )
     from nnconv.ops import Builder
     from nnconv.passes.manager.registry import register_group, register_pass, register_rules
@@ -97,6 +98,7 @@ __all__ = [
     "Use",
     "Value",
     "Verification",
+    "WeightForm",
     "apply_edits",
     "apply_rules",
     "convert",

@@ -17,6 +17,7 @@ from nnconv.api.detectors import find_detector
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.releases import at_release
 from nnconv.api.report import Report, report_of
+from nnconv.api.shorthands import Numbers, pixels_of, with_shorthands
 from nnconv.api.sources import FilePath, Source, Spool
 from nnconv.edit.cut import cut
 from nnconv.errors import ModelError, NnconvError, OptionError, UnsupportedError, about
@@ -30,7 +31,7 @@ from nnconv.passes.general.layout import layout
 from nnconv.passes.general.legalize import legalize
 from nnconv.passes.general.ordering import split, toposort
 from nnconv.passes.manager.pipeline import Observer, run_passes, run_step, unsplit
-from nnconv.passes.manager.registry import Passes, listed_passes, parse_passes
+from nnconv.passes.manager.registry import Passes, parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
 from nnconv.sizes import is_fixed
@@ -60,6 +61,10 @@ def convert(
     fp16: bool = False,
     keep_fp32: str | Iterable[str] = (),
     protect: str | Protection = "auto",
+    weights: str | None = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    bgr: bool = False,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     input_shapes: InputShapes | None = None,
@@ -76,7 +81,8 @@ def convert(
 ) -> Report:
     """Convert a model. The source's format is told by content, the target's by suffix."""
     target_name = formats.target_name(Path(target))
-    passes = listed_passes(passes)
+    pixels = pixels_of(mean, std, bgr)
+    passes = with_shorthands(passes, pixels, weights)
     pipeline_steps(target_name, passes)  # an unknown pass should not wait for the model
     options = _write_options(target_name, fp16, keep_fp32, protect)
     at_release(formats.target(target_name), ncnn_release)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import nnconv
 from nnconv import formats
 from nnconv.cli.convert_options import parse
-from nnconv.cli.options import load_plugins, load_source
+from nnconv.cli.options import apply_weights_and_pixels, load_plugins, load_source
 from nnconv.cli.progress import progress_line
 from nnconv.cli.summary import print_notes, summary
 from nnconv.errors import OptionError, did_you_mean
@@ -40,6 +40,7 @@ def _run(args: argparse.Namespace) -> Report | None:
 
     from nnconv import api
 
+    apply_weights_and_pixels(args)
     target_name = (
         formats.target_name(Path(args.target)) if args.target else formats.DEFAULT_TARGET.name
     )

@@ -8,7 +8,13 @@ from pathlib import Path
 
 import nnconv
 from nnconv.cli import COMMANDS
-from nnconv.cli.options import add_check_options, add_half_tolerance, add_source_options, count
+from nnconv.cli.options import (
+    add_check_options,
+    add_half_tolerance,
+    add_source_options,
+    add_weights_and_pixels,
+    count,
+)
 
 
 def add_conversion_options(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +41,7 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="compare with the source first, in real runtimes")
     add("-v", "--verbose", action="store_true", help="say more; with --verify, on every layer")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
+    add_weights_and_pixels(parser)
     add_source_options(parser)
     add_check_options(parser)
     add_half_tolerance(parser)

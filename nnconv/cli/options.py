@@ -93,11 +93,37 @@ def load_source(args: argparse.Namespace, path: str, without_data: bool = False)
 
 def add_check_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running models").add_argument
-    add("--data", metavar="FILE.npz", help="inputs in the source's layout, as .npy or .npz")
+    add("--data", metavar="PATH", help="inputs for the source: .npy, .npz or a folder of images")
     add("--seed", type=count, default=0, metavar="N", help="for made-up inputs")
     add("--tolerance", type=float, metavar="X", help="the largest error; by default 1e-3")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="when a run counts as hung")
     add("--no-framework", action="store_true", help="do not load the source in Keras")
+
+
+def add_weights_and_pixels(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weights", choices=("int8", "int4"), help="store weights as integers; needs no data")
+    add("--mean", type=numbers, metavar="R,G,B", help="build in (pixel - mean) / std")
+    add("--std", type=numbers, metavar="R,G,B", help="in the units of pixels, from 0 to 255")
+    add("--bgr", action="store_true", help="the source takes blue first; the result takes RGB")
+
+
+def apply_weights_and_pixels(args: argparse.Namespace) -> None:
+    """Add the passes that those options stand for, and say how `--data` is prepared."""
+    from nnconv.api.shorthands import pixels_of, with_shorthands
+
+    args.pixels = pixels_of(args.mean, args.std, args.bgr)
+    if args.pixels or args.weights:
+        passes = "default" if args.passes is None else args.passes
+        args.passes = ",".join(with_shorthands(passes, args.pixels, args.weights))
+    if args.pixels and args.data is not None:
+        from nnconv.data import Data
+
+        args.data = Data(args.data, args.pixels)
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
 
 
 def add_half_tolerance(parser: argparse.ArgumentParser) -> None:

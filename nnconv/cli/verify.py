@@ -15,6 +15,8 @@ from nnconv.cli.options import (
     add_check_options,
     add_half_tolerance,
     add_source_options,
+    add_weights_and_pixels,
+    apply_weights_and_pixels,
     load_plugins,
     load_source,
 )
@@ -41,11 +43,13 @@ def main(arguments: Sequence[str]) -> int:
     add_source_options(parser)
     add_check_options(parser)
     add_half_tolerance(parser)
+    add_weights_and_pixels(parser)
     parser.add_argument("--passes", metavar="A,B", help="those used, if one redefines an input")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only notes and errors")
     parser.add_argument("-v", "--verbose", action="store_true", help="compare every layer")
     args = parser.parse_intermixed_args(arguments)
     load_plugins(args.plugin)
+    apply_weights_and_pixels(args)
     source = load_source(args, args.source)
     with verifier(source, args.data, args.seed, not args.no_framework, args.timeout) as session:
         if args.passes:

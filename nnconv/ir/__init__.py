@@ -1,7 +1,7 @@
 """The typed SSA graph that every format, pass and tool shares."""
 
 from nnconv.ir.graph import Graph
-from nnconv.ir.model import ModelInfo, Port, Target
+from nnconv.ir.model import ModelInfo, Port, Target, WeightForm
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value
 from nnconv.ir.op import Op, Trait
 from nnconv.ir.types import BOOL, FLOAT32, INT32, INT64, UNKNOWN, Type
@@ -30,4 +30,5 @@ __all__ = [
     "Type",
     "Use",
     "Value",
+    "WeightForm",
 ]

@@ -72,6 +72,18 @@ class Columns(NamedTuple):
     stop: int
 
 
+class WeightForm(NamedTuple):
+    """How a target holds the weights of layers that take and give floats."""
+
+    block: int | None
+    """How many weights of a dense layer's row share a scale. None stands for all."""
+    rounds_inputs: bool
+    """Whether such a layer's rounding of its input is its main error, so that outliers do harm."""
+    holds: Callable[[Node], bool]
+    """Whether it has an int8 form for a Gather's table, or for a Recurrent."""
+    note: str = ""
+
+
 class Detector(NamedTuple):
     """Where a YOLO-style head keeps what it says of each candidate."""
 
@@ -128,6 +140,8 @@ class Target(NamedTuple):
     """The dates of its runtime's releases, from the one that it is written for by default."""
     release: int | None = None
     """The oldest release that must run the result, if the user named one."""
+    weight_form: Callable[[Graph, int, int | None], WeightForm] | None = None
+    """For some bits, and the block size that the user asked for. None if it holds only floats."""
 
     def allows(self, release: int) -> bool:
         """Whether what came with this release may be used just because it is faster."""

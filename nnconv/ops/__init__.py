@@ -20,6 +20,7 @@ from nnconv.ops.linear import *
 from nnconv.ops.merged import *
 from nnconv.ops.movement import *
 from nnconv.ops.normalization import *
+from nnconv.ops.packed import *
 from nnconv.ops.progressions import Progression, progression_of, span_listed_by
 from nnconv.ops.quantization import *
 from nnconv.ops.recurrent import *

@@ -8,6 +8,7 @@ from nnconv.ir import Graph, Node, Op, Origin, Size
 from nnconv.ops.attention import Attention, MultiHeadAttention
 from nnconv.ops.linear import Dense, Gemm, MatMul, steps_of
 from nnconv.ops.merged import RowProducts
+from nnconv.ops.packed import PackedDense, PackedRecurrent
 from nnconv.ops.recurrent import Recurrent
 from nnconv.ops.windows import Conv, ConvTranspose
 from nnconv.sizes import evaluate, product
@@ -54,6 +55,8 @@ _COUNTS: dict[Op, Callable[[Node], Size]] = {
     MatMul: _matrix_product,
     RowProducts: _matrix_product,
     MultiHeadAttention: _multi_head,
+    PackedDense: _weighted,
+    PackedRecurrent: _recurrent,
     Recurrent: _recurrent,
 }
 

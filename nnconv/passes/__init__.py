@@ -9,11 +9,13 @@ from nnconv.passes.general import (  # noqa: F401
     fuse_transpose,
     layout,
     ordering,
+    pixels,
     pool_reshape,
     prune,
     slices,
 )
 from nnconv.passes.manager.registry import GROUPS, PASSES, RESERVED
 from nnconv.passes.ncnn import kernels, projections, siblings, sums  # noqa: F401
+from nnconv.passes.quantize import weights  # noqa: F401
 
 RESERVED.update(PASSES, GROUPS)

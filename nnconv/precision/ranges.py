@@ -25,6 +25,7 @@ _STEEP = {ops.Log: 0, ops.Reciprocal: 0, ops.Pow: 0, ops.Div: 1}
 """They magnify this operand where it is tiny, as a sum with an epsilon is."""
 _MIXING = {ops.Dense, ops.Gemm, ops.Conv, ops.ConvTranspose, ops.Activated, ops.MatMul}
 _MIXING |= {ops.RowProducts, ops.Attention, ops.MultiHeadAttention, ops.Recurrent}
+_MIXING |= {ops.PackedDense, ops.PackedRecurrent}
 
 
 def beyond_half(order: Iterable[Node]) -> set[Node]:

@@ -2,6 +2,7 @@
 
 from nnconv.tensor.half import LARGEST_HALF, SMALLEST_HALF
 from nnconv.tensor.lazy import Deferred, Strided, Tensor, as_tensor, computed, concatenate
+from nnconv.tensor.packing import RowWise, dequantized, packed_nibbles, quantized
 from nnconv.tensor.stream import Chunk, Stored, write_chunks
 from nnconv.tensor.system import MappedFile
 
@@ -11,11 +12,15 @@ __all__ = [
     "Chunk",
     "Deferred",
     "MappedFile",
+    "RowWise",
     "Stored",
     "Strided",
     "Tensor",
     "as_tensor",
     "computed",
     "concatenate",
+    "dequantized",
+    "packed_nibbles",
+    "quantized",
     "write_chunks",
 ]

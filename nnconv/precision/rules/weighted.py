@@ -19,6 +19,7 @@ from nnconv.precision.miniature import (
 )
 from nnconv.precision.rules.layer import Layer, rule
 from nnconv.precision.rules.reductions import softmax
+from nnconv.tensor import dequantized
 from nnconv.tensor.half import Array
 
 _NEAR_TIES = 0.4
@@ -28,6 +29,12 @@ _NEAR_TIES = 0.4
 def _dense(layer: Layer) -> Array:
     lanes = 8 if prod(layer.sizes()[:-1]) == 1 else 1
     return products.dense(layer[0], layer.weight(1), layer.bias(2), layer.rounding, lanes)
+
+
+@rule(ops.PackedDense)
+def _packed_dense(layer: Layer, bits: int, block: int) -> Array:
+    weight = dequantized(layer.weight(1), layer.weight(2), block)
+    return products.dense(layer[0], weight, layer.bias(3), layer.rounding)
 
 
 @rule(ops.Conv)

@@ -19,6 +19,7 @@ from nnconv.tensor import Chunk, Stored, Tensor
 
 FLOAT32_TAG = bytes(4)
 FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")
+INT8_TAG = (0x000D4B38).to_bytes(4, "little")
 
 _FLOAT16 = np.dtype(np.float16)
 _MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
@@ -39,6 +40,9 @@ def weight_chunks(
             is_halved = tensor in tied or (fp16 and not exact and tensor not in too_large)
             if stored is not None:
                 chunks.append(Stored(stored, stored.dtype))
+            elif tensor.dtype.itemsize == 1:
+                padding = bytes(-tensor.size % 4)
+                chunks += (INT8_TAG if tagged else b"", Stored(tensor, tensor.dtype), padding)
             elif tagged and (is_halved or (keeps_storage and is_float16(tensor))):
                 chunks += (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
             else:

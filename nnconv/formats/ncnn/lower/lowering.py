@@ -17,6 +17,7 @@ from nnconv.formats.ncnn.lower.net import LOWERINGS, Net
 from nnconv.formats.ncnn.lower.placeholders import Placeholders
 from nnconv.formats.ncnn.lower.releases import RELEASES, offers
 from nnconv.formats.ncnn.lower.rules.activations import can_fuse
+from nnconv.formats.ncnn.lower.rules.packed import weight_form
 from nnconv.ir import FLOAT32, INT32, Graph, Node, Port, Shape, Target, Type, Value
 from nnconv.tensor import Strided
 
@@ -125,5 +126,6 @@ TARGET = Target(
     keeps_own_nodes=True,
     offers=offers,
     releases=RELEASES,
+    weight_form=weight_form,
     notation=lazy("nnconv.formats.ncnn.lower.notation.NcnnNotation"),
 )

@@ -22,13 +22,14 @@ LOWERINGS = Lowerings("ncnn")
 lowers, decomposes, expands_if = LOWERINGS.lowers, LOWERINGS.decomposes, LOWERINGS.expands_if
 
 
-def weight_of(value: Value, tagged: bool = False) -> Weight:
+def weight_of(value: Value, tagged: bool = False, keeps_int8: bool = False) -> Weight:
     tensor = value.const
     if tensor is None:
         raise UnsupportedError("ncnn needs its weights to be constant")
     if tensor.size > MAX_COUNT:
         raise UnsupportedError("one of its weights has more elements than ncnn can count")
-    return Weight(tensor if tensor.dtype == FLOAT32 else tensor.as_float32(), tagged)
+    is_kept = tensor.dtype == FLOAT32 or (keeps_int8 and tensor.dtype == np.int8)
+    return Weight(tensor if is_kept else tensor.as_float32(), tagged)
 
 
 class Net(LazyNet):
@@ -55,7 +56,11 @@ class Net(LazyNet):
         count, rows, size = product(ids.shape), table.tensor.shape[0], table.tensor.size
         params = {0: size // rows, 1: rows, 2: 0, 3: size}
         flat = self.ids.reshape(ids, (count,))
-        return self.layer("Embed", [flat], (count, size // rows), params, [table])
+        weights = [table]
+        if table.tensor.dtype == np.int8:
+            params[18] = 2
+            weights.append(Weight(Strided(np.ones(1, FLOAT32))))
+        return self.layer("Embed", [flat], (count, size // rows), params, weights)
 
     def data(self, numbers: ArrayLike) -> Value:
         """A constant that is no core value."""

@@ -14,6 +14,7 @@ from nnconv.formats.ncnn.file.weights import is_bfloat16
 from nnconv.ir import Graph, Node, Op
 
 RELEASES = (20250503, 20250916, 20260113, 20260526, 20261020)
+BLOCKS_RELEASE = 20261020
 _NEW_LAYERS = {"Flip": 20250916, "RotaryEmbed": 20260113, "SDPA": 20260113, "Shrink": 20260113}
 _NEW_OPS = {ops.Attention: "SDPA", ops.RotaryEmbedding: "RotaryEmbed"}
 _FIRST_NEW_CODES = {"BinaryOp": 12, "UnaryOp": 20}
@@ -66,7 +67,7 @@ def _needs(layer: Node) -> Iterator[tuple[int, str]]:
     elif kind == "MultiHeadAttention" and number(5) and number(1) > 1 and shapes[-1][:-2] == (1,):
         yield 20261020, "an attention mask of one channel"
     if kind in ("Gemm", "MultiHeadAttention") and number(18) >= FIRST_BLOCK_TERM:
-        yield 20261020, "weights that are quantised in blocks"
+        yield BLOCKS_RELEASE, "weights that are quantised in blocks"
     if any(map(is_bfloat16, layer.attrs.get("weights", ()))):
         yield 20261020, "bfloat16 weights"
     texts = [text for text in params.values() if isinstance(text, str)]

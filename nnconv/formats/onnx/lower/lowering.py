@@ -6,6 +6,7 @@ from nnconv.formats.interface import lazy
 from nnconv.formats.onnx.file.nodes import opset_of
 from nnconv.formats.onnx.lower import rules  # noqa: F401
 from nnconv.formats.onnx.lower.emitter import FIRST_OPSETS, LOWERINGS, Emitter
+from nnconv.formats.onnx.lower.rules.packed import weight_form
 from nnconv.formats.onnx.passthrough.unchanged import restore_unchanged
 from nnconv.ir import Graph, Op, Target
 
@@ -31,5 +32,6 @@ TARGET = Target(
     writes_unlifted=True,
     offers=is_in_opset,
     restore=restore_unchanged,
+    weight_form=weight_form,
     notation=lazy("nnconv.formats.onnx.passthrough.notation.OnnxNotation"),
 )

@@ -9,6 +9,7 @@ from nnconv.formats.ncnn.lower.rules import (  # noqa: F401
     linear,
     movement,
     normalization,
+    packed,
     powers,
     recurrent,
     reductions,

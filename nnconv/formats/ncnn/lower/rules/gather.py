@@ -76,7 +76,7 @@ def gather_on_a_free_axis(node: Node, build: ops.Builder) -> Replacement:
 @lowers(ops.Gather)
 def gather(net: Net, node: Node, x: Value, indices: Value, axis: int) -> Value:
     if x.const is not None and net.ids and net.ids.held(indices):
-        table = weight_of(x, tagged=True)._replace(exact=x.dtype.kind != "f")
+        table = weight_of(x, tagged=True, keeps_int8=True)._replace(exact=x.dtype.kind != "f")
         return net.embed(net.ids.blob(indices), table)
     rows = fixed(x.shape[axis], "the length of an axis with computed indices")
     count = product(indices.shape)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from nnconv import ops
 from nnconv.formats.backend.decompositions import has_computed_parameters
 from nnconv.formats.ncnn.lower.net import Net, Weight, expands_if, lowers, weight_of
 from nnconv.ir import Node, Value
 from nnconv.sizes import product
+from nnconv.tensor import Tensor
 
 _NO_BIAS, _PER_COLUMN = -1, 4
 
@@ -43,9 +46,23 @@ def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
 
 @lowers(ops.Gemm)
 def gemm(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
-    kernel, *offsets = kernel_and_bias(weight, bias)
-    outputs, inputs = kernel.tensor.shape
-    rows = product(x.shape[:-1])
+    kernel = weight_of(weight, tagged=True)
+    return gemm_layer(net, x, kernel.tensor.shape, kernel, weight_of(bias).tensor)
+
+
+def gemm_layer(
+    net: Net,
+    x: Value,
+    shape: tuple[int, ...],
+    kernel: Weight,
+    bias: Tensor | None,
+    quantization: int = 0,
+    scales: Sequence[Weight] = (),
+) -> Value:
+    """`shape` is (outputs, inputs), however the kernel is packed."""
+    (outputs, inputs), rows = shape, product(x.shape[:-1])
+    offsets = [Weight(bias, True, exact=True)] if bias is not None and bias.numpy().any() else []
     params = {3: 1, 5: 1, 6: 1, 8: outputs, 9: inputs, 10: _PER_COLUMN if offsets else _NO_BIAS}
-    weights = [kernel, *[own._replace(tagged=True, exact=True) for own in offsets]]
+    params |= {18: quantization} if quantization else {}
+    weights = [kernel, *offsets, *scales]
     return net.layer("Gemm", [net.blob(x, (rows, inputs))], (rows, outputs), params, weights)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from nnconv.ops.recurrent import state_names
 from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 from nnconv.sizes import FreeSizeError, fixed
-from nnconv.tensor import Strided, concatenate
+from nnconv.tensor import Strided, Tensor, concatenate
 
 
-def _lacking(node: Node) -> str | None:
+def lacking(node: Node) -> str | None:
     """What ncnn's own layer would get wrong."""
-    attrs, cell = node.attrs, node.attrs["cell"]
+    attrs = node.attrs["layer"].attrs if node.op is ops.PackedRecurrent else node.attrs
+    cell = attrs["cell"]
     faults = {
         "other activations than sigmoid and tanh": any(
             tuple(each) != ops.USUAL_ACTIVATIONS[cell] for each in attrs["activations"]
@@ -37,11 +39,11 @@ def _lacking(node: Node) -> str | None:
 
 @decomposes(ops.Recurrent)
 def unusual_recurrence(node: Node, build: ops.Builder) -> Replacement:
-    if lacking := _lacking(node):
+    if fault := lacking(node):
         try:
             return expand(node, build)
         except FreeSizeError as error:
-            reason = f"ncnn's {node.attrs['cell'].upper()} cannot do {lacking}, and {error}"
+            reason = f"ncnn's {node.attrs['cell'].upper()} cannot do {fault}, and {error}"
             raise FreeSizeError(reason, error.size) from error
     x, *weights = node.inputs[:4]
     if x.shape[0] == 1:
@@ -52,10 +54,9 @@ def unusual_recurrence(node: Node, build: ops.Builder) -> Replacement:
     return [build.concat(parts, 0) for parts in zip(*runs)]
 
 
-def _reordered(matrix: Value, order: list[int]) -> Weight:
-    tensor = weight_of(matrix).tensor
+def _reordered(tensor: Tensor, order: list[int]) -> Tensor:
     gates = [part.split(len(order), 1) for part in tensor.split(tensor.shape[0])]
-    return Weight(concatenate([own[gate] for own in gates for gate in order], 1), tagged=True)
+    return concatenate([own[gate] for own in gates for gate in order], 1)
 
 
 def _bias(bias: Value, cell: str) -> Weight:
@@ -68,19 +69,27 @@ def _bias(bias: Value, cell: str) -> Weight:
 
 
 @lowers(ops.Recurrent)
-def recurrent(
+def recurrent(net: Net, node: Node, *operands: Value, **attrs: Any) -> list[Value]:
+    return recurrent_layer(net, node, operands, attrs)
+
+
+def recurrent_layer(
     net: Net,
     node: Node,
-    x: Value,
-    weight: Value,
-    recurrence: Value,
-    bias: Value,
-    *more: Value,
-    **attrs: Any,
+    operands: Sequence[Value],
+    attrs: Mapping[str, Any],
+    multipliers: Sequence[Tensor] = (),
 ) -> list[Value]:
+    """With `multipliers`, the weight and the recurrence are int8."""
+    x, weight, recurrence, bias, *more = operands
     cell, given = attrs["cell"], dict(zip(attrs["extras"], more))
     order = GATE_ORDERS[cell]
-    weights = [_reordered(weight, order), _bias(bias, cell), _reordered(recurrence, order)]
+    first, second = (
+        Weight(_reordered(weight_of(w, keeps_int8=bool(multipliers)).tensor, order), tagged=True)
+        for w in (weight, recurrence)
+    )
+    weights = [first, _bias(bias, cell), second]
+    weights += [Weight(_reordered(each, order)) for each in multipliers]
     count, _, units = weight_of(recurrence).tensor.shape
     inputs = [net.blob(x, x.shape[1:])]
     if given:
@@ -88,6 +97,7 @@ def recurrent(
             shape = (count, units)
             inputs.append(net.blob(state, shape) if state else net.data(np.zeros(shape)))
     params = {0: units, 1: weights[0].tensor.size, 2: DIRECTIONS[attrs["direction"]]}
+    params |= {8: 2} if multipliers else {}
     shapes = [(x.shape[1], count * units)]
     if any(state.uses for state in node.outputs[1:]):
         shapes += [(count, units)] * len(node.outputs[1:])

@@ -6,6 +6,7 @@ from nnconv.formats.onnx.lower.rules import (  # noqa: F401
     elementwise,
     movement,
     normalization,
+    packed,
     quantization,
     recurrent,
     resize,

@@ -9,7 +9,7 @@ from nnconv.ir import INT32, Node, Value
 from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
-_FIRST_WITH_AXIS = 13
+FIRST_WITH_AXIS = 13
 
 
 @decomposes(ops.Quantize, ops.Dequantize)
@@ -18,7 +18,7 @@ def beyond_the_opset(node: Node, build: ops.Builder) -> Replacement:
     if scale.const is None or zero.const is None:
         return expand(node, build)
     is_bias = node.op is ops.Dequantize and zero.dtype == INT32 and not zero.const.numpy().any()
-    has_axis = scale.shape == (1,) or opset_of(build.graph) >= _FIRST_WITH_AXIS
+    has_axis = scale.shape == (1,) or opset_of(build.graph) >= FIRST_WITH_AXIS
     return None if has_axis and (zero.dtype.itemsize == 1 or is_bias) else expand(node, build)
 
 

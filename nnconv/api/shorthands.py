@@ -1,0 +1,44 @@
+"""The options of a conversion that stand for passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from nnconv.errors import OptionError
+from nnconv.passes.manager.options import setting
+from nnconv.passes.manager.registry import Passes, listed_passes
+
+if TYPE_CHECKING:
+    from nnconv.data import Pixels
+
+Numbers = float | Sequence[float] | None
+WEIGHT_BITS = {"int8": 8, "int4": 4}
+
+
+def pixels_of(mean: Numbers, std: Numbers, bgr: bool) -> Pixels | None:
+    if mean is None and std is None and not bgr:
+        return None
+    from nnconv.data import Pixels
+
+    return Pixels(_numbers("mean", mean, 0), _numbers("std", std, 1), bool(bgr))
+
+
+def _numbers(name: str, given: Any, default: float) -> tuple[float, ...]:
+    import numpy as np
+
+    try:
+        return tuple(np.ravel(default if given is None else given).astype(float).tolist())
+    except (TypeError, ValueError):
+        raise OptionError(f"{name} must be a number or one for each channel: {given!r}") from None
+
+
+def with_shorthands(passes: Passes, pixels: Pixels | None, weights: str | None) -> list[Any]:
+    chosen = listed_passes(passes)
+    if pixels:
+        chosen.append("pixels" + "".join(setting(*item) for item in pixels._asdict().items()))
+    if weights is not None:
+        if weights not in WEIGHT_BITS:
+            raise OptionError(f"weights must be 'int8' or 'int4', not {weights!r}")
+        chosen.append("weights" + setting("bits", WEIGHT_BITS[weights]))
+    return chosen
