@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nnconv.cli.convert import convert_model
 from nnconv.cli.convert_options import add_conversion_options
-from nnconv.cli.options import chosen_target, load_plugins, load_source
+from nnconv.cli.options import apply_weights_and_pixels, chosen_target, load_plugins, load_source
 from nnconv.cli.process import print_failure
 from nnconv.errors import OutputError
 
@@ -32,6 +32,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser.set_defaults(plot=None, time_passes=False, max_rewrites=None)
     args = parser.parse_intermixed_args(arguments)
     load_plugins(args.plugin)
+    apply_weights_and_pixels(args)
     args.to = chosen_target(parser, args.to)
     return args
 

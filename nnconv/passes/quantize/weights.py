@@ -64,9 +64,10 @@ def weights(
             "it has no dense, attention, recurrent or embedding layer whose weights can be "
             "integers; for convolutions, use --int8 --data FILE"
         )
+    share = 1 - _float_bytes(graph) / before
     graph.info.note(
-        f"{packer.layers} layer(s) with {1 - _float_bytes(graph) / before:.0%} of the float weights "
-        "now hold integers; check the answers, since no data was used"
+        f"{packer.layers} layer(s) with {share:.0%} of the float weights now hold integers; "
+        "check the answers, since no data was used"
     )
     if form.note:
         graph.info.note(form.note)
