@@ -4,6 +4,7 @@ from nnconv.formats.onnx.lower.rules import (  # noqa: F401
     draws,
     element_types,
     elementwise,
+    integer_layers,
     movement,
     normalization,
     quantization,

@@ -1,0 +1,71 @@
+"""Gives quantised layers the form that onnxruntime fuses into its integer kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnconv import ops
+from nnconv.formats.onnx.lower.emitter import decomposes
+from nnconv.ir import INT32, Node, Value
+from nnconv.rewrite import Replacement
+
+LARGEST_WEIGHT = 64
+"""Without VNNI, x86 adds two products of uint8 and int8 in 16 bits, which saturate beyond this."""
+
+
+def _numbers(constant: Value) -> Any:
+    return constant.producer.attrs["value"].numpy()
+
+
+def runs_in_integers(layer: Node) -> bool:
+    """Whether its input has one scale, and its weight one for each output at most."""
+    x, weight = (value.producer for value in layer.inputs[:2])
+    if x.op is not ops.Dequantize or weight.op is not ops.Dequantize:
+        return False
+    if any(value.const is None for value in (*x.inputs[1:], *weight.inputs)):
+        return False
+    is_by_output = weight.inputs[1].shape == (1,) or weight.attrs["axis"] == 0
+    are_bytes = x.inputs[0].dtype.itemsize == weight.inputs[0].dtype.itemsize == 1
+    return x.inputs[1].shape == (1,) and is_by_output and are_bytes
+
+
+@decomposes(ops.Conv, ops.Dense)
+def weights_that_would_saturate(layer: Node, build: ops.Builder) -> Replacement:
+    """As uint8 they take a slower kernel, which is exact."""
+    x, weight, bias = layer.inputs
+    if not runs_in_integers(layer) or weight.producer.inputs[0].dtype != np.int8:
+        return None
+    integers, scale, zero = weight.producer.inputs
+    levels, zeros = (_numbers(value).astype(np.int16) for value in (integers, zero))
+    if np.abs(levels).max(initial=0) <= LARGEST_WEIGHT:
+        return None
+    levels, zeros = ((array + 128).astype(np.uint8) for array in (levels, zeros))
+    return build.like(layer, x, build.like(weight.producer, levels, scale, zeros), bias)
+
+
+@decomposes(ops.Conv, ops.Dense)
+def bias_in_steps_of_the_sum(layer: Node, build: ops.Builder) -> Replacement:
+    x, weight, bias = layer.inputs
+    if bias.const is None or not runs_in_integers(layer) or (layer.op is ops.Dense and x.rank != 2):
+        return None
+    scale = _numbers(x.producer.inputs[1]) * _numbers(weight.producer.inputs[1])
+    with np.errstate(all="ignore"):
+        levels = np.rint(_numbers(bias) / scale)
+    if not (np.abs(levels) < 2**30).all():  # the products need the other half
+        return None
+    steps = build.Dequantize(levels.astype(INT32), scale, np.zeros(scale.shape, INT32))
+    return build.like(layer, x, weight, steps)
+
+
+@decomposes(ops.Dense)
+def rows_times_integers(dense: Node, build: ops.Builder) -> Replacement:
+    """Gemm takes only matrices, and a Transpose before MatMul would hide the integers."""
+    x, weight, bias = dense.inputs
+    if x.rank <= 2 or not runs_in_integers(dense):
+        return None
+    integers, *parameters = weight.producer.inputs
+    matrix = build.Dequantize(build.transpose(integers, (1, 0)), *parameters, axis=1)
+    y = build.MatMul(x, matrix)
+    return y if bias.const is not None and not _numbers(bias).any() else build.Add(y, bias)
