@@ -65,6 +65,7 @@ def _graph(graph: Graph, types: Types) -> dict[str, Any]:
         }
 
     def layer(node: Node, id: str) -> dict[str, Any]:
+        part = formats.source_format(graph).quantised_part(node)
         return {
             "id": id,
             "name": node.name,
@@ -73,6 +74,7 @@ def _graph(graph: Graph, types: Types) -> dict[str, Any]:
             "attributes": [] if node.op is ops.Input else _attributes(graph, node),
             "inputs": [numbers[value] for value in node.inputs],
             "outputs": [numbers[value] for value in node.outputs],
+            "quantised": None if part is None else part.value,
             "fused": [origin.name for origin in node.origins[1:]],
         }
 

@@ -44,6 +44,7 @@ export class ItemPanel {
       html('h2', {}, item.kind),
       faint(item.name),
       reason && html('p', { className: 'blocker' }, reason),
+      Boolean(item.quantised) && row('Quantised', item.quantised),
       item.fused.length > 0 && row('Also computes', item.fused.join(', ')),
       item.port ? this.#port() : this.#layer(),
     ];
