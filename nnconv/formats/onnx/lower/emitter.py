@@ -112,10 +112,13 @@ class Emitter(TargetNet):
         slots = ["" if operand is None else "x" for operand in operands]
         while slots and not slots[-1]:
             slots.pop()
+        domain, _, op_type = op_type.rpartition(".")
         proto = node_proto(op_type, slots, ["y"] * outputs, attributes)
+        if domain:
+            proto.domain = domain
         attrs = {name: value for name, value in attributes.items() if value is not None}
         inputs = [self.tensor(x) for x in (*operands, *captured.values()) if x is not None]
-        op, detail = node_op(op_type, ""), NodeDetail(proto, tuple(captured), is_new=True)
+        op, detail = node_op(op_type, domain), NodeDetail(proto, tuple(captured), is_new=True)
         return self.graph.add(op, inputs, attrs, [UNKNOWN] * outputs, self.origins, detail).outputs
 
     def require(self, opset: int, feature: str) -> None:
