@@ -38,10 +38,12 @@ if TYPE_CHECKING:
     from nnconv.inspection import Inspection, inspect
     from nnconv.ir import (
         Graph,
+        Int8Support,
         Node,
         Op,
         Origin,
         Port,
+        Quantisation,
         Shape,
         Size,
         Target,
@@ -64,6 +66,7 @@ __all__ = [
     "Format",
     "Graph",
     "Inspection",
+    "Int8Support",
     "Layer",
     "MismatchError",
     "ModelError",
@@ -80,6 +83,7 @@ __all__ = [
     "Port",
     "Profile",
     "Protection",
+    "Quantisation",
     "Replacement",
     "Report",
     "Rewriter",

@@ -8,6 +8,7 @@ from nnconv.api.conversion import (
     pipeline_steps,
     save,
     target_ports,
+    with_int8,
 )
 from nnconv.api.plugins import load_plugin
 from nnconv.api.report import Report
@@ -24,4 +25,5 @@ __all__ = [
     "pipeline_steps",
     "save",
     "target_ports",
+    "with_int8",
 ]

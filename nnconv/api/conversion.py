@@ -9,7 +9,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from nnconv import formats
 from nnconv.api.decoders import find_caches, find_decoder
@@ -36,6 +36,9 @@ from nnconv.rewrite.refusals import raise_refusals
 from nnconv.sizes import is_fixed
 from nnconv.stamps import unchanging
 
+if TYPE_CHECKING:
+    from nnconv.data import Data, DataSource
+
 _TRIAL_SIZES = (32, 256)
 
 
@@ -60,6 +63,8 @@ def convert(
     fp16: bool = False,
     keep_fp32: str | Iterable[str] = (),
     protect: str | Protection = "auto",
+    int8: bool = False,
+    data: DataSource | Data | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     input_shapes: InputShapes | None = None,
@@ -73,10 +78,11 @@ def convert(
     plot: FilePath | None = None,
     max_rewrites: int | None = None,
     observer: Observer | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Report:
     """Convert a model. The source's format is told by content, the target's by suffix."""
     target_name = formats.target_name(Path(target))
-    passes = listed_passes(passes)
+    passes = with_int8(target_name, passes, data) if int8 else listed_passes(passes)
     pipeline_steps(target_name, passes)  # an unknown pass should not wait for the model
     options = _write_options(target_name, fp16, keep_fp32, protect)
     at_release(formats.target(target_name), ncnn_release)
@@ -103,10 +109,12 @@ def convert(
             graph,
             passes,
             target_name,
+            data=data,
             io_layout=io_layout,
             ncnn_release=ncnn_release,
             max_rewrites=max_rewrites,
             observer=observer,
+            progress=progress,
         )
         return _finish(graph, Path(target), options, blob_names, report, observer, extras)
 
@@ -181,10 +189,12 @@ def optimize(
     passes: Passes = "default",
     target: str = "ncnn",
     *,
+    data: DataSource | Data | None = None,
     io_layout: str | None = None,
     ncnn_release: int | str | None = None,
     max_rewrites: int | None = None,
     observer: Observer | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Graph:
     """A new graph of core ops for a target, after the given passes. `graph` stays as it was."""
     require_graph(graph, "optimize")
@@ -214,8 +224,46 @@ def optimize(
             _recognise(graph, graph.info)
         if graph.info.needs_layout:
             run_step("layout", _first_layout, graph, observer)
-        run_passes(graph, chosen, max_rewrites, observer)
+        with _calibration(graph, data, progress):
+            run_passes(graph, chosen, max_rewrites, observer)
     return graph
+
+
+def with_int8(target: str, passes: Passes, data: object) -> list[Any]:
+    """The passes of `--int8` come last, unless the list has its own place for them."""
+    if data is None:
+        raise OptionError(
+            "--int8 needs samples to calibrate on: give them with --data. "
+            "--weights int8 needs none, and quantises only the weights"
+        )
+    goal, passes = formats.target(target), listed_passes(passes)
+    if goal.int8 is None:
+        able = [own.name for own in formats.targets() if formats.target(own.name).int8]
+        raise OptionError(f"--int8 is for {formats.listed(able, 'and')}, not {target}")
+    is_listed = any(own.name == "calibrate" for own in parse_passes(passes, goal.default_passes))
+    return passes if is_listed else [*passes, "int8"]
+
+
+@contextmanager
+def _calibration(
+    graph: Graph, data: DataSource | Data | None, progress: Callable[[str], None] | None
+) -> Iterator[None]:
+    """Lets the passes run graphs on the data."""
+    if data is None:
+        yield
+        return
+    from nnconv.api.calibration import Calibration
+    from nnconv.data import Data
+
+    def write(trial: Graph, path: Path) -> Report:
+        return _finish(trial, path, WriteOptions(protect="none"), "source", None, None, {})
+
+    given = data if isinstance(data, Data) else Data(data)
+    with Calibration(given, write, progress) as graph.info.calibration:
+        yield
+    if graph.info.int8_plan is not None:
+        raise OptionError("`calibrate` changes nothing unless the pass `quantise` follows it")
+    graph.info.calibration = None
 
 
 @_collector_paused()

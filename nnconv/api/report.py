@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnconv.ir import CONSTANT, OUTPUT, Graph, Port, Shape, Value
-from nnconv.ir.model import Columns, Decoder, Detector
+from nnconv.ir.model import Columns, Decoder, Detector, Quantisation
 from nnconv.sizes import is_fixed
 
 FORMAT_VERSION = 1
@@ -54,6 +54,7 @@ class Report(NamedTuple):
     """(pass, count) for each optional pass, in the order run."""
     decoder: Decoder | None = None
     detector: Detector | None = None
+    int8: Quantisation | None = None
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **self._asdict()}
@@ -61,6 +62,7 @@ class Report(NamedTuple):
             fields[key] = [port._asdict() for port in getattr(self, key)]
         fields["timings"] = [{"step": step, "seconds": seconds} for step, seconds in self.timings]
         fields["rewrites"] = [{"pass": name, "count": count} for name, count in self.rewrites]
+        fields["int8"] = self.int8 and self.int8._asdict()
         fields["decoder"] = self.decoder and self.decoder._asdict()
         fields["detector"] = self.detector and {
             key: own._asdict() if isinstance(own, Columns) else own
@@ -115,6 +117,7 @@ def report_of(graph: Graph, files: Sequence[Path]) -> Report:
         info.rewrite_counts,
         info.decoder and _converted_decoder(info.decoder, inputs, names),
         info.detector and _converted_detector(info.detector, graph.output_ports),
+        info.quantisation,
     )
 
 

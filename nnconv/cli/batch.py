@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nnconv.cli.convert import convert_model
+from nnconv.cli.convert import convert_model, planned_steps
 from nnconv.cli.convert_options import add_conversion_options
 from nnconv.cli.options import chosen_target, load_plugins, load_source
 from nnconv.cli.process import print_failure
@@ -81,10 +81,9 @@ def _free_graphs() -> None:
 def main(arguments: Sequence[str]) -> int:
     args = _parse(arguments)
 
-    from nnconv import api
 
     suffix, companion = args.to.suffixes[0], args.to.companion_suffix
-    steps = api.pipeline_steps(args.to.name, args.passes)
+    steps = planned_steps(args, args.to.name)
     try:
         args.output_dir.mkdir(parents=True, exist_ok=True)
     except OSError as error:

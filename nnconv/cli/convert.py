@@ -38,12 +38,11 @@ def main(arguments: Sequence[str]) -> int:
 def _run(args: argparse.Namespace) -> Report | None:
     load_plugins(args.plugin)
 
-    from nnconv import api
 
     target_name = (
         formats.target_name(Path(args.target)) if args.target else formats.DEFAULT_TARGET.name
     )
-    steps = api.pipeline_steps(target_name, args.passes)
+    steps = planned_steps(args, target_name)
     if args.print_pipeline:
         print(" -> ".join(steps))
     observers = list(filter(None, [_ir_printer(args.print_ir_after, steps)]))
@@ -60,6 +59,15 @@ def _run(args: argparse.Namespace) -> Report | None:
         check_plot(Path(args.plot))  # not only after a long --verify
 
     return convert_model(args.source, args.target, args, steps, observers)
+
+
+def planned_steps(args: argparse.Namespace, target: str) -> list[str]:
+    """Those of the conversion, once `args.passes` has the passes that other options ask for."""
+    from nnconv import api
+
+    if args.int8:
+        args.passes = api.with_int8(target, args.passes, args.data)
+    return api.pipeline_steps(target, args.passes)
 
 
 def _check_snippet(language: str, target: str) -> None:
@@ -103,15 +111,18 @@ def _convert(
     names.append("write" if args.plot is None else "plot and write")
     position = 0
 
+    def show(detail: str = "") -> None:
+        begin(f"[{position + 1}/{len(names)}] {names[position]} {detail}".rstrip())
+
     def observe(step: str, graph: Graph) -> None:
         nonlocal position
         for observer in observers:
             observer(step, graph)
         if step in names[position:]:
             position = names.index(step, position) + 1
-            begin(f"[{position + 1}/{len(names)}] {names[position]}")
+            show()
 
-    begin(f"[1/{len(names)}] read")
+    show()
     graph = load_source(args, source)
     protect = args.protect
     if protect == "measured":
@@ -138,6 +149,8 @@ def _convert(
         plot=args.plot,
         max_rewrites=args.max_rewrites,
         observer=observe,
+        data=args.data if "calibrate" in names else None,
+        progress=show,
     )
 
 

@@ -16,6 +16,7 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
     add("--fp16", action="store_true", help="store weights in half precision")
+    add("--int8", action="store_true", help="compute in int8, calibrated and checked on --data")
     add(
         "--protect",
         choices=("auto", "measured", "none"),

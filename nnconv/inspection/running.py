@@ -13,13 +13,13 @@ from nnconv import api
 from nnconv.api.ports import InputShapes, fix_input_shapes, input_ranks
 from nnconv.data import Data
 from nnconv.errors import ModelError, OptionError, RunError, UnsupportedError
+from nnconv.formats.running.runner import Arrays, Runner
 from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import FLOAT32, Graph, Port, Type
 from nnconv.sizes import free, is_static
 from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted
 from nnconv.verification.reference import Reference
-from nnconv.verification.runtime import Arrays, Runner
 from nnconv.verification.samples import made_up_samples
 
 Given = Data | None

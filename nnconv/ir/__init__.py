@@ -1,7 +1,7 @@
 """The typed SSA graph that every format, pass and tool shares."""
 
 from nnconv.ir.graph import Graph
-from nnconv.ir.model import ModelInfo, Port, Target
+from nnconv.ir.model import Int8Support, ModelInfo, Port, Quantisation, Target
 from nnconv.ir.node import CONSTANT, INPUT, OUTPUT, Label, Node, Origin, Use, Value
 from nnconv.ir.op import Op, Trait
 from nnconv.ir.types import BOOL, FLOAT32, INT32, INT64, UNKNOWN, Type
@@ -17,12 +17,14 @@ __all__ = [
     "OUTPUT",
     "UNKNOWN",
     "Graph",
+    "Int8Support",
     "Label",
     "ModelInfo",
     "Node",
     "Op",
     "Origin",
     "Port",
+    "Quantisation",
     "Shape",
     "Size",
     "Target",

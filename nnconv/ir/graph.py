@@ -237,11 +237,11 @@ class Graph:
         self._nodes.clear()
         self._nodes.update(dict.fromkeys(order))
 
-    def copy(self) -> Graph:
-        """An independent graph that shares weights and attributes with this one."""
+    def copy(self, twins: dict[Value, Value] | None = None) -> Graph:
+        """An independent graph that shares weights and attributes. `twins` pairs their values."""
         twin = Graph(self.info.copy(), self.target)
         twin.is_lifted = self.is_lifted
-        values: dict[Value, Value] = {}
+        values = {} if twins is None else twins
         for node in self.sorted()[:-1]:
             inputs = [values[value] for value in node.inputs]
             types = [value.type for value in node.outputs]

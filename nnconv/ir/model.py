@@ -89,6 +89,40 @@ PLAIN_TYPES = frozenset(
 )
 
 
+class Int8Support(NamedTuple):
+    """What a target's integer kernels take. Weights are symmetric, with a scale for each output."""
+
+    gains: Callable[[Node], bool] = lambda layer: True
+    """Whether a Conv or Dense, which may be `Activated`, is faster or much smaller in int8."""
+    channel_scales: bool = False
+    """Whether quantising with a scale for each channel costs no more than with one."""
+    zero_points: bool = False
+    """Whether activations are uint8 with a zero point. Otherwise they are symmetric int8."""
+    integer_results: bool = False
+    """Whether a layer runs on integers only if its result is quantised too."""
+    integer_ops: Collection[Op] = ()
+    """With `integer_results`, the other ops that have integer kernels."""
+    largest_weight: int = 127
+    """Less, where kernels sum pairs of products in 16 bits."""
+
+
+class Quantisation(NamedTuple):
+    """What `--int8` did, and how the result agrees with float on the samples held back."""
+
+    samples: int
+    held_back: int
+    cosine: float
+    """Of the worst part of any output."""
+    same_top: float | None
+    """For a classifier, the share of those samples whose top class stayed."""
+    expected_top: float | None
+    """The share to expect on many samples."""
+    layers: int
+    weight_share: float
+    kept: list[str]
+    """The layers that stay float for the sake of accuracy."""
+
+
 class Target(NamedTuple):
     """What an output format can do, as far as lifting and the passes need to know."""
 
@@ -128,6 +162,8 @@ class Target(NamedTuple):
     """The dates of its runtime's releases, from the one that it is written for by default."""
     release: int | None = None
     """The oldest release that must run the result, if the user named one."""
+    int8: Int8Support | None = None
+    """None if it has no integer kernels."""
 
     def allows(self, release: int) -> bool:
         """Whether what came with this release may be used just because it is faster."""
@@ -178,6 +214,11 @@ class ModelInfo:
         """How many rewrites the optional passes made."""
         self.float32_share: float | None = None
         """If the target computes in half precision, the share of multiply-adds that left it."""
+        self.calibration: Any = None
+        """While the passes run, what runs a graph on the user's data, if there is any."""
+        self.int8_plan: Any = None
+        """What the passes of `--int8` tell each other."""
+        self.quantisation: Quantisation | None = None
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
         self.rewrite_counts: list[tuple[str, int]] = []

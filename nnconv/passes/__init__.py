@@ -15,5 +15,6 @@ from nnconv.passes.general import (  # noqa: F401
 )
 from nnconv.passes.manager.registry import GROUPS, PASSES, RESERVED
 from nnconv.passes.ncnn import kernels, projections, siblings, sums  # noqa: F401
+from nnconv.passes.quantize import int8  # noqa: F401
 
 RESERVED.update(PASSES, GROUPS)

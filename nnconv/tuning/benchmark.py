@@ -13,6 +13,7 @@ from typing import Any, cast, overload
 from nnconv.api.sources import FilePath, Source
 from nnconv.errors import OptionError, OutputError
 from nnconv.formats.backend.staging import StagedFiles
+from nnconv.formats.running.runner import DEFAULT_TIMEOUT
 from nnconv.ir import Graph
 from nnconv.passes.manager.registry import Passes, listed_passes
 from nnconv.tuning.chart import check_chart, draw
@@ -22,7 +23,6 @@ from nnconv.tuning.orders import Orders
 from nnconv.tuning.ranking import compared, recommended
 from nnconv.tuning.results import Candidate, Comparison, Tuning
 from nnconv.tuning.workbench import Settings, load_plugins, opened, workbench
-from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
 _SEARCH_SHARE = 0.6
 

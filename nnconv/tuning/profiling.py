@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from nnconv import api, formats
 from nnconv.api.sources import FilePath, Source
 from nnconv.errors import OptionError
+from nnconv.formats.running.runner import DEFAULT_TIMEOUT
 from nnconv.ir import Graph, Node, Origin, Value
 from nnconv.passes.manager.registry import Passes, listed_passes
 from nnconv.tuning.latency import Latency, summary
 from nnconv.tuning.results import as_csv, as_json, finite, latency_record
 from nnconv.tuning.workbench import Settings, load_plugins, opened, workbench
-from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
 _USUAL_GAP = 0.2
 _NO_LAYER = Origin(0, "(no source layer)", "")

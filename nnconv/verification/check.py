@@ -16,6 +16,7 @@ from nnconv.api.conversion import FilePath
 from nnconv.api.sources import Source
 from nnconv.data import Data, DataSource
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
+from nnconv.formats.running.runner import DEFAULT_TIMEOUT, Runner
 from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import Graph
 from nnconv.passes.manager.registry import Passes
@@ -24,7 +25,6 @@ from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
 from nnconv.verification.reference import Reference
-from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
 from nnconv.verification.samples import Sample, made_up_samples, sampled
 
 FP32_TOLERANCE = 1e-3

@@ -16,10 +16,10 @@ from nnconv import api, formats
 from nnconv.errors import ModelError, NnconvError, about
 from nnconv.formats.detect import detect_format
 from nnconv.formats.interface import Arrays, Contents, Format, Input
+from nnconv.formats.running.runner import Runner, require_runtime
 from nnconv.ir import Graph, Port, Value
 from nnconv.sizes import is_fixed
 from nnconv.verification.reference import exposed
-from nnconv.verification.runtime import Runner, require_runtime
 
 
 class Converted:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nnconv import ops
+from nnconv.formats.interface import Arrays
 from nnconv.ir import FLOAT32, Graph, Trait, Value
 from nnconv.precision.inputs import likely_input, unstandardised
 from nnconv.sizes import evaluate, is_fixed, static
-from nnconv.verification.runtime import Arrays
 
 RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.5, 1.5), (0.0, 255.0), (0.0, 0.01))
 """Tried in turn until the source's outputs are finite and depend on the input."""

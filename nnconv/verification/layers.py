@@ -8,6 +8,7 @@ from functools import partial
 from math import inf, nan
 from typing import Any, NamedTuple
 
+from nnconv.formats.interface import Arrays
 from nnconv.ir import Graph, Node
 from nnconv.rewrite.walks import reachable
 from nnconv.verification.converted import Converted
@@ -16,7 +17,6 @@ from nnconv.verification.judge import OutputCheck, worst_error
 from nnconv.verification.makeup import unknown_makeup
 from nnconv.verification.matching import Wiring, plain
 from nnconv.verification.reference import Reference
-from nnconv.verification.runtime import Arrays
 from nnconv.verification.scales import HALF, scales
 
 _NOISE = 0.01

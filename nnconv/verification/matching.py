@@ -11,11 +11,10 @@ import numpy as np
 from nnconv import api, formats
 from nnconv.blame import blaming
 from nnconv.errors import MismatchError, UnsupportedError
-from nnconv.formats.interface import Format
+from nnconv.formats.interface import Arrays, Format
 from nnconv.ir import Graph, Port
 from nnconv.sizes import is_fixed
 from nnconv.verification.converted import Converted
-from nnconv.verification.runtime import Arrays
 
 
 class Link(NamedTuple):

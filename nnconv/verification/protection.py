@@ -13,10 +13,10 @@ from nnconv.api.conversion import FilePath, check_computes_in_half
 from nnconv.api.sources import Source
 from nnconv.errors import MismatchError, about
 from nnconv.formats.interface import Protection
+from nnconv.formats.running.runner import DEFAULT_TIMEOUT
 from nnconv.ir import Graph
 from nnconv.passes.manager.registry import Passes
 from nnconv.verification.check import HALF_TOLERANCE, checked_tolerance, verifier
-from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
 _MARGIN = 2
 """Other inputs, and a real phone, round otherwise."""

@@ -13,8 +13,8 @@ from nnconv import api
 from nnconv.errors import RunError, UnsupportedError
 from nnconv.formats import DEFAULT_TARGET, INTERCHANGE, source_format
 from nnconv.formats.interface import Arrays, Runtime
+from nnconv.formats.running.runner import Runner, require_runtime
 from nnconv.ir import Graph, Port
-from nnconv.verification.runtime import Runner, require_runtime
 
 READING = "nnconv's unoptimised reading, in onnxruntime"
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnconv.errors import RunError
+from nnconv.formats.interface import Arrays
 from nnconv.ir import Graph, Node, Trait
 from nnconv.rewrite.walks import downstream
 from nnconv.verification import feeds as feeding
 from nnconv.verification.differences import difference
 from nnconv.verification.reference import Reference
-from nnconv.verification.runtime import Arrays
 from nnconv.verification.steps import decoder_steps
 
 _SAMPLES = 2

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnconv.formats.interface import Arrays
 from nnconv.ir import Graph
 from nnconv.verification import feeds as feeding
-from nnconv.verification.runtime import Arrays
 
 _NEW_TOKENS = (5, 1, 3, 1)
 _PADDING = 2

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nnconv.formats.running.runner import Runner
 from nnconv.verification.converted import Converted
-from nnconv.verification.runtime import Runner
 from tests.support.onnx_models import convert, session_of
 from tests.support.runtimes import NcnnProcess, to_target_layout
 

@@ -4,9 +4,9 @@ import onnx
 import pytest
 
 import nnconv
+from nnconv.formats.running.runner import Runner
 from nnconv.verification.check import Verifier
 from nnconv.verification.reference import Reference
-from nnconv.verification.runtime import Runner
 
 
 @pytest.fixture(scope="module")

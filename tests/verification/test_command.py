@@ -11,8 +11,8 @@ from keras2ncnn.keras2ncnn import main as keras2ncnn
 import nnconv
 from nnconv.cli import main
 from nnconv.formats import FORMATS
-from nnconv.verification import runtime
-from nnconv.verification.runtime import Runner
+from nnconv.formats.running import runner as runtime
+from nnconv.formats.running.runner import Runner
 from tests.support.handmade_h5 import write_classifier
 from tests.support.keras_models import chain, save_model
 from tests.support.onnx_models import model

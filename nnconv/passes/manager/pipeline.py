@@ -8,7 +8,7 @@ from functools import partial
 from time import perf_counter
 
 from nnconv.blame import blame, plug_in_frames
-from nnconv.errors import ModelError, OptionError, PassError
+from nnconv.errors import NnconvError, OptionError, PassError
 from nnconv.ir import Graph, Node
 from nnconv.ir.tally import RewriteLimitReached
 from nnconv.ir.verifier import verify
@@ -72,7 +72,8 @@ def _run(chosen: Pass, graph: Graph) -> None:
         if not chosen.built_in:
             verify(graph)
     except (Exception, SystemExit) as error:
-        if chosen.built_in and isinstance(error, ModelError | MemoryError):
+        is_refusal = isinstance(error, NnconvError) and not isinstance(error, PassError)
+        if chosen.built_in and (is_refusal or isinstance(error, MemoryError | OSError)):
             raise  # such as a damaged weight, which the pass is only the first to read
         raise blame(f"pass {chosen.name!r}{_held_node(error)}", error, chosen.function) from error
     finally:

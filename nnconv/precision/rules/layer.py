@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnconv import ops
 from nnconv.ir import Node, Op, Value
 from nnconv.precision.miniature import sizes_of
 from nnconv.precision.rounding import Rounding
@@ -24,10 +25,22 @@ class Layer:
         return sizes_of(self.node.inputs[position])
 
     def weight(self, position: int) -> Tensor:
-        return self.node.inputs[position].const or Strided(self[position][0])
+        value = self.node.inputs[position]
+        return value.const or _dequantised(value) or Strided(self[position][0])
 
     def bias(self, position: int) -> Array:
         return self[position][0].ravel()
+
+
+def _dequantised(value: Value) -> Tensor | None:
+    """A weight of symmetric integers, which stays lazy."""
+    if value.op is not ops.Dequantize:
+        return None
+    integers, scale, _ = (operand.const for operand in value.producer.inputs)
+    if integers is None or scale is None:
+        return None
+    trailing = [1] * (value.rank - 1 - value.producer.attrs["axis"])
+    return integers.as_float32().scaled(scale.numpy().reshape(-1, *trailing))
 
 
 Rule = Callable[..., "Array | list[Array]"]

@@ -24,6 +24,14 @@ from nnconv.tensor.half import Array
 _NEAR_TIES = 0.4
 
 
+@rule(ops.Quantize, ops.Dequantize)
+def _quantisation(layer: Layer, axis: int) -> Array:
+    """Its own rounding is the same in any precision, so only the scales count."""
+    x = layer[0]
+    scales = np.resize(layer[1][0], x.shape[axis + 1]).reshape(-1, *[1] * (x.ndim - axis - 2))
+    return (x / scales).clip(-127, 127) if layer.node.op is ops.Quantize else x * scales
+
+
 @rule(ops.Dense, ops.Gemm)
 def _dense(layer: Layer) -> Array:
     lanes = 8 if prod(layer.sizes()[:-1]) == 1 else 1

@@ -19,8 +19,9 @@ from nnconv.tensor import Chunk, Stored, Tensor
 
 FLOAT32_TAG = bytes(4)
 FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")
+INT8_TAG = (0x000D4B38).to_bytes(4, "little")
 
-_FLOAT16 = np.dtype(np.float16)
+_FLOAT16, _INT8 = np.dtype(np.float16), np.dtype(np.int8)
 _MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
 _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
@@ -39,6 +40,8 @@ def weight_chunks(
             is_halved = tensor in tied or (fp16 and not exact and tensor not in too_large)
             if stored is not None:
                 chunks.append(Stored(stored, stored.dtype))
+            elif tensor.dtype == _INT8:
+                chunks += (INT8_TAG, Stored(tensor, _INT8), bytes(-tensor.size % 4))
             elif tagged and (is_halved or (keeps_storage and is_float16(tensor))):
                 chunks += (FLOAT16_TAG, Stored(tensor, _FLOAT16), bytes(tensor.size % 2 * 2))
             else:

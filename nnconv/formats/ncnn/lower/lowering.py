@@ -11,7 +11,7 @@ from nnconv.errors import UnsupportedError, within
 from nnconv.formats.backend.frames import MAX_RANK
 from nnconv.formats.interface import lazy
 from nnconv.formats.ncnn.file.storage import Weight
-from nnconv.formats.ncnn.lower import rules  # noqa: F401
+from nnconv.formats.ncnn.lower import int8, rules  # noqa: F401
 from nnconv.formats.ncnn.lower.ids import find_ids
 from nnconv.formats.ncnn.lower.net import LOWERINGS, Net
 from nnconv.formats.ncnn.lower.placeholders import Placeholders
@@ -125,5 +125,6 @@ TARGET = Target(
     keeps_own_nodes=True,
     offers=offers,
     releases=RELEASES,
+    int8=int8.SUPPORT,
     notation=lazy("nnconv.formats.ncnn.lower.notation.NcnnNotation"),
 )

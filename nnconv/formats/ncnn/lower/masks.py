@@ -94,6 +94,8 @@ def _widen_inputs(graph: Graph) -> None:
     for node in wide:
         for position, value in enumerate(node.inputs):
             source = value.producer
+            if source.op.name == "Quantize":  # its integers are the same in any precision
+                continue
             if _mask_on(source) & NO_HALF_STORAGE or source.op.name in ("Input", "DeepCopy"):
                 continue
             is_free = source.op is ops.Fanout or source.op.name in ("MemoryData", "Reshape")

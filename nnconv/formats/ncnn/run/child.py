@@ -20,11 +20,11 @@ def _succeed(status: int, step: str) -> None:
         raise RuntimeError(f"it cannot {step}")
 
 
-def load(path: str, threads: int | None = None) -> Any:
+def load(path: str, threads: int | None = None, half: bool = True) -> Any:
     net = ncnn.Net()
     net.opt.num_threads = threads or net.opt.num_threads
     net.opt.use_vulkan_compute = False
-    for option in _HALF_OPTIONS if threads is None else ():
+    for option in _HALF_OPTIONS if threads is None or not half else ():
         setattr(net.opt, f"use_{option}", False)
     _succeed(net.load_param(path), "load its layers")
     suffixes = (".BIN", ".bin") if Path(path).suffix.isupper() else (".bin", ".BIN")

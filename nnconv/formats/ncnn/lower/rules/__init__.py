@@ -10,6 +10,7 @@ from nnconv.formats.ncnn.lower.rules import (  # noqa: F401
     movement,
     normalization,
     powers,
+    quantization,
     recurrent,
     reductions,
     repeats,

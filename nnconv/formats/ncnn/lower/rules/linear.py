@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from nnconv import ops
 from nnconv.formats.backend.decompositions import has_computed_parameters
+from nnconv.formats.ncnn.lower import int8
 from nnconv.formats.ncnn.lower.net import Net, Weight, expands_if, lowers, weight_of
 from nnconv.ir import Node, Value
 from nnconv.sizes import product
 
 _NO_BIAS, _PER_COLUMN = -1, 4
+_MULTIPLY = 2
 
 
 def kernel_and_bias(weight: Value, bias: Value) -> list[Weight]:
@@ -17,11 +19,27 @@ def kernel_and_bias(weight: Value, bias: Value) -> list[Weight]:
     return [kernel, offsets] if offsets.tensor.numpy().any() else [kernel]
 
 
-expands_if(ops.Dense)(has_computed_parameters)
+@expands_if(ops.Dense)
+def is_computed(dense: Node) -> bool:
+    return has_computed_parameters(dense) and not int8.is_int8_layer(dense)
+
+
+def _int8_dense(net: Net, x: Value, weight: Value, bias: Value) -> Value:
+    (source, factors), weights = int8.dense_input(x), int8.int8_arrays(x, weight, bias)
+    outputs, inputs = weights[0].tensor.shape
+    rows = () if (count := product(x.shape[:-1])) == 1 else (count,)
+    blob = net.blob(source, (*rows, inputs))
+    if factors is not None:
+        row = net.data(factors[None] if rows else factors)
+        blob = net.layer("BinaryOp", [blob, row], None, {0: _MULTIPLY})
+    params = {0: outputs, 1: 1, 2: outputs * inputs} | int8.INT8_TERM
+    return net.layer("InnerProduct", [blob], (*rows, outputs), params, weights)
 
 
 @lowers(ops.Dense)
 def dense(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    if int8.is_int8_layer(node):
+        return _int8_dense(net, x, weight, bias)
     weights = kernel_and_bias(weight, bias)
     outputs, inputs = weights[0].tensor.shape
     params = {0: outputs, 1: len(weights) - 1, 2: outputs * inputs}
@@ -43,6 +61,8 @@ def matmul(net: Net, node: Node, a: Value, b: Value) -> Value:
 
 @lowers(ops.Gemm)
 def gemm(net: Net, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    if int8.is_int8_layer(node):
+        return _int8_dense(net, x, weight, bias)
     kernel, *offsets = kernel_and_bias(weight, bias)
     outputs, inputs = kernel.tensor.shape
     rows = product(x.shape[:-1])

@@ -25,6 +25,7 @@ from nnconv.formats.ncnn.file.vocabulary import (
     SAME_PADS,
     Param,
 )
+from nnconv.formats.ncnn.lower import int8
 from nnconv.formats.ncnn.lower.net import Net, decomposes, lowers
 from nnconv.formats.ncnn.lower.rules.linear import kernel_and_bias
 from nnconv.ir import Node, Trait, Value
@@ -129,6 +130,8 @@ def dilated_pool(pool: Node, build: ops.Builder) -> Replacement:
 @decomposes(ops.Conv, ops.ConvTranspose)
 def computed_bias(conv: Node, build: ops.Builder) -> Replacement:
     x, weight, bias = conv.inputs
+    if int8.is_int8_layer(conv):
+        return None
     if bias.const is not None and (weight.const is not None or not bias.const.numpy().any()):
         return None
     zeros = build.constant(np.zeros(static(bias.shape, "the number of channels")))
@@ -164,13 +167,19 @@ def convolution(
     pads: Padding,
     group: int,
 ) -> Value:
-    blobs, is_computed = [_image(net, x)], weight.const is None and x.rank < 5
-    weights = [] if is_computed else kernel_and_bias(weight, bias)
+    is_int8 = int8.is_int8_layer(node)
+    is_computed = weight.const is None and x.rank < 5 and not is_int8
+    if is_int8:
+        blobs, weights = [int8.quantised_image(net, x)], int8.int8_arrays(x, weight, bias)
+    else:
+        blobs, weights = [_image(net, x)], [] if is_computed else kernel_and_bias(weight, bias)
     outputs, _, *kernel = shape = static(weight.shape, "the size of its kernel")
     pairs: Pads = ((SAME_PADS[pads],) * 2,) * len(kernel) if isinstance(pads, str) else pads
     before, after = zip(*pairs)
     params = _per_axis((KERNEL, kernel), (CONV_DILATION, dilations), (CONV_STRIDE, strides))
     params |= {0: outputs, 5: int(len(weights) > 1), 6: prod(shape)}
+    if is_int8:
+        params |= int8.INT8_TERM
     if is_computed:
         blobs.append(net.blob(weight, shape))
         params[_COMPUTED_WEIGHT] = 1

@@ -17,6 +17,7 @@ from timeit import repeat, timeit
 from typing import Any
 
 _MOMENT = 0.02
+_SUMMARY_ROWS = 64
 _MAX_PROFILED_RUNS = 10
 
 
@@ -42,6 +43,26 @@ def run(model: dict[str, Any], feeds: dict[str, Any], names: list[str], **option
     """With no `names`, the model is only loaded."""
     loaded = _checked_model(**model)
     return _script(model["script"]).run(loaded, feeds, names, **options) if names else {}
+
+
+def summarise(
+    model: dict[str, Any],
+    feeds: dict[str, Any],
+    names: list[str],
+    axes: dict[str, int | None],
+    seed: int,
+) -> dict[str, Any]:
+    """A summary: each channel's extremes, the channels at a few places, and how many places."""
+    import numpy as np
+
+    results, random = run(model, feeds, names), np.random.default_rng(seed)
+    for name, axis in axes.items():
+        x = results[name]
+        x = x.reshape(1, -1) if axis is None else np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1)
+        places = x.shape[1]
+        rows = x[:, random.choice(places, min(places, _SUMMARY_ROWS), replace=False)].T
+        results[name] = x.min(1, initial=0), x.max(1, initial=0), rows, places
+    return results
 
 
 def _inference(model: dict[str, Any], feeds: dict[str, Any], names: list[str]) -> Any:
@@ -86,7 +107,7 @@ def profile(
     }
 
 
-_JOBS: dict[str, Any] = {"run": run, "time": time, "profile": profile}
+_JOBS: dict[str, Any] = {"run": run, "summarise": summarise, "time": time, "profile": profile}
 
 
 def serve() -> None:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,11 +21,11 @@ DEFAULT_TIMEOUT = 300.0
 _MAX_SHOWN = 400
 
 
-def require_runtime(runtime: Runtime) -> None:
+def require_runtime(runtime: Runtime, task: str = "running this model") -> None:
     if find_spec(runtime.package) is None:
-        is_built_in = runtime.script.is_relative_to(Path(__file__).parents[1])
+        is_built_in = runtime.script.is_relative_to(Path(__file__).parents[2])
         advice = ": pip install 'nnconv[runtimes]'" if is_built_in else ""
-        raise NnconvError(f"running this model needs {runtime.package}{advice}")
+        raise NnconvError(f"{task} needs {runtime.package}{advice}")
 
 
 class Runner:
@@ -62,6 +62,19 @@ class Runner:
         self, runtime: Runtime, path: Path, feeds: Arrays, names: Sequence[str], **options: Any
     ) -> Arrays:
         return self._ask("run", runtime, path, {"feeds": feeds, "names": [*names], **options})
+
+    def summarise(
+        self,
+        runtime: Runtime,
+        path: Path,
+        feeds: Arrays,
+        names: Sequence[str],
+        axes: Mapping[str, int | None],
+        seed: int,
+    ) -> Arrays:
+        """As `run`, but the tensors that have a channel axis in `axes` come back as summaries."""
+        request = {"feeds": feeds, "names": [*names], "axes": axes, "seed": seed}
+        return self._ask("summarise", runtime, path, request)
 
     def time(self, runtime: Runtime, path: Path, feeds: Arrays, names: Sequence[str]) -> float:
         """The seconds of one inference."""

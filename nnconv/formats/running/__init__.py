@@ -1,0 +1,1 @@
+"""Runs models in child processes, for any format that has a runtime."""

@@ -1,0 +1,1 @@
+"""Quantisation, written once for all targets."""
