@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,18 +14,18 @@ import numpy as np
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
 from nnconv.api.sources import Source
+from nnconv.data import Data, DataSource
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
+from nnconv.formats.running.runner import DEFAULT_TIMEOUT, Runner
 from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import Graph
 from nnconv.passes.manager.registry import Passes
-from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted
 from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
 from nnconv.verification.quantised import QUANTISED_TOLERANCE, pooled, rounds_differently
 from nnconv.verification.reference import Reference
-from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
 from nnconv.verification.samples import Sample, made_up_samples, sampled
 
 FP32_TOLERANCE = 1e-3
@@ -79,7 +79,7 @@ def verify(
     source: Source | Graph,
     converted: FilePath,
     *,
-    data: FilePath | Mapping[str, Any] | None = None,
+    data: DataSource | Data | None = None,
     seed: int = 0,
     tolerance: float | None = None,
     half_tolerance: float | None = None,
@@ -102,12 +102,12 @@ def verify(
 @contextmanager
 def verifier(
     source: Graph,
-    data: FilePath | Mapping[str, Any] | None = None,
+    data: DataSource | Data | None = None,
     seed: int = 0,
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[Verifier]:
-    given = data if data is None or isinstance(data, Mapping) else feeding.load_feeds(Path(data))
+    given = data if data is None or isinstance(data, Data) else Data(data)
     source = as_source(source)
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:
@@ -119,9 +119,7 @@ def verifier(
 class Verifier:
     """Checks any number of conversions of one source, which it runs only once."""
 
-    def __init__(
-        self, reference: Reference, runner: Runner, given: Mapping[str, Any] | None, seed: int
-    ) -> None:
+    def __init__(self, reference: Reference, runner: Runner, given: Data | None, seed: int) -> None:
         self.reference = reference
         self.runner = runner
         self.given = given
@@ -306,7 +304,7 @@ class Verifier:
                 samples = made_up_samples(reference, known, self.seed)
             else:
                 one_by_one = formats.target(converted.format.name).single_sample
-                each = feeding.given_samples(reference.lifted, self.given, one_by_one)
+                each = self.given.samples(reference.lifted, one_by_one)
                 samples = [sampled(reference, feeds) for feeds in each]
             self._judge = Judge(reference, samples)
         return self._judge
