@@ -38,10 +38,12 @@ if TYPE_CHECKING:
     from nnconv.inspection import Inspection, inspect
     from nnconv.ir import (
         Graph,
+        Int8Support,
         Node,
         Op,
         Origin,
         Port,
+        Quantisation,
         Shape,
         Size,
         Target,
@@ -65,6 +67,7 @@ __all__ = [
     "Format",
     "Graph",
     "Inspection",
+    "Int8Support",
     "Layer",
     "MismatchError",
     "ModelError",
@@ -81,6 +84,7 @@ __all__ = [
     "Port",
     "Profile",
     "Protection",
+    "Quantisation",
     "Replacement",
     "Report",
     "Rewriter",

@@ -10,10 +10,11 @@ from nnconv.passes.manager.options import setting
 from nnconv.passes.manager.registry import Passes, listed_passes
 
 if TYPE_CHECKING:
-    from nnconv.data import Pixels
+    from nnconv.data import Data, DataSource, Pixels
 
 Numbers = float | Sequence[float] | None
 WEIGHT_BITS = {"int8": 8, "int4": 4}
+BOTH_KINDS = "give either --int8, which quantises the weights too, or --weights"
 
 
 def pixels_of(mean: Numbers, std: Numbers, bgr: bool) -> Pixels | None:
@@ -22,6 +23,12 @@ def pixels_of(mean: Numbers, std: Numbers, bgr: bool) -> Pixels | None:
     from nnconv.data import Pixels
 
     return Pixels(_numbers("mean", mean, 0), _numbers("std", std, 1), bool(bgr))
+
+
+def prepared_data(data: DataSource | Data, pixels: Pixels) -> Data:
+    from nnconv.data import Data
+
+    return data if isinstance(data, Data) else Data(data, pixels)
 
 
 def _numbers(name: str, given: Any, default: float) -> tuple[float, ...]:

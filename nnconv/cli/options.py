@@ -110,16 +110,17 @@ def add_weights_and_pixels(parser: argparse.ArgumentParser) -> None:
 
 def apply_weights_and_pixels(args: argparse.Namespace) -> None:
     """Add the passes that those options stand for, and say how `--data` is prepared."""
-    from nnconv.api.shorthands import pixels_of, with_shorthands
+    from nnconv.api.shorthands import BOTH_KINDS, pixels_of, prepared_data, with_shorthands
+    from nnconv.errors import OptionError
 
+    if args.weights and getattr(args, "int8", False):
+        raise OptionError(BOTH_KINDS)
     args.pixels = pixels_of(args.mean, args.std, args.bgr)
     if args.pixels or args.weights:
         passes = "default" if args.passes is None else args.passes
         args.passes = ",".join(with_shorthands(passes, args.pixels, args.weights))
     if args.pixels and args.data is not None:
-        from nnconv.data import Data
-
-        args.data = Data(args.data, args.pixels)
+        args.data = prepared_data(args.data, args.pixels)
 
 
 def numbers(text: str) -> tuple[float, ...]:

@@ -11,6 +11,7 @@ from nnconv.formats.ncnn.lower.rules import (  # noqa: F401
     normalization,
     packed,
     powers,
+    quantization,
     recurrent,
     reductions,
     repeats,
