@@ -104,6 +104,8 @@ class Int8Support(NamedTuple):
     """With `integer_results`, the other ops that have integer kernels."""
     largest_weight: int = 127
     """Less, where kernels sum pairs of products in 16 bits."""
+    holds: Callable[[Node], bool] = lambda layer: False
+    """Whether it can keep the integers of a layer that is quantised in the source."""
 
 
 class Quantisation(NamedTuple):
@@ -133,8 +135,6 @@ class Target(NamedTuple):
     """Rewrite rules for the cases of those ops that it cannot run exactly."""
     can_fuse: Callable[[Node, Node], bool] = lambda layer, activation: False
     """Whether a weighted layer can apply the activation that follows it."""
-    runs_in_integers: Callable[[Node], bool] = lambda layer: False
-    """Whether it has a form for a layer whose input and weight are both quantised."""
     default_passes: str = "prune,fold,cse,layout"
     default_io_layout: str = "native"
     element_types: Collection[str] | None = PLAIN_TYPES

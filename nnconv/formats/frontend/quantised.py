@@ -83,6 +83,15 @@ def dequantize_earlier(node: Node, build: Builder) -> Replacement:
     return build.emit(mover.op, [*floats, *mover.inputs[count:]], mover.attrs)[integers.index]
 
 
+@rule(ops.Dequantize)
+def own_quantize(node: Node, build: Builder) -> Replacement:
+    """Each pair can then stay or go by itself."""
+    integers, *parameters = node.inputs
+    if integers.op is not ops.Quantize or integers.has_one_use:
+        return None
+    return build.like(node, build.like(integers.producer, *integers.producer.inputs), *parameters)
+
+
 def _is_pair(value: Value) -> bool:
     if value.op is not ops.Dequantize or value.producer.inputs[0].op is not ops.Quantize:
         return False
@@ -101,11 +110,11 @@ def _unrounded(build: Builder, pair: Value) -> Value:
 
 
 def _stays_quantised(graph: Graph, layer: Node) -> bool:
-    if layer.op not in (ops.Conv, ops.Dense) or graph.target is None:
+    if layer.op not in (ops.Conv, ops.Dense) or not (support := graph.target and graph.target.int8):
         return False
     x, weight, bias = layer.inputs
     is_quantised = _is_pair(x) and is_quantised_weight(weight) and bias.const is not None
-    return is_quantised and graph.target.runs_in_integers(layer)
+    return is_quantised and support.holds(layer)
 
 
 def keep_what_the_target_holds(graph: Graph) -> None:
@@ -113,7 +122,7 @@ def keep_what_the_target_holds(graph: Graph) -> None:
         return
     build = Rewriter(graph)
     build.erase_dead()
-    apply_rules(graph, [dequantize_earlier])
+    apply_rules(graph, [dequantize_earlier, own_quantize])
     kept = {node for node in graph if _stays_quantised(graph, node)}
     is_changed = False
     for node in graph.sorted():

@@ -38,9 +38,6 @@ def _gains(layer: Node) -> bool:
     return _has_kernel(layer) and is_fixed(inputs) and inputs >= _MIN_CHANNELS
 
 
-SUPPORT = Int8Support(_gains, channel_scales=True)
-
-
 def _is_symmetric(value: Value, op: object, axis: int | None) -> bool:
     """Whether that op gives it, in int8, with one scale or else with scales along the axis."""
     if value.op is not op:
@@ -62,6 +59,9 @@ def _fits(layer: Node) -> bool:
     axis = 1 if ops.steps_of(layer)[0].op is ops.Conv else x.rank - 1
     is_constant = integers.const is not None and bias.const is not None
     return is_constant and _is_symmetric(steps, ops.Quantize, axis) and steps.has_one_use
+
+
+SUPPORT = Int8Support(_gains, channel_scales=True, holds=_fits)
 
 
 def is_int8_layer(layer: Node) -> bool:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from nnconv import ops
 from nnconv.formats.interface import lazy
 from nnconv.formats.onnx.file.nodes import opset_of
 from nnconv.formats.onnx.lower import rules  # noqa: F401
 from nnconv.formats.onnx.lower.emitter import FIRST_OPSETS, LOWERINGS, Emitter
+from nnconv.formats.onnx.lower.rules.integer_layers import INT8_SUPPORT
 from nnconv.formats.onnx.passthrough.unchanged import restore_unchanged
-from nnconv.ir import Graph, Int8Support, Op, Target
+from nnconv.ir import Graph, Op, Target
 
 
 def is_in_opset(graph: Graph, op: Op) -> bool:
@@ -30,12 +30,7 @@ TARGET = Target(
     element_types=None,
     keeps_own_nodes=True,
     writes_unlifted=True,
-    int8=Int8Support(
-        zero_points=True,
-        integer_results=True,
-        integer_ops=(ops.Add, ops.Mul, ops.Concat, ops.MaxPool, ops.GlobalPool, ops.Reshape),
-        largest_weight=64,
-    ),
+    int8=INT8_SUPPORT,
     offers=is_in_opset,
     restore=restore_unchanged,
     notation=lazy("nnconv.formats.onnx.passthrough.notation.OnnxNotation"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnconv import ops
 from nnconv.formats.onnx.lower.emitter import decomposes
-from nnconv.ir import INT32, Node, Value
+from nnconv.ir import INT32, Int8Support, Node, Value
 from nnconv.rewrite import Replacement
 
 LARGEST_WEIGHT = 64
@@ -29,6 +29,18 @@ def runs_in_integers(layer: Node) -> bool:
     is_by_output = weight.inputs[1].shape == (1,) or weight.attrs["axis"] == 0
     are_bytes = x.inputs[0].dtype.itemsize == weight.inputs[0].dtype.itemsize == 1
     return x.inputs[1].shape == (1,) and is_by_output and are_bytes
+
+
+INT8_SUPPORT = Int8Support(
+    zero_points=True,
+    integer_results=True,
+    integer_ops=(
+        *(ops.Add, ops.Mul, ops.Sigmoid, ops.LeakyRelu, ops.Concat, ops.Reshape, ops.Transpose),
+        *(ops.MaxPool, ops.AveragePool, ops.GlobalPool),
+    ),
+    largest_weight=LARGEST_WEIGHT,
+    holds=runs_in_integers,
+)
 
 
 @decomposes(ops.Conv, ops.Dense)
