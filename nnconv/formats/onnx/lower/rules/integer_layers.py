@@ -11,6 +11,7 @@ from nnconv.formats.onnx.lower.emitter import decomposes
 from nnconv.ir import INT32, Int8Support, Node, Value
 from nnconv.rewrite import Replacement
 
+_MOVES = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice")
 LARGEST_WEIGHT = 64
 """Without VNNI, x86 adds two products of uint8 and int8 in 16 bits, which saturate beyond this."""
 
@@ -81,3 +82,32 @@ def rows_times_integers(dense: Node, build: ops.Builder) -> Replacement:
     matrix = build.Dequantize(build.transpose(integers, (1, 0)), *parameters, axis=1)
     y = build.MatMul(x, matrix)
     return y if bias.const is not None and not _numbers(bias).any() else build.Add(y, bias)
+
+
+def _before(value: Value, passed: tuple[str, ...]) -> Value:
+    """By name, since a node that no pass changed is ONNX's own again."""
+    while value.op.name in passed:
+        value = value.producer.inputs[0]
+    return value
+
+
+@decomposes(ops.Quantize)
+def float_layers_stay_float(node: Node, build: ops.Builder) -> Replacement:
+    """A Max that changes nothing hides them from onnxruntime.
+
+    It would round a float layer between two pairs with one scale for all its weights, and move a
+    float MaxPool to integers in a layout where it is twenty times as slow.
+    """
+    x, scale, zero = node.inputs
+    if scale.scalar is None or zero.scalar is None:
+        return None
+    layer = _before(x, ("Relu", "Clip", *_MOVES)).producer
+    if layer.op.name not in ("Conv", "ConvTranspose", "Gemm", "Dense", "MaxPool"):
+        return None
+    reads_integers = _before(layer.inputs[0], ("MaxPool", *_MOVES)).op is ops.Dequantize
+    if layer.op.name == "MaxPool":
+        is_at_risk = not reads_integers
+    else:
+        is_at_risk = reads_integers and layer.inputs[1].const is not None
+    lowest = (np.iinfo(zero.dtype).min - zero.scalar) * scale.scalar
+    return build.like(node, build.Max(x, float(lowest)), scale, zero) if is_at_risk else None
