@@ -31,7 +31,7 @@ from nnconv.passes.general.layout import layout
 from nnconv.passes.general.legalize import legalize
 from nnconv.passes.general.ordering import split, toposort
 from nnconv.passes.manager.pipeline import Observer, run_passes, run_step, unsplit
-from nnconv.passes.manager.registry import Passes, parse_passes
+from nnconv.passes.manager.registry import Passes, listed_passes, parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
 from nnconv.sizes import is_fixed

@@ -38,7 +38,6 @@ def main(arguments: Sequence[str]) -> int:
 def _run(args: argparse.Namespace) -> Report | None:
     load_plugins(args.plugin)
 
-    apply_weights_and_pixels(args)
     target_name = (
         formats.target_name(Path(args.target)) if args.target else formats.DEFAULT_TARGET.name
     )
@@ -65,6 +64,7 @@ def planned_steps(args: argparse.Namespace, target: str) -> list[str]:
     """Those of the conversion, once `args.passes` has the passes that other options ask for."""
     from nnconv import api
 
+    apply_weights_and_pixels(args)
     if args.int8:
         args.passes = api.with_int8(target, args.passes, args.data)
     return api.pipeline_steps(target, args.passes)

@@ -21,7 +21,7 @@ FLOAT32_TAG = bytes(4)
 FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")
 INT8_TAG = (0x000D4B38).to_bytes(4, "little")
 
-_FLOAT16, _INT8 = np.dtype(np.float16), np.dtype(np.int8)
+_FLOAT16 = np.dtype(np.float16)
 _MAX_NAME_BYTES = 245  # of 255, leaving room for a number that makes it unique
 _NOT_IN_NAMES = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 
