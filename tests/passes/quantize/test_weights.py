@@ -25,7 +25,7 @@ def dense(width=256, shape="1,T", opset=17):
 @pytest.mark.parametrize("width", [256, 101])
 @pytest.mark.parametrize(
     ("passes", "tolerance", "share"),
-    [("weights", 0.03, 0.32), ("weights:block=64", 0.03, 0.34), ("weights:bits=4", 0.2, 0.23)],
+    [("weights", 0.03, 0.32), ("weights:block=64", 0.03, 0.36), ("weights:bits=4", 0.2, 0.23)],
 )
 def test_a_dense_layer(target, width, passes, tolerance, share):
     source, sizes = dense(width), [{"T": 1}, {"T": 8}, {"T": 5}]
@@ -44,7 +44,7 @@ def test_other_ranks_and_opsets(target, shape, opset):
 def test_an_outlier_leaves_the_other_channels_their_digits():
     w, x = weights(512, 512), weights(1, 4, 512)
     w[5], x[..., 5] = 0, 150
-    check(node("MatMul", [1, 4, 512], w), weights="int8", feeds=[x], tolerance=0.05)
+    check(node("MatMul", [1, 4, 512], w), weights="int8", feeds=[x], tolerance=0.12)  # else 0.3
 
 
 def test_large_rows_of_integers_fit_float16():

@@ -61,7 +61,8 @@ def recurrent(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Value]:
-    node.keep_in_onnx()
+    if not (build.graph.target and build.graph.target.packs_weights):
+        node.keep_in_onnx()
     require(direction in ("forward", "reverse", "bidirectional"), "its direction is unknown")
     require(clip is None or clip >= 0, "its clip is negative")
     cell, count = node.op_type.lower(), 2 if direction == "bidirectional" else 1
