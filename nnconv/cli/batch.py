@@ -81,7 +81,6 @@ def _free_graphs() -> None:
 def main(arguments: Sequence[str]) -> int:
     args = _parse(arguments)
 
-
     suffix, companion = args.to.suffixes[0], args.to.companion_suffix
     steps = planned_steps(args, args.to.name)
     try:

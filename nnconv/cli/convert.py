@@ -38,7 +38,6 @@ def main(arguments: Sequence[str]) -> int:
 def _run(args: argparse.Namespace) -> Report | None:
     load_plugins(args.plugin)
 
-
     target_name = (
         formats.target_name(Path(args.target)) if args.target else formats.DEFAULT_TARGET.name
     )

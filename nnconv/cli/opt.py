@@ -26,6 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
     add("--to", metavar="TARGET", help="what to optimise for; by default the text's, or ncnn")
     add("-o", "--output", metavar="OUT.nnir", help="write the text, and its weights beside it")
+    add("--data", metavar="FILE.npz", help="samples for the passes of int8")
     add("--diff", action="store_true", help="print what each pass changes")
     add("--brief", action="store_true", help="print only the ops and their types")
     add("--ncnn-release", metavar="DATE|latest", help="the oldest ncnn that must run the result")
@@ -70,6 +71,7 @@ def main(arguments: Sequence[str]) -> int:
         graph,
         args.passes,
         target,
+        data=args.data,
         io_layout=args.io_layout,
         ncnn_release=args.ncnn_release,
         max_rewrites=args.max_rewrites,

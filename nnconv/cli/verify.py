@@ -99,6 +99,7 @@ def check_conversion(
                 source,
                 chosen,
                 name,
+                data=session.given,
                 io_layout=args.io_layout,
                 ncnn_release=args.ncnn_release,
                 max_rewrites=rewrites,

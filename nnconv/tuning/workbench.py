@@ -86,7 +86,8 @@ class Workbench:
         return self._session.has_run_source
 
     def optimize(self, order: Passes, start: Graph | None = None) -> Graph:
-        return api.optimize(self.source if start is None else start, order, self.settings.target)
+        graph = self.source if start is None else start
+        return api.optimize(graph, order, self.settings.target, data=self._session.given)
 
     def save(self, graph: Graph) -> Compiled:
         suffix = formats.target_format(self.settings.target).suffixes[0]

@@ -132,7 +132,8 @@ class Verifier:
 
     def follow(self, passes: Passes, path: Path) -> None:
         """Feed the model at `path` as the passes that made it ask."""
-        graph = api.optimize(self.reference.source, passes, formats.target_name(path))
+        target = formats.target_name(path)
+        graph = api.optimize(self.reference.source, passes, target, data=self.given)
         self.input_changes = graph.info.input_changes
 
     def matches(self, path: Path, tolerance: float) -> bool:

@@ -55,6 +55,7 @@ def measure_protection(
             model,
             passes,
             target,
+            data=session.given,
             io_layout=io_layout,
             ncnn_release=ncnn_release,
             max_rewrites=max_rewrites,
