@@ -13,6 +13,8 @@ from nnconv.sizes import is_fixed
 
 _HELD_BACK_ONE_IN, _MAX_HELD_BACK = 5, 64
 _ENOUGH_SAMPLES = 50
+_LARGEST = 1e12
+"""Sums of the squares of larger numbers would overflow."""
 
 
 def calibrated(graph: Graph) -> Plan:
@@ -39,9 +41,10 @@ def calibrated(graph: Graph) -> Plan:
         calibration.progress(f"sample {sample + 1} of {count}")
         reference.add(sample, result[len(axes) :])
         for (value, own), summary in zip(statistics.items(), result):
-            if not np.isfinite(summary[:2]).all():
+            if not np.abs(summary[:2]).max() < _LARGEST:
                 raise OptionError(
-                    f"on sample {sample}, layer {value.producer.name!r} gives NaN or infinity"
+                    f"on sample {sample}, layer {value.producer.name!r} gives NaN or infinity, "
+                    f"or numbers beyond {_LARGEST:g}"
                 )
             if sample not in held_back:
                 own.add(*summary)

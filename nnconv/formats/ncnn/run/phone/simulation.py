@@ -45,6 +45,8 @@ class Phone:
         # ncnn takes ids for floats, everywhere but in Embed.
         blobs = {name: array.view(np.float32) for name, array in feeds.items()}
         halves: set[str] = set()
+        origins: dict[str, Arrays] = {}
+        """ncnn gives int8 blobs back as floats, so their readers start from before Quantize."""
         last_readers = {blob: layer for layer, _ in self._steps for blob in layer.inputs}
         wanted = set(names)
         for layer, weights in self._steps:
@@ -54,7 +56,15 @@ class Phone:
                     blobs[layer.outputs[0]] = np.zeros(shape, np.float32)
                 continue
             inputs, mask = [blobs[name] for name in layer.inputs], mask_of(layer.params)
-            if _stores_half(layer):
+            origin = origins.get(layer.inputs[0]) if layer.inputs else None
+            if layer.kind == "Quantize":
+                origins[layer.outputs[0]] = {layer.inputs[0]: np.ascontiguousarray(inputs[0])}
+            if origin and layer.kind == "Split":
+                origins |= dict.fromkeys(layer.outputs, origin)
+                results = inputs * len(layer.outputs)
+            elif origin:
+                results = list(self._run_here(origin, layer.outputs).values())
+            elif _stores_half(layer):
                 arrays = {role: weight.tensor for role, weight in weights.items()}
                 results = self._in_half(layer, arrays, inputs)
                 halves.update(layer.outputs)
@@ -69,6 +79,7 @@ class Phone:
             for name in set(layer.inputs) - wanted:
                 if last_readers[name] is layer:
                     del blobs[name]
+                    origins.pop(name, None)
         return {name: blobs[name] for name in names}
 
     def beyond_half(self, samples: Sequence[Arrays], blobs: list[str]) -> list[tuple[str, float]]:
