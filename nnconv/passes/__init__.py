@@ -9,12 +9,16 @@ from nnconv.passes.general import (  # noqa: F401
     fuse_transpose,
     layout,
     ordering,
+    pixels,
     pool_reshape,
     prune,
     slices,
 )
 from nnconv.passes.manager.registry import GROUPS, PASSES, RESERVED
 from nnconv.passes.ncnn import kernels, projections, siblings, sums  # noqa: F401
-from nnconv.passes.quantize import int8  # noqa: F401
+from nnconv.passes.quantize import (
+    int8,  # noqa: F401
+    weights,  # noqa: F401
+)
 
 RESERVED.update(PASSES, GROUPS)
