@@ -66,6 +66,16 @@ def _parameters(node: Node) -> list[Any]:
 @rule(ops.Dequantize)
 def dequantize_earlier(node: Node, build: Builder) -> Replacement:
     """dequantize(move(q))  ->  move(dequantize(q)), so that it meets its Quantize."""
+    if (y := _moved_as_floats(node, build)) is None:
+        return None
+    readers = [user for user, place in node.output.uses if place == 0]
+    if any(user.op in (ops.Conv, ops.Dense) for user in readers):
+        parameters = node.inputs[1:]  # which such a layer needs to keep its integers
+        return build.Dequantize(build.Quantize(y, *parameters), *parameters)
+    return y
+
+
+def _moved_as_floats(node: Node, build: Builder) -> Value | None:
     integers, scale, zero = node.inputs
     mover = integers.producer
     if scale.shape != (1,) or not _has_known_parameters(node):

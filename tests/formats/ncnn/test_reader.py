@@ -390,11 +390,12 @@ def int8_chain(folder):
     return chain(folder, [*layers, "InnerProduct 0=6 2=2112 8=2"], weights, IMAGE)
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".nn"])
-def test_int8_layers_convert(tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "tolerance"), [(".onnx", 0.03), (".nn", None)])
+def test_int8_layers_convert(tmp_path, suffix, tolerance):
+    """ONNX rounds as the source does, and Barracuda gets the float model."""
     source, target = int8_chain(tmp_path), tmp_path / f"b{suffix}"
     nnconv.convert(source, target)
-    result = nnconv.verify(source, target, tolerance=0.05)
+    result = nnconv.verify(source, target, tolerance=tolerance)
     assert result.matches
 
 

@@ -1,5 +1,7 @@
 """Sources from onnxruntime's own quantiser, in its three forms."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ from onnxruntime.quantization import QuantFormat
 
 import nnconv
 from nnconv import UnsupportedError, ops
+from nnconv.formats.ncnn.file.param import parse_param
 from tests.support.onnx_models import check, convert, model, node, session_of, weights
 from tests.support.quantised import PHOTOS, S8, U8, dynamic, network, static
 from tests.support.runtimes import run_converted
@@ -76,3 +79,12 @@ def test_an_activation_in_blocks_is_refused():
     source = node("QuantizeLinear", [2, 4], np.ones((2, 2), np.float32), block_size=2, opset=21)
     with pytest.raises(UnsupportedError, match="in blocks"):
         convert(source)
+
+
+@pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator])
+def test_symmetric_layers_keep_their_integers_in_ncnn(form):
+    source = static(form, S8, per_channel=True, extra_options={"ActivationSymmetric": True})
+    report = convert(source)
+    layers = [own.kind for own in parse_param(Path(report.files[0])) if own.params.get(8) == 2]
+    assert layers == ["Convolution", "Convolution", "InnerProduct", "InnerProduct"]
+    assert_stands_for(source, report, PHOTOS[0])
