@@ -17,6 +17,7 @@ from nnconv.api.detectors import find_detector
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.releases import at_release
 from nnconv.api.report import Report, report_of
+from nnconv.api.shorthands import BOTH_KINDS, Numbers, pixels_of, prepared_data, with_shorthands
 from nnconv.api.sources import FilePath, Source, Spool
 from nnconv.edit.cut import cut
 from nnconv.errors import ModelError, NnconvError, OptionError, UnsupportedError, about
@@ -63,6 +64,10 @@ def convert(
     fp16: bool = False,
     keep_fp32: str | Iterable[str] = (),
     protect: str | Protection = "auto",
+    weights: str | None = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    bgr: bool = False,
     int8: bool = False,
     data: DataSource | Data | None = None,
     inputs: Sequence[str] = (),
@@ -82,7 +87,12 @@ def convert(
 ) -> Report:
     """Convert a model. The source's format is told by content, the target's by suffix."""
     target_name = formats.target_name(Path(target))
-    passes = with_int8(target_name, passes, data) if int8 else listed_passes(passes)
+    if int8 and weights:
+        raise OptionError(BOTH_KINDS)
+    if (pixels := pixels_of(mean, std, bgr)) and data is not None:
+        data = prepared_data(data, pixels)
+    passes = with_shorthands(passes, pixels, weights)
+    passes = with_int8(target_name, passes, data) if int8 else passes
     pipeline_steps(target_name, passes)  # an unknown pass should not wait for the model
     options = _write_options(target_name, fp16, keep_fp32, protect)
     at_release(formats.target(target_name), ncnn_release)
@@ -200,6 +210,7 @@ def optimize(
     require_graph(graph, "optimize")
     goal = at_release(formats.target(target), ncnn_release)
     chosen = parse_passes(passes, goal.default_passes)
+    goal = goal._replace(packs_weights=any(own.name == "weights" for own in chosen))
     with about(graph.info.name):
         if graph.target is not None and graph.target.name != target:
             raise OptionError(f"the graph was optimised for {graph.target.name}, not {target}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import nnconv
 from nnconv import formats
 from nnconv.cli.convert_options import parse
-from nnconv.cli.options import load_plugins, load_source
+from nnconv.cli.options import apply_weights_and_pixels, load_plugins, load_source
 from nnconv.cli.progress import progress_line
 from nnconv.cli.summary import print_notes, summary
 from nnconv.errors import OptionError, did_you_mean
@@ -64,6 +64,7 @@ def planned_steps(args: argparse.Namespace, target: str) -> list[str]:
     """Those of the conversion, once `args.passes` has the passes that other options ask for."""
     from nnconv import api
 
+    apply_weights_and_pixels(args)
     if args.int8:
         args.passes = api.with_int8(target, args.passes, args.data)
     return api.pipeline_steps(target, args.passes)

@@ -7,6 +7,7 @@ from nnconv.formats.onnx.lower.rules import (  # noqa: F401
     integer_layers,
     movement,
     normalization,
+    packed,
     quantization,
     recurrent,
     resize,

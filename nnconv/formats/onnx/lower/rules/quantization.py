@@ -8,7 +8,7 @@ from nnconv.ir import INT32, Node, Value
 from nnconv.passes.general.legalize import expand
 from nnconv.rewrite import Replacement
 
-_FIRST_OPSET, _FIRST_WITH_AXIS = 10, 13
+_FIRST_OPSET, FIRST_WITH_AXIS = 10, 13
 
 
 @decomposes(ops.Quantize, ops.Dequantize)
@@ -23,11 +23,11 @@ def other_than_bytes(node: Node, build: ops.Builder) -> Replacement:
 @lowers(ops.Quantize, ops.Dequantize)
 def linear(out: Emitter, node: Node, x: Value, scale: Value, zero: Value, axis: int) -> Value:
     op_type = f"{node.op.name}Linear"
-    if out.opset < (_FIRST_OPSET if scale.shape == (1,) else _FIRST_WITH_AXIS):
+    if out.opset < (_FIRST_OPSET if scale.shape == (1,) else FIRST_WITH_AXIS):
         op_type = f"com.microsoft.{op_type}"
         out.graph.info.note(
             f"opset {out.opset} has no scale for each channel, so the model uses onnxruntime's own "
-            f"ops; for other runtimes, export the source with opset {_FIRST_WITH_AXIS} or later"
+            f"ops; for other runtimes, export the source with opset {FIRST_WITH_AXIS} or later"
         )
     if scale.shape != (1,):
         return out.node(op_type, x, scale, zero, axis=axis)
