@@ -15,4 +15,6 @@ def quantised_part(node: Node) -> Quantised | None:
         return Quantised.ACTIVATIONS
     if name.startswith(_PREFIXES):
         return Quantised.ACTIVATIONS
+    if name in ("Cast", "Gather") and node.inputs and (table := node.inputs[0].const):
+        return Quantised.WEIGHTS if table.dtype == "int8" and len(table.shape) == 2 else None
     return Quantised.WEIGHTS if name in _OF_WEIGHTS or "Integer" in name else None

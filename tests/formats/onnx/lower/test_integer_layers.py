@@ -75,7 +75,7 @@ def test_rows_of_a_sequence_get_an_integer_kernel(tmp_path):
     source = model(text, w=weights(32, 32) / 6, b=weights(32), v=weights(32, 8))
     samples = weights(60, 5, 32)
     session, steps = optimised(quantised(source, samples).files[0], tmp_path)
-    assert steps["MatMulIntegerToFloat"] + steps["QLinearMatMul"] == 2
+    assert steps["MatMulIntegerToFloat"] + steps["QGemm"] == 2
     assert error(session, source, samples[:1]) < 0.08
 
 

@@ -52,8 +52,9 @@ def packed_dense(
     if bits == 4 or count > 1:
         packed = _unsigned_blocks(integers, bits, count, block)
         sizes = {"K": inputs, "N": outputs, "bits": bits, "block_size": block}
-        y = out.node("MatMulNBits", x, packed, scales, accuracy_level=_INT8_INPUTS, **sizes)
-        y.producer.detail.proto.domain = "com.microsoft"
+        y = out.node(
+            "com.microsoft.MatMulNBits", x, packed, scales, accuracy_level=_INT8_INPUTS, **sizes
+        )
     elif out.opset >= FIRST_WITH_AXIS:
         operands = integers.transpose(1, 0), scales.reshape(outputs)
         y = out.node("MatMul", x, out.node("DequantizeLinear", *operands, axis=1))
