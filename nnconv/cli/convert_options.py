@@ -11,8 +11,8 @@ from nnconv.cli import COMMANDS
 from nnconv.cli.options import (
     add_check_options,
     add_half_tolerance,
+    add_pixel_options,
     add_source_options,
-    add_weights_and_pixels,
     count,
 )
 
@@ -23,6 +23,7 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
     add("--fp16", action="store_true", help="store weights in half precision")
     add("--int8", action="store_true", help="compute in int8, calibrated and checked on --data")
+    add("--weights", choices=("int8", "int4"), help="store weights as integers; needs no data")
     add(
         "--protect",
         choices=("auto", "measured", "none"),
@@ -42,7 +43,7 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="compare with the source first, in real runtimes")
     add("-v", "--verbose", action="store_true", help="say more; with --verify, on every layer")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
-    add_weights_and_pixels(parser)
+    add_pixel_options(parser)
     add_source_options(parser)
     add_check_options(parser)
     add_half_tolerance(parser)

@@ -100,9 +100,8 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
     add("--no-framework", action="store_true", help="do not load the source in Keras")
 
 
-def add_weights_and_pixels(parser: argparse.ArgumentParser) -> None:
+def add_pixel_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--weights", choices=("int8", "int4"), help="store weights as integers; needs no data")
     add("--mean", type=numbers, metavar="R,G,B", help="build in (pixel - mean) / std")
     add("--std", type=numbers, metavar="R,G,B", help="in the units of pixels, from 0 to 255")
     add("--bgr", action="store_true", help="the source takes blue first; the result takes RGB")
@@ -113,7 +112,7 @@ def apply_weights_and_pixels(args: argparse.Namespace) -> None:
     from nnconv.api.shorthands import BOTH_KINDS, pixels_of, prepared_data, with_shorthands
     from nnconv.errors import OptionError
 
-    if args.weights and getattr(args, "int8", False):
+    if args.weights and args.int8:
         raise OptionError(BOTH_KINDS)
     args.pixels = pixels_of(args.mean, args.std, args.bgr)
     if args.pixels or args.weights:

@@ -14,8 +14,8 @@ from nnconv.api.conversion import check_computes_in_half
 from nnconv.cli.options import (
     add_check_options,
     add_half_tolerance,
+    add_pixel_options,
     add_source_options,
-    add_weights_and_pixels,
     apply_weights_and_pixels,
     load_plugins,
     load_source,
@@ -43,7 +43,8 @@ def main(arguments: Sequence[str]) -> int:
     add_source_options(parser)
     add_check_options(parser)
     add_half_tolerance(parser)
-    add_weights_and_pixels(parser)
+    add_pixel_options(parser)
+    parser.set_defaults(weights=None, int8=False)
     parser.add_argument("--passes", metavar="A,B", help="those used, if one redefines an input")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only notes and errors")
     parser.add_argument("-v", "--verbose", action="store_true", help="compare every layer")

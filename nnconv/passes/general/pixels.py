@@ -29,7 +29,7 @@ def pixels(
     bgr: bool = False,
     input: str = "",
 ) -> None:
-    """Take raw RGB pixels, where the source takes (pixel - mean) / std, perhaps with blue first."""
+    """Take raw RGB pixels where the source takes (pixel - mean) / std."""
     from nnconv.data import Pixels
 
     preparation = Pixels(mean, std, bgr)

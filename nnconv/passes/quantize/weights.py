@@ -157,7 +157,7 @@ class _Packer:
             integers.append(parts[0].reshape(*matrix.shape))
             scales.append(parts[1].reshape(directions, rows))
         self.build.origins = node.origins
-        operands = [node.inputs[0], *integers, *node.inputs[3:], *scales]
+        operands: list[Any] = [node.inputs[0], *integers, *node.inputs[3:], *scales]
         layer = ops.Step(node.op, dict(node.attrs))
         self._replace(node, self.build.emit(ops.PackedRecurrent, operands, {"layer": layer}))
 
