@@ -14,7 +14,8 @@ from nnconv.sizes import is_fixed
 _COPIES = (ops.Identity, ops.Reshape, ops.Transpose)
 _RIVALS = 5
 _MAX_MARGINS = 4096
-_PROBES = 8
+_NEAR_TIES = 0.25
+"""The share of the margins, from the smallest up, that are taken to be evenly spread."""
 
 
 class Agreement(NamedTuple):
@@ -65,10 +66,10 @@ def _class_scores(parts: Sequence[Value]) -> Value | None:
 class Reference:
     """The float model's outputs on a bounded number of samples, and a classifier's margins."""
 
-    def __init__(self, graph: Graph, count: int, held_back: list[int]) -> None:
+    def __init__(self, graph: Graph, count: int, held_back: list[int], probes: int) -> None:
         self.count, self.held_back = count, held_back
         seen = sorted(set(range(count)) - set(held_back))
-        self.probes = seen[:: -(-len(seen) // _PROBES)]
+        self.probes = seen[:: -(-len(seen) // probes)]
         """The calibration samples on which each layer's harm is measured."""
         parts = output_parts(graph)
         self._names, scores = list(parts.values()), _class_scores(list(parts))
@@ -103,10 +104,17 @@ class Reference:
         cosine, output = float(means.min()), self._names[means.argmin()]
         if not self._is_classifier:
             return Agreement(cosine, output, float(1 - means.mean()), None, None)
-        both_ways = np.concatenate([shifts, np.negative(shifts)])
-        flips = (both_ways[:, None] > np.array(self._margins)).any(2)
-        error = float(np.square(shifts).mean())
-        return Agreement(cosine, output, error, float(np.mean(same)), float(1 - flips.mean()))
+        error, expected_top = float(np.square(shifts).mean()), 1 - self._flips(np.array(shifts))
+        return Agreement(cosine, output, error, float(np.mean(same)), expected_top)
+
+    def _flips(self, shifts: Array) -> float:
+        """How often errors like these would lift a rival over the top class."""
+        both_ways, margins = np.concatenate([shifts, -shifts]), np.array(self._margins)
+        paired = (both_ways[:, None] > margins).any(2).mean()
+        # Few samples may lack near ties by chance, which many would have.
+        width = max(np.quantile(margins[:, 0], _NEAR_TIES), 1e-30)
+        spread = _NEAR_TIES * (both_ways[:, 0] / width).clip(0, 1).mean()
+        return float(max(paired, spread))
 
 
 def _cosine(expected: Array, found: Array) -> float:

@@ -7,12 +7,14 @@ import numpy as np
 from nnconv import Graph, Int8Support, Node, OptionError, Value, ops
 from nnconv.passes.quantize.agreement import Reference, output_parts
 from nnconv.passes.quantize.insertion import integer_values
-from nnconv.passes.quantize.plan import Calibration, Plan, channel_axis, numbers
+from nnconv.passes.quantize.plan import Calibration, Plan, channel_axis, multiply_adds, numbers
 from nnconv.passes.quantize.statistics import Statistics
 from nnconv.sizes import is_fixed
 
 _HELD_BACK_ONE_IN, _MAX_HELD_BACK = 5, 64
 _ENOUGH_SAMPLES = 50
+_PROBING_WORK, _PROBES = 2 * 10**9, (4, 32)
+"""The multiply-adds that measuring one layer's harm may take, and the bounds on its samples."""
 _LARGEST = 1e12
 """Sums of the squares of larger numbers would overflow."""
 
@@ -33,7 +35,8 @@ def calibrated(graph: Graph) -> Plan:
     count = _sample_count(graph, calibration)
     held = min(max(count // _HELD_BACK_ONE_IN, 1), _MAX_HELD_BACK)
     held_back = [(2 * index + 1) * count // (2 * held) for index in range(held)]
-    reference, parts = Reference(graph, count, held_back), list(output_parts(graph))
+    probes = int(np.clip(_PROBING_WORK // sum(map(multiply_adds, layers)), *_PROBES))
+    reference, parts = Reference(graph, count, held_back, probes), list(output_parts(graph))
     statistics = _empty_statistics(graph, list(layers), support)
     axes = {index: own.axis for index, own in enumerate(statistics.values())}
     results = calibration.run(graph, [*statistics, *parts], range(count), axes)

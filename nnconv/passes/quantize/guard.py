@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
-from math import prod, sqrt
+from math import sqrt
 
 from nnconv import Graph, MismatchError, Node, OptionError, Quantisation, Value, ops
 from nnconv.passes.quantize.agreement import Agreement, output_parts
 from nnconv.passes.quantize.insertion import insert
-from nnconv.passes.quantize.plan import Plan, measured_plan_of, plan_of
-from nnconv.sizes import typical
+from nnconv.passes.quantize.plan import Plan, measured_plan_of, multiply_adds, plan_of, weight_count
 
 _LEAST_SHARE = 0.5
 _AIM = 0.8
 """Each round aims this far below the error allowed, so that few rounds are needed."""
+_TRIED_WEIGHTS, _MIN_TRIALS = 4 * 10**8, 12
+"""Each trial writes and loads the whole model, so a large one gets fewer."""
 _ADVICE = "--weights int8 leaves activations in float"
 
 
@@ -106,39 +107,49 @@ def _shortfall(agreement: Agreement, cosine: float, top: float) -> str:
 
 
 def _harms(graph: Graph, plan: Plan) -> dict[Node, float]:
-    """The error of the outputs when each layer alone is quantised."""
-    harms, layers = {}, plan.chosen
-    for index, layer in enumerate(layers):
-        plan.calibration.progress(f"the harm of layer {index + 1} of {len(layers)}")
-        harms[layer] = max(_measured(graph, plan, [layer], plan.reference.probes).error, 1e-30)
-    return harms
+    """The error of the outputs when each layer alone is quantised.
+
+    A large model cannot afford a trial for each. So runs of layers are tried, the most harmful run
+    is halved again and again, and the layers of a run share its harm.
+    """
+    layers, costs = tuple(plan.chosen), _costs(plan.chosen)
+    trials = max(_TRIED_WEIGHTS // sum(map(weight_count, layers)), _MIN_TRIALS)
+    length = 1 if trials >= len(layers) else -(-len(layers) * 2 // trials)
+    pending = [layers[start : start + length] for start in range(0, len(layers), length)]
+    runs: dict[tuple[Node, ...], float] = {}
+    for trial in range(min(trials, len(layers))):
+        plan.calibration.progress(f"measuring harm, {trial + 1} of {min(trials, len(layers))}")
+        if pending:
+            run = pending.pop()
+            runs[run] = _measured(graph, plan, run, plan.reference.probes).error
+        elif long := [run for run in runs if len(run) > 1]:
+            worst = max(long, key=lambda run: runs[run] / sum(costs[layer] for layer in run))
+            first, second = worst[: len(worst) // 2], worst[len(worst) // 2 :]
+            runs[first] = _measured(graph, plan, first, plan.reference.probes).error
+            runs[second] = runs.pop(worst) - runs[first]
+    return {layer: max(harm / len(run), 1e-30) for run, harm in runs.items() for layer in run}
+
+
+def _costs(layers: Collection[Node]) -> dict[Node, float]:
+    """Of keeping each in float: its shares of the weights, of the work and of the layers."""
+    weights, work = sum(map(weight_count, layers)), sum(map(multiply_adds, layers))
+    return {
+        layer: weight_count(layer) / weights + multiply_adds(layer) / work + 1 / len(layers)
+        for layer in layers
+    }
 
 
 def _keep_worst(graph: Graph, plan: Plan, harms: dict[Node, float], left: float) -> bool:
     """Until about this share of the harm is left. False if no layer can be spared."""
-    sizes = {layer: _size(layer) for layer in harms}
-    work = {layer: _multiply_adds(layer) for layer in harms}
-    all_sizes, all_work = sum(sizes.values()), sum(work.values())
-
-    def harm_for_cost(layer: Node) -> float:
-        return harms[layer] / (sizes[layer] / all_sizes + work[layer] / all_work + 1 / len(harms))
-
+    costs = _costs(harms)
     before, remaining = len(plan.kept), sum(harms[layer] for layer in plan.chosen)
     aim = remaining * max(left, 1 / 8)  # a large error says little of how far there is to go
-    for layer in sorted(plan.chosen, key=harm_for_cost, reverse=True):
+    for layer in sorted(plan.chosen, key=lambda own: harms[own] / costs[own], reverse=True):
         rest = [other for other in plan.chosen if other is not layer]
         if remaining > aim and rest and _share(graph, rest) >= _LEAST_SHARE:
             plan.kept.append(layer)
             remaining -= harms[layer]
     return len(plan.kept) > before
-
-
-def _size(layer: Node) -> int:
-    return prod(map(typical, layer.inputs[1].shape))
-
-
-def _multiply_adds(layer: Node) -> int:
-    return prod(map(typical, (*layer.output.shape, *layer.inputs[1].shape[1:])))
 
 
 def _share(graph: Graph, layers: Collection[Node]) -> float:
@@ -149,5 +160,5 @@ def _share(graph: Graph, layers: Collection[Node]) -> float:
             floats += node.attrs["value"].size
         elif node.op is ops.Dequantize and (tensor := node.inputs[0].const):
             integers += tensor.size
-    chosen = {layer.inputs[1]: _size(layer) for layer in layers}
+    chosen = {layer.inputs[1]: weight_count(layer) for layer in layers}
     return (sum(chosen.values()) + integers) / (floats + integers)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from nnconv import Graph, Int8Support, Node, OptionError, Value, ops
+from nnconv.sizes import typical
 
 if TYPE_CHECKING:
     from nnconv.passes.quantize.agreement import Agreement, Reference
@@ -83,6 +85,15 @@ def numbers(constant: Value) -> Array:
 def grouped_weight(layer: Node) -> Array:
     weight, groups = numbers(layer.inputs[1]), ops.steps_of(layer)[0].attrs.get("group", 1)
     return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+
+
+def weight_count(layer: Node) -> int:
+    return prod(map(typical, layer.inputs[1].shape))
+
+
+def multiply_adds(layer: Node) -> int:
+    """With free sizes at a usual size."""
+    return prod(map(typical, (*layer.output.shape, *layer.inputs[1].shape[1:])))
 
 
 def is_convolution(layer: Node) -> bool:

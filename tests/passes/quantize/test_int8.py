@@ -86,7 +86,8 @@ def test_convolutions_are_close_and_hold_integers(target, sizes):
 def test_dense_layers_of_any_rows(target, rows):
     sizes = ",".join(map(str, (1, *rows, 96)))
     source = model(
-        f"(float[{sizes}] x) => (y) {{ a = MatMul(x, v)  r = Relu(a)  b = MatMul(r, w)  y = Tanh(b) }}",
+        f"(float[{sizes}] x) => (y) {{"
+        "a = MatMul(x, v)  r = Relu(a)  b = MatMul(r, w)  y = Tanh(b) }",
         v=weights(96, 320) / 10,
         w=weights(320, 9) / 20,
     )
@@ -146,7 +147,7 @@ def test_the_guard_keeps_the_layer_that_harms_a_small_part(target):
 
 
 def test_the_guard_refuses_when_under_half_is_left(tmp_path):
-    with pytest.raises(nnconv.MismatchError, match="'y' has a cosine .* under half"):
+    with pytest.raises(nnconv.MismatchError, match=r"'y' has a cosine .* under half"):
         nnconv.convert(saved(fragile(128)), tmp_path / "m.param", int8=True, data=DATA)
     assert not list(tmp_path.iterdir())
 
