@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnconv import ops
 from nnconv.formats.frontend.quantised import note_floats
 from nnconv.formats.onnx.file.proto import pb
 from nnconv.ir import Node, Value
@@ -26,8 +27,48 @@ def unquantised(node: Node, operands: list[Value], build: Builder) -> list[Value
     for user in set(scale.users) - scalings:
         if user.op.name != "Mul" or not set(user.output.users) <= scalings:
             return None
-    note_floats(build.graph)
+    if build.graph.can_run(ops.PackedDense):
+        build.graph.info.note(
+            "the source is quantised: matrix products keep weights that are symmetric int8, "
+            "and the rest is in float"
+        )
+    else:
+        note_floats(build.graph)
     return [operands[0], build.constant(np.float32(1)), build.constant(np.uint8(0))]
+
+
+def packed_product(build: Builder, x: Value, matrix: Value, zero: Value | None) -> Value | None:
+    """x @ matrix as a layer that rounds x as it runs, if the target has one for these integers."""
+    is_symmetric = zero is None or (zero.const is not None and not zero.const.numpy().any())
+    if matrix.const is None or matrix.rank != 2 or matrix.dtype != np.int8 or not is_symmetric:
+        return None
+    if x.dtype != np.float32 or x.const is not None or not build.graph.can_run(ops.PackedDense):
+        return None
+    inputs, outputs = matrix.const.shape
+    rows = build.transpose(matrix, (1, 0))
+    return build.PackedDense(
+        x, rows, np.ones((outputs, 1)), np.zeros(outputs), bits=8, block=inputs
+    )
+
+
+def scaled_product(node: Node, operands: list[Value], build: Builder) -> list[Value] | None:
+    """The Mul after such a layer gives it its scales, without which its sums may pass float16."""
+    if node.op.name != "Mul" or len(operands) != 2:
+        return None
+    y, factor = sorted(operands, key=lambda operand: operand.const is not None)
+    if (
+        y.op is not ops.PackedDense
+        or factor.const is None
+        or factor.shape not in ((), (1,), y.shape[-1:])
+    ):
+        return None
+    x, rows, scales, zeros = y.producer.inputs
+    assert scales.const is not None
+    return [
+        build.like(
+            y.producer, x, rows, scales.const.numpy() * factor.const.numpy().reshape(-1, 1), zeros
+        )
+    ]
 
 
 def _is_product(product: Node, quantiser: Node) -> bool:

@@ -18,7 +18,7 @@ from nnconv.formats.onnx.file.reader import add_nodes, add_weights
 from nnconv.formats.onnx.file.types import PLAIN_CODES, possibly_empty_sizes
 from nnconv.formats.onnx.lift import rules  # noqa: F401
 from nnconv.formats.onnx.lift.context import check_sizes, computed_dtype
-from nnconv.formats.onnx.lift.dynamic import unquantised
+from nnconv.formats.onnx.lift.dynamic import scaled_product, unquantised
 from nnconv.formats.onnx.lift.functions import check_packed_bits, find_function, function_body
 from nnconv.formats.onnx.lift.masked import masked_assignment
 from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, OnnxRule, odd_flag
@@ -177,7 +177,9 @@ class _OnnxLifter(Lifter[OnnxRule]):
         if self.float32_only:
             if assigned := masked_assignment(node, operands, folding(build)):
                 return [assigned]
-            if floats := unquantised(node, operands, build):
+            if floats := unquantised(node, operands, build) or scaled_product(
+                node, operands, build
+            ):
                 return floats
             try:
                 return self._lifted(node, operands, folding(build))

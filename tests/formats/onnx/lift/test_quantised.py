@@ -47,6 +47,18 @@ def test_the_dynamic_form_gives_the_float_model(weight_type):
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
+def test_a_dynamic_matrix_product_keeps_its_integers(per_channel):
+    text = "(float[1,5,64] x) => (y) { p = MatMul(x, w)  y = Add(p, b) }"
+    source = dynamic(
+        model(text, w=weights(64, 64), b=weights(64)), per_channel=per_channel, reduce_range=True
+    )
+    report = convert(source)
+    assert Path(report.files[1]).stat().st_size < 2 * 64 * 64
+    assert_stands_for(source, report, weights(1, 5, 64))
+    assert nnconv.verify(source, report.files[0]).matches
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
 def test_a_dynamic_lstm(per_channel):
     text = "(float[5,1,6] x) => (y) { y = LSTM<hidden_size=4>(x, w, r) }"
     built = model(text, w=weights(1, 16, 6) / 3, r=weights(1, 16, 4) / 3)

@@ -14,6 +14,7 @@ from nnconv import ops
 from nnconv.errors import UnsupportedError
 from nnconv.formats.frontend.quantised import as_float, quantised_weight
 from nnconv.formats.onnx.lift.context import known_array
+from nnconv.formats.onnx.lift.dynamic import packed_product
 from nnconv.formats.onnx.lift.registry import OP_RULES, OnnxNode, onnx_op
 from nnconv.formats.onnx.lift.rules import elementwise, linear, recurrent, shapes, windows  # noqa: F401
 from nnconv.ir import FLOAT32, INT32, Value
@@ -229,6 +230,8 @@ def integer_product(
     b_zero: Value | None = None,
 ) -> Value:
     op_type = node.op_type.removesuffix("Integer")
+    if op_type == "MatMul" and (packed := packed_product(build, a, b, b_zero)):
+        return packed
     left = _centred(build, a, a_zero, -2)
     right = _centred(build, b, b_zero, 0 if op_type == "Conv" else -1)
     y = _float_op(op_type, node, build, left, right)
