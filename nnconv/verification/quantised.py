@@ -45,7 +45,7 @@ def _pooled(checks: Sequence[OutputCheck]) -> OutputCheck:
     if not is_comparable(worst.got, worst.expected):
         return worst
     parts = max(int(_parts(check).max()) for check in checks) + 1
-    counts, errors, sizes = sum(_squares(check, parts) for check in checks)
+    counts, errors, sizes = np.sum([_squares(check, parts) for check in checks], axis=0)
     sizes = np.maximum(sizes, np.maximum(counts, 1) * SMALLEST_SCALE**2)
     scale = np.sqrt(sizes / np.maximum(counts, 1))[_parts(worst)]
     error = float(np.sqrt(errors / sizes).max())

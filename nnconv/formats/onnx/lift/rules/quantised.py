@@ -73,7 +73,7 @@ def _vectors(
 
 
 def _real(
-    build: Builder, x: Value, scale: Value, zero: Value | None, axis: int = 1, block: int = 0
+    build: Builder, x: Value, scale: Value, zero: Value | None, *, axis: int = 1, block: int = 0
 ) -> Value:
     if tensors := _constants(x, scale, zero):
         integers, *parameters = tensors
@@ -122,7 +122,7 @@ def dequantize(
     axis: int = 1,
     block_size: int = 0,
 ) -> Value:
-    return _real(build, x, scale, zero, axis, block_size)
+    return _real(build, x, scale, zero, axis=axis, block=block_size)
 
 
 @onnx_op("QuantizeLinear", f"{_MS}QuantizeLinear", ignores=("saturate",))
@@ -191,7 +191,7 @@ def _between_pairs(op_type: str, count: int) -> None:
     @onnx_op(f"{_MS}QLinear{op_type}", ignores=options)
     def qlinear(node: OnnxNode, build: Builder, *inputs: Any) -> Value:
         operands = [_real(build, *inputs[3 * i : 3 * i + 3]) for i in range(count)]
-        scale, zero = (*inputs[3 * count :], None)[:2]
+        scale, zero = inputs[3 * count], (*inputs, None)[3 * count + 1]
         y = _float_op(op_type, node, build, *operands)
         return _integers(build, y, scale, zero, inputs[0].dtype)
 
@@ -213,7 +213,7 @@ def _centred(build: Builder, x: Value, zero: Value | None, axis: int) -> Value:
     if x.dtype == FLOAT32:
         return x
     if x.const is not None:
-        return as_float(build, _real(build, x, build.constant(np.float32(1)), zero, axis))
+        return as_float(build, _real(build, x, build.constant(np.float32(1)), zero, axis=axis))
     floats = build.cast(x, FLOAT32)
     if zero and zero.rank == 1 and zero.shape != (1,):
         zero = build.unsqueeze(zero, range(1, x.rank - ops.normal_axis(axis, x.rank)))
