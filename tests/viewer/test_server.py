@@ -7,11 +7,13 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from onnxruntime.quantization import QuantFormat
 
 import nnconv
 from nnconv import formats
 from nnconv.viewer.routes import Routes
 from nnconv.viewer.workspace import Workspace
+from tests.support.quantised import static
 
 RENAME = {"op": "rename", "old": "image", "new": "pixels"}
 
@@ -150,3 +152,12 @@ def test_a_faulty_script_stops_the_command(command, tiny, tmp_path):
     process = command(tiny, "--script", tmp_path / "edits.json")
     message = process.communicate()[1]
     assert process.returncode == 1 and "no tensor 'image'" in message and "Traceback" not in message
+
+
+def test_quantised_layers_are_marked_and_counted(serve):
+    address = serve(static(QuantFormat.QOperator)).address
+    layers = json.loads(ask(address, "/api/state", {})[1])["graph"]["layers"]
+    convolution = next(layer for layer in layers if layer["kind"] == "QLinearConv")
+    assert convolution["quantised"] == "activations" and layers[0]["quantised"] is None
+    costs = json.loads(act(address, "costs")[1])["layers"]
+    assert costs[convolution["id"]] == 16 * 8 * 9 * 12 * 12
