@@ -10,6 +10,7 @@ import pytest
 
 import nnconv
 from nnconv.formats.running import runner
+from nnconv.passes.quantize import guard
 from nnconv.passes.quantize.rounding import _with_feedback
 from nnconv.passes.quantize.statistics import Statistics
 from tests.support.onnx_models import convert, model, saved, session_of, weights
@@ -144,6 +145,20 @@ def test_the_guard_keeps_the_layer_that_harms_a_small_part(target):
     x = UNSEEN[:1]
     found, expected = run_converted(report, [x])[0], session_of(source).run(None, {"x": x})[0]
     np.testing.assert_allclose(found[:, 64:], expected[:, 64:], atol=1e-2)
+
+
+def test_a_large_model_is_tried_in_runs_of_layers(monkeypatch):
+    monkeypatch.setattr(guard, "_TRIED_WEIGHTS", 0)
+    layers = "".join(f"[layer{i}] y{i} = Conv(x, w{i}) " for i in range(16))
+    terms = ",".join("s" if i == 5 else f"y{i}" for i in range(16))
+    source = model(
+        f"(float[1,16,8,8] x) => (y) {{ {layers} s = Sin(y5)  y = Concat<axis=1>({terms}) }}",
+        {f"w{i}": weights(16, 16, 1, 1, seed=i) * 30 for i in range(16)},
+    )
+    said = []
+    report = convert(source, passes="int8", data=DATA, progress=said.append)
+    assert report.int8.kept == ["layer5"]
+    assert sum("harm" in text for text in said) == 12
 
 
 def test_the_guard_refuses_when_under_half_is_left(tmp_path):
