@@ -30,8 +30,8 @@ def PackedDense(
 ) -> Any:
     """A Dense whose weight is integers of `bits` bits, with a scale for each `block` along a row.
 
-    `integers` is int8 (outputs, inputs) and `scales` (outputs, blocks). A runtime may round each
-    row of x to eight bits too.
+    `integers` is int8 (outputs, inputs), `scales` (outputs, blocks) and `bias` (outputs,). A
+    runtime may round each row of x to eight bits too.
     """
     outputs, inputs = integers.shape
     require(integers.dtype == np.int8 and scales.dtype == FLOAT32, "its weights have wrong types")

@@ -49,7 +49,7 @@ def _dequantize(build: Builder, x: Value, scale: Value, zero: Value, axis: int) 
 
 @op(Trait.ANY_LAYOUT, axis_attrs=("axis",), data_operands=1, expand=_dequantize)
 def Dequantize(x: Value, scale: Value, zero: Value, *, axis: int = 0) -> Type:
-    """(x - zero) * scale as float32, with the parameters of Quantize.
+    """(x - zero) * scale as float32, with the parameters and the `axis` of Quantize.
 
     A quantised weight is the Dequantize of an integer constant.
     """
