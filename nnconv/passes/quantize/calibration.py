@@ -9,7 +9,7 @@ from nnconv.passes.quantize.agreement import Reference, output_parts
 from nnconv.passes.quantize.insertion import integer_values
 from nnconv.passes.quantize.plan import Calibration, Plan, channel_axis, multiply_adds, numbers
 from nnconv.passes.quantize.statistics import Statistics
-from nnconv.sizes import is_fixed
+from nnconv.sizes import fixed, is_fixed
 
 _HELD_BACK_ONE_IN, _MAX_HELD_BACK = 5, 64
 _ENOUGH_SAMPLES = 50
@@ -83,7 +83,7 @@ def _empty_statistics(
     for layer in layers:
         x, axis = layer.inputs[0], channel_axis(layer)
         if x not in statistics:
-            channels = int(x.shape[axis])
+            channels = fixed(x.shape[axis], "the number of channels")
             statistics[x] = Statistics(axis, channels, layer.inputs[1].shape[1] == channels)
     for value in integer_values(graph, layers, support):
         if value not in statistics:

@@ -15,6 +15,7 @@ from nnconv.passes.quantize.plan import (
     Plan,
     channel_axis,
     grouped_weight,
+    kernel_shape,
     numbers,
     plan_of,
 )
@@ -131,7 +132,7 @@ def _fold(graph: Graph, plan: Plan, x: Value, ratios: Array) -> None:
     for reader in x.users:
         weight = grouped_weight(reader)
         weight = weight * ratios.reshape(len(weight), 1, -1, 1)
-        changed[reader] = weight.reshape(reader.inputs[1].shape), numbers(reader.inputs[2])
+        changed[reader] = weight.reshape(kernel_shape(reader)), numbers(reader.inputs[2])
     for layer, parameters in changed.items():
         Rewriter(graph).update(layer, [layer.inputs[0], *parameters])
         plan.layers[layer] = layer.inputs

@@ -9,7 +9,7 @@ import networkx
 import numpy as np
 
 from nnconv import Graph, Int8Support, Node, Rewriter, Trait, Value, ops
-from nnconv.passes.quantize.plan import Array, Plan, numbers
+from nnconv.passes.quantize.plan import Array, Plan, kernel_shape, numbers
 from nnconv.passes.quantize.rounding import rounded_weight
 
 _SMALLEST_RANGE = 1e-20
@@ -86,7 +86,7 @@ def _parameters(plan: Plan, layer: Node) -> tuple[Array, Array, Array]:
         errors = (integers * scales - plan.weight(layer)).sum(3)
         means = (own.mean / own.ratios).reshape(len(errors), -1, 1)
         bias = bias - (errors @ means.astype(np.float32)).ravel()
-    return integers.reshape(layer.inputs[1].shape), scales.ravel(), bias
+    return integers.reshape(kernel_shape(layer)), scales.ravel(), bias
 
 
 def insert(

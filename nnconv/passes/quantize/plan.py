@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from nnconv import Graph, Int8Support, Node, OptionError, Value, ops
-from nnconv.sizes import typical
+from nnconv.sizes import static, typical
 
 if TYPE_CHECKING:
     from nnconv.passes.quantize.agreement import Agreement, Reference
@@ -87,8 +87,12 @@ def grouped_weight(layer: Node) -> Array:
     return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
 
 
+def kernel_shape(layer: Node) -> tuple[int, ...]:
+    return static(layer.inputs[1].shape, "the size of its kernel")
+
+
 def weight_count(layer: Node) -> int:
-    return prod(map(typical, layer.inputs[1].shape))
+    return prod(kernel_shape(layer))
 
 
 def multiply_adds(layer: Node) -> int:
