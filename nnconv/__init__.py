@@ -38,10 +38,12 @@ if TYPE_CHECKING:
     from nnconv.inspection import Inspection, inspect
     from nnconv.ir import (
         Graph,
+        Int8Support,
         Node,
         Op,
         Origin,
         Port,
+        Quantisation,
         Shape,
         Size,
         Target,
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
         Type,
         Use,
         Value,
+        WeightForm,
     )
     from nnconv.ops import Builder
     from nnconv.passes.manager.registry import register_group, register_pass, register_rules
@@ -64,6 +67,7 @@ __all__ = [
     "Format",
     "Graph",
     "Inspection",
+    "Int8Support",
     "Layer",
     "MismatchError",
     "ModelError",
@@ -80,6 +84,7 @@ __all__ = [
     "Port",
     "Profile",
     "Protection",
+    "Quantisation",
     "Replacement",
     "Report",
     "Rewriter",
@@ -97,6 +102,7 @@ __all__ = [
     "Use",
     "Value",
     "Verification",
+    "WeightForm",
     "apply_edits",
     "apply_rules",
     "convert",

@@ -8,7 +8,13 @@ from pathlib import Path
 
 import nnconv
 from nnconv.cli import COMMANDS
-from nnconv.cli.options import add_check_options, add_half_tolerance, add_source_options, count
+from nnconv.cli.options import (
+    add_check_options,
+    add_half_tolerance,
+    add_pixel_options,
+    add_source_options,
+    count,
+)
 
 
 def add_conversion_options(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +22,8 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--passes", default="default", metavar="A,B", help="the optional passes, in order")
     add("--fp16", action="store_true", help="store weights in half precision")
+    add("--int8", action="store_true", help="compute in int8, calibrated and checked on --data")
+    add("--weights", choices=("int8", "int4"), help="store weights as integers; needs no data")
     add(
         "--protect",
         choices=("auto", "measured", "none"),
@@ -35,6 +43,7 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="compare with the source first, in real runtimes")
     add("-v", "--verbose", action="store_true", help="say more; with --verify, on every layer")
     add("-q", "--quiet", action="store_true", help="print only notes and errors")
+    add_pixel_options(parser)
     add_source_options(parser)
     add_check_options(parser)
     add_half_tolerance(parser)

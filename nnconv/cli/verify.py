@@ -14,7 +14,9 @@ from nnconv.api.conversion import check_computes_in_half
 from nnconv.cli.options import (
     add_check_options,
     add_half_tolerance,
+    add_pixel_options,
     add_source_options,
+    apply_weights_and_pixels,
     load_plugins,
     load_source,
 )
@@ -41,11 +43,14 @@ def main(arguments: Sequence[str]) -> int:
     add_source_options(parser)
     add_check_options(parser)
     add_half_tolerance(parser)
+    add_pixel_options(parser)
+    parser.set_defaults(weights=None, int8=False)
     parser.add_argument("--passes", metavar="A,B", help="those used, if one redefines an input")
     parser.add_argument("-q", "--quiet", action="store_true", help="print only notes and errors")
     parser.add_argument("-v", "--verbose", action="store_true", help="compare every layer")
     args = parser.parse_intermixed_args(arguments)
     load_plugins(args.plugin)
+    apply_weights_and_pixels(args)
     source = load_source(args, args.source)
     with verifier(source, args.data, args.seed, not args.no_framework, args.timeout) as session:
         if args.passes:
@@ -99,6 +104,7 @@ def check_conversion(
                 source,
                 chosen,
                 name,
+                data=session.given,
                 io_layout=args.io_layout,
                 ncnn_release=args.ncnn_release,
                 max_rewrites=rewrites,

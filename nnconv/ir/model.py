@@ -72,6 +72,18 @@ class Columns(NamedTuple):
     stop: int
 
 
+class WeightForm(NamedTuple):
+    """How a target holds the weights of layers that take and give floats."""
+
+    block: int | None
+    """How many weights of a dense layer's row share a scale. None stands for all."""
+    rounds_inputs: bool
+    """Whether such a layer's rounding of its input is its main error, so that outliers do harm."""
+    holds: Callable[[Node], bool]
+    """Whether it has an int8 form for a Gather's table, or for a Recurrent."""
+    note: str = ""
+
+
 class Detector(NamedTuple):
     """Where a YOLO-style head keeps what it says of each candidate."""
 
@@ -87,6 +99,42 @@ class Detector(NamedTuple):
 PLAIN_TYPES = frozenset(
     ["bool", "float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 )
+
+
+class Int8Support(NamedTuple):
+    """What a target's integer kernels take. Weights are symmetric, with a scale for each output."""
+
+    gains: Callable[[Node], bool] = lambda layer: True
+    """Whether a Conv or Dense, which may be `Activated`, is faster or much smaller in int8."""
+    channel_scales: bool = False
+    """Whether quantising with a scale for each channel costs no more than with one."""
+    zero_points: bool = False
+    """Whether activations are uint8 with a zero point. Otherwise they are symmetric int8."""
+    integer_results: bool = False
+    """Whether a layer runs on integers only if its result is quantised too."""
+    integer_ops: Collection[Op] = ()
+    """With `integer_results`, the other ops that have integer kernels."""
+    largest_weight: int = 127
+    """Less, where kernels sum pairs of products in 16 bits."""
+    holds: Callable[[Node], bool] = lambda layer: False
+    """Whether it can keep the integers of a layer that is quantised in the source."""
+
+
+class Quantisation(NamedTuple):
+    """What `--int8` did, and how the result agrees with float on the samples held back."""
+
+    samples: int
+    held_back: int
+    cosine: float
+    """Of the worst part of any output."""
+    same_top: float | None
+    """For a classifier, the share of those samples whose top class stayed."""
+    expected_top: float | None
+    """The share to expect on many samples."""
+    layers: int
+    weight_share: float
+    kept: list[str]
+    """The layers that stay float for the sake of accuracy."""
 
 
 class Target(NamedTuple):
@@ -126,6 +174,12 @@ class Target(NamedTuple):
     """The dates of its runtime's releases, from the one that it is written for by default."""
     release: int | None = None
     """The oldest release that must run the result, if the user named one."""
+    weight_form: Callable[[Graph, int, int | None], WeightForm] | None = None
+    """For some bits, and the block size that the user asked for. None if it holds only floats."""
+    packs_weights: bool = False
+    """Whether `weights` will run, so that no layer of a source in its own format may hide them."""
+    int8: Int8Support | None = None
+    """None if it has no integer kernels."""
 
     def allows(self, release: int) -> bool:
         """Whether what came with this release may be used just because it is faster."""
@@ -176,6 +230,11 @@ class ModelInfo:
         """How many rewrites the optional passes made."""
         self.float32_share: float | None = None
         """If the target computes in half precision, the share of multiply-adds that left it."""
+        self.calibration: Any = None
+        """While the passes run, what runs a graph on the user's data, if there is any."""
+        self.int8_plan: Any = None
+        """What the passes of `--int8` tell each other."""
+        self.quantisation: Quantisation | None = None
         self.notes: list[str] = []
         self.timings: list[tuple[str, float]] = []
         self.rewrite_counts: list[tuple[str, int]] = []

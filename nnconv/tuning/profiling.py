@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from nnconv import api, formats
 from nnconv.api.sources import FilePath, Source
 from nnconv.errors import OptionError
+from nnconv.formats.running.runner import DEFAULT_TIMEOUT
 from nnconv.ir import Graph, Node, Origin, Value
 from nnconv.passes.manager.registry import Passes, listed_passes
 from nnconv.tuning.latency import Latency, summary
 from nnconv.tuning.results import as_csv, as_json, finite, latency_record
 from nnconv.tuning.workbench import Settings, load_plugins, opened, workbench
-from nnconv.verification.runtime import DEFAULT_TIMEOUT
 
 _USUAL_GAP = 0.2
 _NO_LAYER = Origin(0, "(no source layer)", "")
@@ -111,7 +111,7 @@ def profile(
     package, whole = settings.runtime.package, summary(found["whole"])
     measured = layers, whole, found["processor_time"]
     result = Profile(*measured, package, rounds, trial.input_shapes, trial.error, [])
-    if trial.error > settings.tolerance:
+    if trial.error > trial.tolerance:
         result.notes.append(f"it does not match its source: its error is {trial.error:.2g}")
     if layers and result.layer_sum < (1 - _USUAL_GAP) * median(found["stepped"]):
         result.notes.append("other work interrupted the runs, which slows a whole run most")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,18 @@ import numpy as np
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
 from nnconv.api.sources import Source
+from nnconv.data import Data, DataSource
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
+from nnconv.formats.running.runner import DEFAULT_TIMEOUT, Runner
 from nnconv.formats.text.lift.lifting import as_source
 from nnconv.ir import Graph
 from nnconv.passes.manager.registry import Passes
-from nnconv.verification import feeds as feeding
 from nnconv.verification.converted import Converted
 from nnconv.verification.judge import Judge, OutputCheck, worst_error
 from nnconv.verification.layers import LayerCheck, compare_layers, first_divergence
 from nnconv.verification.matching import Wiring, fixed_sizes, wirings
+from nnconv.verification.quantised import QUANTISED_TOLERANCE, pooled, rounds_differently
 from nnconv.verification.reference import Reference
-from nnconv.verification.runtime import DEFAULT_TIMEOUT, Runner
 from nnconv.verification.samples import Sample, made_up_samples, sampled
 
 FP32_TOLERANCE = 1e-3
@@ -53,6 +54,7 @@ class Trial(NamedTuple):
     """A converted model that has run."""
 
     error: float
+    tolerance: float
     input_shapes: dict[str, tuple[int, ...]]
     """Of the sample that it is timed on, in the source's layout."""
     time: Callable[[], float]
@@ -61,7 +63,9 @@ class Trial(NamedTuple):
     """`Runner.profile`, for a number of rounds."""
 
 
-def default_tolerance(fp16: bool) -> float:
+def default_tolerance(fp16: bool, is_rounded: bool = False) -> float:
+    if is_rounded:
+        return QUANTISED_TOLERANCE
     return HALF_TOLERANCE if fp16 else FP32_TOLERANCE
 
 
@@ -75,7 +79,7 @@ def verify(
     source: Source | Graph,
     converted: FilePath,
     *,
-    data: FilePath | Mapping[str, Any] | None = None,
+    data: DataSource | Data | None = None,
     seed: int = 0,
     tolerance: float | None = None,
     half_tolerance: float | None = None,
@@ -98,12 +102,12 @@ def verify(
 @contextmanager
 def verifier(
     source: Graph,
-    data: FilePath | Mapping[str, Any] | None = None,
+    data: DataSource | Data | None = None,
     seed: int = 0,
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[Verifier]:
-    given = data if data is None or isinstance(data, Mapping) else feeding.load_feeds(Path(data))
+    given = data if data is None or isinstance(data, Data) else Data(data)
     source = as_source(source)
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:
@@ -115,9 +119,7 @@ def verifier(
 class Verifier:
     """Checks any number of conversions of one source, which it runs only once."""
 
-    def __init__(
-        self, reference: Reference, runner: Runner, given: Mapping[str, Any] | None, seed: int
-    ) -> None:
+    def __init__(self, reference: Reference, runner: Runner, given: Data | None, seed: int) -> None:
         self.reference = reference
         self.runner = runner
         self.given = given
@@ -130,7 +132,8 @@ class Verifier:
 
     def follow(self, passes: Passes, path: Path) -> None:
         """Feed the model at `path` as the passes that made it ask."""
-        graph = api.optimize(self.reference.source, passes, formats.target_name(path))
+        target = formats.target_name(path)
+        graph = api.optimize(self.reference.source, passes, target, data=self.given)
         self.input_changes = graph.info.input_changes
 
     def matches(self, path: Path, tolerance: float) -> bool:
@@ -143,9 +146,10 @@ class Verifier:
     def has_run_source(self) -> bool:
         return self._judge is not None
 
-    def trial(self, path: Path, tolerance: float, threads: int) -> Trial:
+    def trial(self, path: Path, tolerance: float | None, fp16: bool, threads: int) -> Trial:
         """Check a model, and get it ready for timing."""
         converted = self._open(path)
+        tolerance = tolerance or default_tolerance(fp16, converted.is_rounded)
         wiring, _, outputs = self._compare(converted, tolerance)
         # Samples differ in size, so every model is timed on the same one.
         sample = self._judge_for(converted, wiring).samples[0].feeds
@@ -157,6 +161,7 @@ class Verifier:
         )
         return Trial(
             worst_error(outputs),
+            tolerance,
             {name: array.shape for name, array in sample.items()},
             partial(self.runner.time, *job),
             partial(self.runner.profile, *job),
@@ -177,12 +182,16 @@ class Verifier:
     ) -> Verification:
         converted = self._open(path)
         if tolerance is None:
-            tolerance = default_tolerance(converted.contents.has_half_weights)
+            tolerance = default_tolerance(converted.contents.has_half_weights, converted.is_rounded)
         if half_tolerance is None:
             half_tolerance = max(tolerance, HALF_TOLERANCE)
         checked_tolerance(half_tolerance, may_be_infinite=True)
         result, wiring = self._verified(converted, checked_tolerance(tolerance), per_layer)
-        if not result.matches and converted.contents.has_half_weights:
+        if converted.is_rounded:
+            result.notes.append("for a quantised model, the error is a relative root mean square")
+            if not result.matches and self.given is None:
+                result.notes.append("made-up inputs may leave its calibrated ranges; try --data")
+        elif not result.matches and converted.contents.has_half_weights:
             result.notes.append(
                 "its weights are in half precision; verify without --fp16 to rule that out"
             )
@@ -199,6 +208,7 @@ class Verifier:
             here = judge.outputs(converted.as_in_an_app(), wiring, sample)
         except RunError as error:
             raise RunError(f"{converted.path}: under its default options {error.args[0]}") from None
+        here = pooled([here]) if converted.is_rounded else here
         result = result._replace(default_options_error=worst_error(here))
         try:
             simulated = converted.on_phone()
@@ -255,6 +265,7 @@ class Verifier:
     def _open(self, path: Path) -> Converted:
         converted = Converted(path, self.runner, self.reference.scratch)
         converted.input_changes = self.input_changes
+        converted.is_rounded = rounds_differently(self.reference.source, converted)
         self.runner.preload(converted.runtime, converted.path)
         return converted
 
@@ -278,7 +289,10 @@ class Verifier:
                 if results:
                     break
                 raise
-            results.append(max(runs, key=lambda run: worst_error(run[2])))
+            _, sample, outputs = max(runs, key=lambda run: worst_error(run[2]))
+            if converted.is_rounded:
+                outputs = pooled([run[2] for run in runs])
+            results.append((wiring, sample, outputs))
             if worst_error(results[-1][2]) <= tolerance:
                 return results[-1]
         return results[0]
@@ -291,7 +305,7 @@ class Verifier:
                 samples = made_up_samples(reference, known, self.seed)
             else:
                 one_by_one = formats.target(converted.format.name).single_sample
-                each = feeding.given_samples(reference.lifted, self.given, one_by_one)
+                each = self.given.samples(reference.lifted, one_by_one)
                 samples = [sampled(reference, feeds) for feeds in each]
             self._judge = Judge(reference, samples)
         return self._judge

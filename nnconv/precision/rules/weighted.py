@@ -19,15 +19,30 @@ from nnconv.precision.miniature import (
 )
 from nnconv.precision.rules.layer import Layer, rule
 from nnconv.precision.rules.reductions import softmax
+from nnconv.tensor import dequantized
 from nnconv.tensor.half import Array
 
 _NEAR_TIES = 0.4
+
+
+@rule(ops.Quantize, ops.Dequantize)
+def _quantisation(layer: Layer, axis: int) -> Array:
+    """Its own rounding is the same in any precision, so only the scales count."""
+    x = layer[0]
+    scales = np.resize(layer[1][0], x.shape[axis + 1]).reshape(-1, *[1] * (x.ndim - axis - 2))
+    return (x / scales).clip(-127, 127) if layer.node.op is ops.Quantize else x * scales
 
 
 @rule(ops.Dense, ops.Gemm)
 def _dense(layer: Layer) -> Array:
     lanes = 8 if prod(layer.sizes()[:-1]) == 1 else 1
     return products.dense(layer[0], layer.weight(1), layer.bias(2), layer.rounding, lanes)
+
+
+@rule(ops.PackedDense)
+def _packed_dense(layer: Layer, bits: int, block: int) -> Array:
+    weight = dequantized(layer.weight(1), layer.weight(2), block)
+    return products.dense(layer[0], weight, layer.bias(3), layer.rounding)
 
 
 @rule(ops.Conv)

@@ -20,11 +20,12 @@ Results = Sequence[Value | None]
 
 _NEGLIGIBLE_BYTES = 2**12
 _GLUE = (ops.Reshape, ops.Transpose, ops.Identity)
+_PACKABLE = ("Gemm", "GRU", "Identity", "LSTM", "MatMul", "RNN", "Transpose")
 _DEQUANTISERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 _QUANTISED = """QuantizeLinear DequantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul
 DynamicQuantizeLSTM ConvInteger MatMulInteger MatMulIntegerToFloat QLinearConv QLinearMatMul
 QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearConcat QLinearSoftmax QLinearWhere
-QLinearAveragePool QLinearGlobalAveragePool"""
+QLinearAveragePool QLinearGlobalAveragePool QGemm"""
 _CONTAINERS = """Optional OptionalGetElement OptionalHasElement SequenceConstruct SequenceEmpty
 SequenceAt SequenceInsert SequenceErase SequenceLength SequenceMap SplitToSequence
 ConcatFromSequence"""
@@ -40,6 +41,8 @@ def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results:
     members = _core_nodes(operands, results)
     is_branch = any(subgraphs(node.detail.proto))
     read = {*results, *(value for member in members for value in member.inputs)}
+    if graph.target and graph.target.packs_weights and _has_weights_to_pack(node, operands):
+        return not all(_can_be_lowered(graph, member) for member in members)
     return (
         _grows_the_file(node, operands, results)
         or (not is_branch and sum(member.op not in _GLUE for member in members) > 1)
@@ -50,6 +53,12 @@ def stays_as_it_is(graph: Graph, node: Node, operands: Sequence[Value], results:
         )
         or any(x not in read and depends_on_data(*x.type.shape or ()) for x in operands)
     )
+
+
+def _has_weights_to_pack(node: Node, operands: Sequence[Value]) -> bool:
+    matrices = (x for x in operands if x.const is not None and x.rank > 1 and x.dtype == FLOAT32)
+    is_large = any(_bytes(matrix) > _NEGLIGIBLE_BYTES for matrix in matrices)
+    return is_large and node.op.name in _PACKABLE and not _is_quantised(node)
 
 
 def can_be_lowered(graph: Graph, operands: Sequence[Value], results: Results) -> bool:
