@@ -1,6 +1,6 @@
 """`composites`: recognises the target's layers where exporters write them in several steps."""
 
-from nnconv import Graph, OptionError, apply_rules, ops, register_pass
+from nnconv import Graph, PassError, apply_rules, ops, register_pass
 from nnconv.passes.general.composites import activations, attention, guards, norms, rotary, shuffles
 
 _RULES = (
@@ -28,7 +28,7 @@ def composites(graph: Graph, *, also: tuple[str, ...] = ()) -> None:
     """
     known = {op.name: op for op in ops.RECOGNISED}
     if unknown := [name for name in also if name not in known]:
-        raise OptionError(f"it does not recognise {unknown[0]!r}, only {', '.join(known)}")
+        raise PassError(f"it does not recognise {unknown[0]!r}, only {', '.join(known)}")
     wanted, target = [known[name] for name in also], graph.target
     if wanted and target:
         graph.target = target._replace(
