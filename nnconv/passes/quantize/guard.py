@@ -12,6 +12,8 @@ from nnconv.passes.quantize.insertion import insert
 from nnconv.passes.quantize.plan import Plan, measured_plan_of, multiply_adds, plan_of, weight_count
 
 _LEAST_SHARE = 0.5
+_SMALL_FILE_SHARE = 0.93
+"""With this share of the weights quantised, the file is within a third of its float size."""
 _AIM = 0.8
 """Each round aims this far below the error allowed, so that few rounds are needed."""
 _TRIED_WEIGHTS, _MIN_TRIALS = 4 * 10**8, 12
@@ -144,12 +146,15 @@ def _keep_worst(graph: Graph, plan: Plan, harms: dict[Node, float], left: float)
     costs = _costs(harms)
     before, remaining = len(plan.kept), sum(harms[layer] for layer in plan.chosen)
     aim = remaining * max(left, 1 / 8)  # a large error says little of how far there is to go
-    for layer in sorted(plan.chosen, key=lambda own: harms[own] / costs[own], reverse=True):
-        rest = [other for other in plan.chosen if other is not layer]
-        if remaining > aim and rest and _share(graph, rest) >= _LEAST_SHARE:
-            plan.kept.append(layer)
-            remaining -= harms[layer]
-    return len(plan.kept) > before
+    for least_share in (_SMALL_FILE_SHARE, _LEAST_SHARE):
+        for layer in sorted(plan.chosen, key=lambda own: harms[own] / costs[own], reverse=True):
+            rest = [other for other in plan.chosen if other is not layer]
+            if remaining > aim and rest and _share(graph, rest) >= least_share:
+                plan.kept.append(layer)
+                remaining -= harms[layer]
+        if len(plan.kept) > before:
+            return True
+    return False
 
 
 def _share(graph: Graph, layers: Collection[Node]) -> float:
