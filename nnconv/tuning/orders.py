@@ -67,8 +67,8 @@ class Orders:
         load_installed()
         named = [step for order in self._entries.values() for step in parse_passes(order, "")]
         found = [step for step in named if not step.built_in]
-        for name in PASSES:
-            if not PASSES[name].built_in and name not in [step.name for step in found]:
+        for name in _searched(built_in=False):
+            if name not in [step.name for step in found]:
                 with suppress(OptionError):
                     found += parse_passes(name, "")
         return list(dict.fromkeys(self.named([str(step)]) for step in found))
@@ -89,7 +89,7 @@ class Orders:
             others = [step for step in self.steps(starts[0]) if step != plugin]
             for place in range(len(others) + 1):
                 yield self.named([*others[:place], plugin, *others[place:]])
-        built_in = [n for n, own in PASSES.items() if own.built_in and n not in _ALWAYS_RUN_LAST]
+        built_in = [name for name in _searched(built_in=True) if name not in _ALWAYS_RUN_LAST]
         rng = random.Random(seed)
         while True:
             yield self.named(_changed(self.steps(rng.choice(starts)), built_in + plugins, rng))
@@ -98,6 +98,10 @@ class Orders:
         if step in self._functions:
             return self.named([other for other in self.steps(order) if other != step])
         return self.named([*self._entries[order], f"-{step.partition(':')[0]}"])
+
+
+def _searched(built_in: bool) -> list[str]:
+    return [name for name, own in PASSES.items() if own.built_in == built_in and not own.on_request]
 
 
 def _changed(order: list[str], optional: Sequence[str], rng: random.Random) -> list[str]:

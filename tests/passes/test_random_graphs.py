@@ -20,7 +20,7 @@ from tests.passes.graphs import (
     interpret,
 )
 
-NAMES = sorted(name for name, found in PASSES.items() if found.built_in)
+NAMES = sorted(name for name, found in PASSES.items() if found.built_in and not found.on_request)
 SMALL = [(3, 3, 3), (2, 2, 2), (2, 3, 4), (1, 3, 2), (3, 3), (2, 2, 2, 2)]
 LARGE = [(8, 12, 12), (4, 16, 18), (32, 64), (16, 160), (18, 256), (3, 6, 256), (64, 5, 6)]
 

@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 import nnconv
+from nnconv.data import Data
 from nnconv.formats.running.runner import Runner
 from nnconv.verification.check import Verifier
 from nnconv.verification.reference import Reference
@@ -29,6 +30,6 @@ def check(runners, tmp_path):
         source, target = file_of(source, "source.onnx"), tmp_path / f"out{suffix}"
         nnconv.convert(file_of(converted or source, "other.onnx"), target, **options)
         reference = Reference(nnconv.load(source), runners[0], tmp_path, framework)
-        return Verifier(reference, runners[1], data, 0).verify(target, None, False)
+        return Verifier(reference, runners[1], data and Data(data), 0).verify(target, None, False)
 
     return check

@@ -20,7 +20,7 @@ from nnconv import (
 from nnconv.sizes import fixed
 
 
-@register_pass("pixels")
+@register_pass("pixels", on_request=True)
 def pixels(
     graph: Graph,
     *,

@@ -29,6 +29,8 @@ class Pass(NamedTuple):
     options: Mapping[str, Any]
     """The function's keyword-only parameters, with their defaults or the values given."""
     built_in: bool
+    on_request: bool = False
+    """Whether it changes what the model computes, so that no search may add it unasked."""
 
     @property
     def missing(self) -> list[str]:
@@ -54,7 +56,7 @@ PASSES: dict[str, Pass] = {}
 GROUPS: dict[str, Group] = {}
 
 
-def register_pass(name: str) -> Callable[[Function], Function]:
+def register_pass(name: str, *, on_request: bool = False) -> Callable[[Function], Function]:
     """Make `function(graph)` a pass. Its keyword-only parameters become its options."""
     if not isinstance(name, str):
         raise PassError("write @nnconv.register_pass('name')")
@@ -62,7 +64,7 @@ def register_pass(name: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         if not callable(function):
             raise PassError("a pass is a function of a graph; for rules, use register_rules")
-        _add(PASSES, name, _function_pass(name, function))
+        _add(PASSES, name, _function_pass(name, function)._replace(on_request=on_request))
         return function
 
     return register

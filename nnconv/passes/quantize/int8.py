@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnconv import Graph, register_group, register_pass
 
 
-@register_pass("calibrate")
+@register_pass("calibrate", on_request=True)
 def calibrate(graph: Graph) -> None:
     """Run the float model on the data, and measure what its layers read."""
     from nnconv.passes.quantize.calibration import calibrated
@@ -13,7 +13,7 @@ def calibrate(graph: Graph) -> None:
     graph.info.int8_plan = calibrated(graph)
 
 
-@register_pass("equalise")
+@register_pass("equalise", on_request=True)
 def equalise(graph: Graph) -> None:
     """Share each channel's range between activations and weights."""
     from nnconv.passes.quantize.equalising import equalise_channels
@@ -21,7 +21,7 @@ def equalise(graph: Graph) -> None:
     equalise_channels(graph)
 
 
-@register_pass("round-weights")
+@register_pass("round-weights", on_request=True)
 def round_weights(graph: Graph, *, damping: float = 0.02) -> None:
     """Round weights so that each makes up for the errors of those before it."""
     from nnconv.passes.quantize.rounding import round_with_feedback
@@ -29,7 +29,7 @@ def round_weights(graph: Graph, *, damping: float = 0.02) -> None:
     round_with_feedback(graph, damping)
 
 
-@register_pass("correct-bias")
+@register_pass("correct-bias", on_request=True)
 def correct_bias(graph: Graph) -> None:
     """Take the mean error of the rounded weights out of each bias."""
     from nnconv.passes.quantize.plan import plan_of
@@ -37,7 +37,7 @@ def correct_bias(graph: Graph) -> None:
     plan_of(graph).corrects_bias = True
 
 
-@register_pass("choose-layers")
+@register_pass("choose-layers", on_request=True)
 def choose_layers(graph: Graph, *, cosine: float = 0.99, top: float = 0.97, keep: str = "") -> None:
     """Keep the most harmful layers in float, until the model is within tolerance."""
     from nnconv.passes.quantize.guard import guard
@@ -45,7 +45,7 @@ def choose_layers(graph: Graph, *, cosine: float = 0.99, top: float = 0.97, keep
     guard(graph, cosine, top, keep)
 
 
-@register_pass("quantise")
+@register_pass("quantise", on_request=True)
 def quantise(graph: Graph) -> None:
     """Put the integer layers into the graph, and report how well it agrees with float."""
     from nnconv.passes.quantize.guard import finish

@@ -30,7 +30,7 @@ _LEAST_WIDTH = 16
 """In a shorter row, the scale takes much of what is saved."""
 
 
-@register_pass("weights")
+@register_pass("weights", on_request=True)
 def weights(
     graph: Graph, *, bits: Literal[4, 8] = 8, block: int | None = None, min_size: int = 2**12
 ) -> None:
