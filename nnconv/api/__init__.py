@@ -12,10 +12,10 @@ from nnconv.api.conversion import (
     pipeline_steps,
     save,
     target_ports,
-    with_int8,
 )
 from nnconv.api.plugins import load_plugin
 from nnconv.api.report import Report
+from nnconv.api.shorthands import with_int8
 from nnconv.formats.interface import Protection
 
 __all__ = [

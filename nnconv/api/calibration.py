@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +18,7 @@ from nnconv.data import Data, Samples
 from nnconv.errors import OptionError, RunError
 from nnconv.formats.running.runner import Runner, require_runtime
 from nnconv.ir import Graph, Port, Value
+from nnconv.tensor.system import usable_cores
 
 _MAX_PROCESSES = 4
 
@@ -49,7 +49,7 @@ class Calibration(ExitStack):
         self._runtime, self._suffix = format.runtime.as_in_an_app(threads=1), format.suffixes[0]
         if graph.target.computes_in_half:
             self._runtime = self._runtime._replace(options={**self._runtime.options, "half": False})
-        while len(self._runners) < min(os.cpu_count() or 1, _MAX_PROCESSES):
+        while len(self._runners) < min(usable_cores(), _MAX_PROCESSES):
             self._runners.append(self.enter_context(Runner()))
             self._runners[-1].start(self._runtime)
         self._samples = self._data.calibration(graph)

@@ -17,7 +17,14 @@ from nnconv.api.detectors import find_detector
 from nnconv.api.ports import InputShapes, fix_input_shapes, name_ports, with_batch_axes
 from nnconv.api.releases import at_release
 from nnconv.api.report import Report, report_of
-from nnconv.api.shorthands import BOTH_KINDS, Numbers, pixels_of, prepared_data, with_shorthands
+from nnconv.api.shorthands import (
+    BOTH_KINDS,
+    Numbers,
+    pixels_of,
+    prepared_data,
+    with_int8,
+    with_shorthands,
+)
 from nnconv.api.sources import FilePath, Source, Spool
 from nnconv.edit.cut import cut
 from nnconv.errors import ModelError, NnconvError, OptionError, UnsupportedError, about
@@ -31,7 +38,7 @@ from nnconv.passes.general.layout import layout
 from nnconv.passes.general.legalize import legalize
 from nnconv.passes.general.ordering import split, toposort
 from nnconv.passes.manager.pipeline import Observer, run_passes, run_step, unsplit
-from nnconv.passes.manager.registry import Passes, listed_passes, parse_passes
+from nnconv.passes.manager.registry import Passes, parse_passes
 from nnconv.rewrite import unlifted
 from nnconv.rewrite.refusals import raise_refusals
 from nnconv.sizes import is_fixed
@@ -240,21 +247,6 @@ def optimize(
     return graph
 
 
-def with_int8(target: str, passes: Passes, data: object) -> list[Any]:
-    """The passes of `--int8` come last, unless the list has its own place for them."""
-    if data is None:
-        raise OptionError(
-            "--int8 needs samples to calibrate on: give them with --data. "
-            "--weights int8 needs none, and quantises only the weights"
-        )
-    goal, passes = formats.target(target), listed_passes(passes)
-    if goal.int8 is None:
-        able = [own.name for own in formats.targets() if formats.target(own.name).int8]
-        raise OptionError(f"--int8 is for {formats.listed(able, 'and')}, not {target}")
-    is_listed = any(own.name == "calibrate" for own in parse_passes(passes, goal.default_passes))
-    return passes if is_listed else [*passes, "int8"]
-
-
 @contextmanager
 def _calibration(
     graph: Graph, data: DataSource | Data | None, progress: Callable[[str], None] | None
@@ -264,13 +256,11 @@ def _calibration(
         yield
         return
     from nnconv.api.calibration import Calibration
-    from nnconv.data import Data
 
     def write(trial: Graph, path: Path) -> Report:
         return _finish(trial, path, WriteOptions(protect="none"), "source", None, None, {})
 
-    given = data if isinstance(data, Data) else Data(data)
-    with Calibration(given, write, progress) as graph.info.calibration:
+    with Calibration(prepared_data(data), write, progress) as graph.info.calibration:
         yield
     if graph.info.int8_plan is not None:
         raise OptionError("`calibrate` changes nothing unless the pass `quantise` follows it")

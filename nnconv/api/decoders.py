@@ -9,6 +9,7 @@ from nnconv import ops
 from nnconv.ir import BOOL, Graph, Node, Trait, Value
 from nnconv.ir.model import Cache, Decoder
 from nnconv.ir.types import differ
+from nnconv.rewrite.walks import reachable
 from nnconv.sizes import is_fixed, leaves
 
 _COPIES = (ops.Identity, ops.Cast)
@@ -145,13 +146,13 @@ def _is_scaling(node: Node) -> bool:
 
 def _later_uses(value: Value, passes: Callable[[Node], bool]) -> Iterator[tuple[Node, int]]:
     """The uses of a value, and of what the nodes that `passes` accepts make of it."""
-    seen, pending = {value}, [value]
-    while pending:
-        for user, position in pending.pop().uses:
-            yield user, position
+
+    def made_of(value: Value) -> Iterator[Value]:
+        for user, position in value.uses:
             if passes(user) and (user.op is not ops.Gather or position == 0):
-                pending += [output for output in user.outputs if output not in seen]
-                seen.update(user.outputs)
+                yield from user.outputs
+
+    return (use for later in reachable([value], made_of) for use in later.uses)
 
 
 def _is_attended(value: Value) -> bool:

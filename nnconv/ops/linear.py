@@ -45,7 +45,7 @@ def MatMul(a: Value, b: Value) -> Type:
 
 def channel_axis(layer: Node) -> int:
     """The axis of a weighted layer's data that its weight mixes."""
-    return 1 if Trait.IMAGE in layer.op.traits else layer.output.rank - 1
+    return 1 if Trait.IMAGE in steps_of(layer)[0].op.traits else layer.output.rank - 1
 
 
 class Step(NamedTuple):

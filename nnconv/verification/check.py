@@ -13,6 +13,7 @@ import numpy as np
 
 from nnconv import api, formats
 from nnconv.api.conversion import FilePath
+from nnconv.api.shorthands import prepared_data
 from nnconv.api.sources import Source
 from nnconv.data import Data, DataSource
 from nnconv.errors import MismatchError, ModelError, OptionError, RunError, UnsupportedError
@@ -107,7 +108,7 @@ def verifier(
     framework: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[Verifier]:
-    given = data if data is None or isinstance(data, Data) else Data(data)
+    given = None if data is None else prepared_data(data)
     source = as_source(source)
     # The source has a process of its own, which a converted model cannot crash.
     with TemporaryDirectory() as scratch, Runner(timeout) as own, Runner(timeout) as runner:

@@ -7,7 +7,7 @@ import numpy as np
 from nnconv import Graph, Int8Support, Node, OptionError, Value, ops
 from nnconv.passes.quantize.agreement import Reference, output_parts
 from nnconv.passes.quantize.insertion import integer_values
-from nnconv.passes.quantize.plan import Calibration, Plan, channel_axis, multiply_adds, numbers
+from nnconv.passes.quantize.plan import Calibration, Plan, multiply_adds, numbers
 from nnconv.passes.quantize.statistics import Statistics
 from nnconv.sizes import fixed, is_fixed
 
@@ -71,7 +71,7 @@ def _can_quantise(node: Node, support: Int8Support) -> bool:
     x, *parameters = node.inputs
     if x.dtype != np.float32 or x.const or not all(value.const for value in parameters):
         return False
-    if not is_fixed(x.shape[channel_axis(node)]) or not support.gains(node):
+    if not is_fixed(x.shape[ops.channel_axis(node)]) or not support.gains(node):
         return False
     return all(np.isfinite(numbers(value)).all() for value in parameters)
 
@@ -81,7 +81,7 @@ def _empty_statistics(
 ) -> dict[Value, Statistics]:
     statistics = {}
     for layer in layers:
-        x, axis = layer.inputs[0], channel_axis(layer)
+        x, axis = layer.inputs[0], ops.channel_axis(layer)
         if x not in statistics:
             channels = fixed(x.shape[axis], "the number of channels")
             statistics[x] = Statistics(axis, channels, layer.inputs[1].shape[1] == channels)

@@ -13,7 +13,6 @@ from nnconv import Graph, Node, Rewriter, Value, ops
 from nnconv.passes.quantize.plan import (
     Array,
     Plan,
-    channel_axis,
     grouped_weight,
     kernel_shape,
     numbers,
@@ -121,7 +120,7 @@ def _can_fold(x: Value, readers: Sequence[Node], plan: Plan) -> bool:
         return False
     if activation is ops.Clip and x.producer.attrs["low"] != 0:
         return False
-    return channel_axis(giver) == plan.statistics[x].axis
+    return ops.channel_axis(giver) == plan.statistics[x].axis
 
 
 def _fold(graph: Graph, plan: Plan, x: Value, ratios: Array) -> None:

@@ -102,7 +102,3 @@ def multiply_adds(layer: Node) -> int:
 
 def is_convolution(layer: Node) -> bool:
     return ops.steps_of(layer)[0].op is ops.Conv
-
-
-def channel_axis(layer: Node) -> int:
-    return 1 if is_convolution(layer) else layer.output.rank - 1
